@@ -1,0 +1,177 @@
+//! The few read-only calls of CRI v1 that are needed. Nothing is ever changed through the runtime: it is the part
+//! that is not trusted to answer.
+
+use std::collections::{BTreeSet, HashMap};
+use std::io::ErrorKind;
+use std::path::Path;
+use std::time::Duration;
+
+use http::uri::PathAndQuery;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tonic::Code;
+use tonic::transport::{Channel, Endpoint};
+use unwedge_protocol::view::Health;
+
+const CALL: Duration = Duration::from_secs(4);
+const SANDBOX_READY: i32 = 0;
+const CONTAINER_RUNNING: i32 = 1;
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Empty {}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct ById {
+    #[prost(string, tag = "1")]
+    id: String,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Version {
+    #[prost(string, tag = "2")]
+    name: String,
+    #[prost(string, tag = "3")]
+    release: String,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Sandboxes {
+    #[prost(message, repeated, tag = "1")]
+    items: Vec<Sandbox>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Sandbox {
+    #[prost(string, tag = "1")]
+    id: String,
+    #[prost(int32, tag = "3")]
+    state: i32,
+    #[prost(map = "string, string", tag = "5")]
+    labels: HashMap<String, String>,
+    #[prost(map = "string, string", tag = "6")]
+    annotations: HashMap<String, String>,
+    #[prost(string, tag = "7")]
+    handler: String,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Containers {
+    #[prost(message, repeated, tag = "1")]
+    items: Vec<Container>,
+}
+
+#[derive(Clone, PartialEq, prost::Message)]
+struct Container {
+    #[prost(string, tag = "1")]
+    id: String,
+    #[prost(int32, tag = "6")]
+    state: i32,
+    #[prost(map = "string, string", tag = "8")]
+    labels: HashMap<String, String>,
+    #[prost(map = "string, string", tag = "9")]
+    annotations: HashMap<String, String>,
+}
+
+/// A sandbox or a container, as the runtime lists it.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Listed {
+    pub id: String,
+    pub pod_uid: String,
+    pub pod_name: Option<(String, String)>,
+    /// `None` for a sandbox.
+    pub name: Option<String>,
+    pub running: bool,
+    pub handler: String,
+    pub from_api: Option<bool>,
+    pub grace_seconds: Option<u64>,
+}
+
+impl Listed {
+    fn new(id: String, labels: &HashMap<String, String>, annotations: &HashMap<String, String>) -> Self {
+        let label = |name: &str| labels.get(&format!("io.kubernetes.pod.{name}")).cloned();
+        Self {
+            id,
+            pod_uid: label("uid").unwrap_or_default(),
+            pod_name: label("namespace").zip(label("name")),
+            from_api: annotations.get("kubernetes.io/config.source").map(|source| source == "api"),
+            grace_seconds: annotations.get("io.kubernetes.pod.terminationGracePeriod").and_then(|it| it.parse().ok()),
+            ..Self::default()
+        }
+    }
+}
+
+/// What a runtime that answers has to say.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Snapshot {
+    pub version: String,
+    pub listed: Vec<Listed>,
+    /// The UIDs of the probed pods for which a call that goes through their shim timed out.
+    pub hung: BTreeSet<String>,
+}
+
+/// Asks the runtime what it has, and tries the shims of the pods in `probe`.
+pub(crate) fn snapshot(socket: &Path, probe: &BTreeSet<&str>) -> Result<Snapshot, Health> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    runtime.map_err(|error| Health::Unreachable(error.to_string()))?.block_on(ask(socket, probe))
+}
+
+async fn ask(socket: &Path, probe: &BTreeSet<&str>) -> Result<Snapshot, Health> {
+    // Connecting by hand first gives the kernel's own word for what is wrong.
+    match tokio::net::UnixStream::connect(socket).await {
+        Err(error) if error.kind() == ErrorKind::WouldBlock => return Err(Health::Unresponsive),
+        Err(error) => return Err(Health::Unreachable(error.to_string())),
+        Ok(_) => {}
+    }
+    let endpoint = Endpoint::from_shared(format!("unix://{}", socket.display()));
+    let channel = endpoint.map_err(|error| Health::Unreachable(error.to_string()))?.connect_lazy();
+    let (version, sandboxes, containers): (Version, Sandboxes, Containers) = tokio::try_join!(
+        call(channel.clone(), "/runtime.v1.RuntimeService/Version", Empty {}),
+        call(channel.clone(), "/runtime.v1.RuntimeService/ListPodSandbox", Empty {}),
+        call(channel.clone(), "/runtime.v1.RuntimeService/ListContainers", Empty {}),
+    )?;
+    let sandboxes = sandboxes.items.into_iter().map(|it| Listed {
+        running: it.state == SANDBOX_READY,
+        handler: it.handler,
+        ..Listed::new(it.id, &it.labels, &it.annotations)
+    });
+    let containers = containers.items.into_iter().map(|it| Listed {
+        running: it.state == CONTAINER_RUNNING,
+        name: Some(it.labels.get("io.kubernetes.container.name").cloned().unwrap_or_default()),
+        ..Listed::new(it.id, &it.labels, &it.annotations)
+    });
+    let listed: Vec<Listed> = sandboxes.chain(containers).collect();
+
+    let mut probes = JoinSet::new();
+    for container in listed.iter().filter(|it| it.running && it.name.is_some() && probe.contains(it.pod_uid.as_str())) {
+        let request = ById { id: container.id.clone() };
+        let stats = call::<_, Empty>(channel.clone(), "/runtime.v1.RuntimeService/ContainerStats", request);
+        let uid = container.pod_uid.clone();
+        probes.spawn(async move { (stats.await == Err(Health::Unresponsive)).then_some(uid) });
+    }
+    let hung = probes.join_all().await.into_iter().flatten().collect();
+    Ok(Snapshot { version: format!("{} {}", version.name, version.release), listed, hung })
+}
+
+async fn call<Q, A>(channel: Channel, method: &'static str, request: Q) -> Result<A, Health>
+where
+    Q: prost::Message + 'static,
+    A: prost::Message + Default + 'static,
+{
+    // CRI-O sends up to 80 MiB.
+    let mut client = tonic::client::Grpc::new(channel).max_decoding_message_size(80 << 20);
+    let answer = timeout(CALL, async {
+        client.ready().await.map_err(|error| tonic::Status::unavailable(error.to_string()))?;
+        let codec = tonic_prost::ProstCodec::default();
+        client.unary(tonic::Request::new(request), PathAndQuery::from_static(method), codec).await
+    });
+    match answer.await {
+        Ok(Ok(response)) => Ok(response.into_inner()),
+        Ok(Err(status)) if status.code() == Code::Unimplemented => {
+            Err(Health::Unreachable("the socket does not serve CRI v1".to_owned()))
+        }
+        Ok(Err(status)) if status.code() != Code::DeadlineExceeded => {
+            Err(Health::Unreachable(status.message().to_owned()))
+        }
+        _ => Err(Health::Unresponsive),
+    }
+}

@@ -1,0 +1,305 @@
+//! Reading a node. Nothing here changes it.
+
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use unwedge_protocol::view::{Container, Health, Mount, NodeView, PodView, Role, Runtime, Shim};
+use unwedge_protocol::{Inspection, PodTarget, Reading, Resident, Site, is_transparent_handler};
+
+use crate::cgroup::{Layout, PodCgroup};
+use crate::container::{self, Bundle};
+use crate::cri::{self, Listed, Snapshot};
+use crate::helper::{self, Job};
+use crate::holders::OpenFiles;
+use crate::host::{At, Error, Host, Result};
+use crate::install::{self, Kubelet};
+use crate::members::{self, container_of};
+use crate::mounts::{self, Survey};
+use crate::namespaces::{self, Namespace};
+use crate::process::{self, Task};
+use crate::seal::{self, Notes};
+use crate::{deadline, log};
+
+/// One kubelet's share of a machine.
+#[derive(Debug)]
+pub struct Node {
+    pub(crate) host: Host,
+    pub(crate) kubelet: Kubelet,
+    live: BTreeSet<String>,
+}
+
+/// The processes and cgroups of the machine at one moment.
+#[derive(Debug)]
+pub(crate) struct Census {
+    pub tasks: Vec<Task>,
+    pub layout: Layout,
+}
+
+/// What is read once for all the pods of an inspection.
+struct Readings {
+    census: Result<Census>,
+    runtime: Result<Snapshot, Health>,
+    namespaces: Result<Vec<Namespace>>,
+    shims: Vec<(String, Task)>,
+    open_files: OnceCell<OpenFiles>,
+}
+
+impl Node {
+    /// The kubelet that `site` names. Its root must be one that [`crate::identify`] reports.
+    pub fn open(host: Host, site: Site) -> Result<Self> {
+        let kubelets = install::kubelets(&host, &process::table(&host)?, &namespaces::own_table(&host)?);
+        let kubelet = kubelets.into_iter().find(|kubelet| kubelet.root == Path::new(&site.root));
+        let kubelet = kubelet.ok_or_else(|| Error::Refused(format!("{} is not a kubelet's root", site.root)))?;
+        Ok(Self { host, kubelet, live: site.live })
+    }
+
+    pub(crate) fn is_live(&self, uid: &str) -> bool {
+        self.live.contains(uid)
+    }
+
+    pub(crate) fn census(&self) -> Result<Census> {
+        let tasks = process::table(&self.host)?;
+        let layout = Layout::discover(&self.host, &namespaces::own_table(&self.host)?, &tasks)?;
+        Ok(Census { tasks, layout })
+    }
+
+    pub(crate) fn ask_runtime(&self, probe: &BTreeSet<&str>) -> Result<Snapshot, Health> {
+        cri::snapshot(&self.host.path(&self.kubelet.socket), probe)
+    }
+
+    /// Every pod that this kubelet keeps a directory for.
+    pub fn inventory(&self) -> Result<Vec<Resident>> {
+        let logs = self.host.names(&self.kubelet.pod_logs)?;
+        let listed = self.ask_runtime(&BTreeSet::new()).map(|snapshot| snapshot.listed).unwrap_or_default();
+        let resident = |uid: String| {
+            let known = || listed.iter().filter(|it| it.pod_uid == uid);
+            let logged = logs.iter().filter_map(|name| seal::parse_name(name)).find(|(.., owner)| *owner == uid);
+            let logged = logged.map(|(namespace, name, _)| (namespace.to_owned(), name.to_owned()));
+            let name = logged.or_else(|| known().find_map(|it| it.pod_name.clone()));
+            Resident { name, from_api: known().find_map(|it| it.from_api), uid }
+        };
+        Ok(self.host.directories(self.kubelet.root.join("pods"))?.into_iter().map(resident).collect())
+    }
+
+    /// Looks closely at some pods.
+    pub fn inspect(&self, pods: &[PodTarget]) -> Result<Inspection> {
+        pods.iter().try_for_each(validate)?;
+        let runtime = self.ask_runtime(&pods.iter().map(|pod| pod.uid.as_str()).collect());
+        // The order is the proof's: what was sealed before the processes were counted cannot have started since.
+        let sealed: Vec<_> = pods.iter().map(|pod| seal::is_blocked(&self.host, &self.kubelet, pod)).collect();
+        let census = self.census();
+        let tasks = census.as_ref().map(|census| census.tasks.as_slice()).map_err(Error::clone);
+        let shims = container::shims(&self.host, tasks.clone().unwrap_or_default());
+        let readings = Readings {
+            namespaces: tasks.and_then(|tasks| namespaces::all(&self.host, tasks)),
+            shims: shims.into_iter().map(|(id, task)| (id, task.clone())).collect(),
+            open_files: OnceCell::new(),
+            census,
+            runtime,
+        };
+        let complaints = log::complaints(&self.host, &self.kubelet);
+        let (mut views, mut lines) = (BTreeMap::new(), BTreeMap::new());
+        for (pod, sealed) in pods.iter().zip(sealed) {
+            let (view, ids) = self.view(&readings, pod, sealed);
+            views.insert(pod.uid.clone(), view);
+            lines.insert(pod.uid.clone(), log::about(&complaints, pod, &ids));
+        }
+        let health = readings.runtime.map_or_else(|health| health, |snapshot| Health::Answering(snapshot.version));
+        let is_failing = matches!(health, Health::Unreachable(_));
+        let view = NodeView {
+            kernel: self.kernel(),
+            foreign_mounts_block: self.foreign_mounts_block(),
+            boot_id: self.host.hint("/proc/sys/kernel/random/boot_id"),
+            kubelet_root: self.kubelet.root.display().to_string(),
+            kubelet_running: Reading::Known(self.kubelet_runs()),
+            runtime: Runtime {
+                socket: self.kubelet.socket.display().to_string(),
+                service: self.kubelet.flavour.service.to_owned(),
+                failing_since: log::failing_since(&self.host, &complaints, &self.kubelet.socket).filter(|_| is_failing),
+                health,
+            },
+            full_disks: self.full_disks(),
+            seals: seal::all(&self.host, &self.kubelet).map_or(0, |seals| seals.len()),
+            pods: views,
+        };
+        Ok(Inspection { view, log: lines })
+    }
+
+    fn view(&self, readings: &Readings, pod: &PodTarget, sealed: Result<bool>) -> (PodView, BTreeSet<String>) {
+        let host = &self.host;
+        let census = readings.census.as_ref().map_err(Error::clone);
+        let cgroup = census.clone().map(|census| census.layout.pod(host, &pod.uid));
+        let running = census.clone().and_then(|census| self.running(census, pod));
+        let listed = readings.runtime.as_ref().map(|it| it.of(&pod.uid)).map_err(|_| "the runtime does not answer");
+        let ids = self.ids(pod, running.as_deref().unwrap_or_default(), listed.as_deref().unwrap_or_default());
+        let notes = Notes::read(host, &pod.uid);
+        let survey = readings.namespaces.as_ref().map_err(Error::clone).and_then(|namespaces| {
+            self.survey(pod, &census.clone()?.tasks, namespaces, &notes.as_ref().map_err(Error::clone)?.volumes, &ids)
+        });
+        let held_devices = survey.as_ref().map_err(Error::clone).and_then(|survey| {
+            let mut held = mounts::raw_devices(host, &self.kubelet.pod_directory(&pod.uid))?;
+            // An exclusive open could get in the way of a mount, so it is tried only as the last step of a proof.
+            if sealed.as_ref().is_ok_and(|sealed| *sealed) && !survey.mounts.iter().any(|it| it.persistent) {
+                held.extend(mounts::held_devices(host, &survey.volumes)?);
+            }
+            Ok(held)
+        });
+        let is_idle = running.as_ref().is_ok_and(Vec::is_empty);
+        let is_hung = readings.runtime.as_ref().is_ok_and(|snapshot| snapshot.hung.contains(&pod.uid));
+        let shims = readings.shims.iter().filter(|(id, _)| ids.contains(id)).filter_map(|(_, task)| {
+            let process = members::describe(host, std::slice::from_ref(task)).pop()?;
+            Some(Shim { process, hung: is_hung || matches!(task.state, 'T' | 't') })
+        });
+        let opaque_runtime = self.opaque_runtime(&ids, listed.as_deref().unwrap_or_default());
+        let view = PodView {
+            log_blocked: sealed.into(),
+            cgroup: cgroup.and_then(|cgroup| cgroup.as_ref().map(PodCgroup::view).transpose()).into(),
+            processes: running.map(|running| members::describe(host, &running)).into(),
+            containers: listed.map(|listed| self.containers(&listed)).into(),
+            shims: shims.collect(),
+            opaque_runtime: opaque_runtime.or(notes.ok().and_then(|notes| notes.opaque_runtime)),
+            mounts: survey.map(|survey| self.mounts(readings, &survey, is_idle)).into(),
+            held_devices: held_devices.into(),
+        };
+        (view, ids)
+    }
+
+    /// The pod's processes, and if it shows none, any that may be its own.
+    pub(crate) fn running(&self, census: &Census, pod: &PodTarget) -> Result<Vec<Task>> {
+        let cgroup = census.layout.pod(&self.host, &pod.uid);
+        let running = members::members(&self.host, pod, cgroup.as_ref(), &census.tasks)?;
+        match cgroup {
+            Some(cgroup) if running.is_empty() => members::stragglers(&cgroup, &census.tasks),
+            _ => Ok(running),
+        }
+    }
+
+    /// The ids of the pod's containers and sandboxes, from every source that has them.
+    pub(crate) fn ids(&self, pod: &PodTarget, running: &[Task], listed: &[&Listed]) -> BTreeSet<String> {
+        let mut ids: BTreeSet<String> = pod.containers.keys().cloned().collect();
+        ids.extend(running.iter().filter_map(container_of).map(str::to_owned));
+        ids.extend(listed.iter().map(|it| it.id.clone()));
+        let bundles: Vec<Bundle> = ids.iter().filter_map(|id| Bundle::read(&self.host, id)).collect();
+        ids.extend(bundles.iter().filter_map(Bundle::sandbox_id).map(str::to_owned));
+        ids
+    }
+
+    pub(crate) fn opaque_runtime(&self, ids: &BTreeSet<String>, listed: &[&Listed]) -> Option<String> {
+        let handler = listed.iter().map(|it| &it.handler).find(|handler| !is_transparent_handler(handler));
+        handler.cloned().or_else(|| ids.iter().find_map(|id| Bundle::read(&self.host, id)?.opaque_runtime(&self.host)))
+    }
+
+    pub(crate) fn survey<'a>(
+        &self,
+        pod: &PodTarget,
+        tasks: &[Task],
+        namespaces: &'a [Namespace],
+        remembered: &[mounts::Volume],
+        ids: &BTreeSet<String>,
+    ) -> Result<Survey<'a>> {
+        let mut live = self.live.clone();
+        live.extend(tasks.iter().filter(|task| !task.is_dead()).filter_map(Task::pod));
+        let sandbox = if self.foreign_mounts_block() { container::directories(&self.host, ids) } else { Vec::new() };
+        let (host, root) = (&self.host, self.kubelet.root.as_path());
+        mounts::survey(
+            mounts::Context { host, root, pod, live: &live, remembered, sandbox_directories: &sandbox },
+            namespaces,
+        )
+    }
+
+    fn containers(&self, listed: &[&Listed]) -> Vec<Container> {
+        let siblings: Vec<&str> = listed.iter().map(|it| it.id.as_str()).collect();
+        let describe = |it: &&Listed| Container {
+            id: it.id.clone(),
+            name: it.name.clone(),
+            running: it.running,
+            // CRI-O may run a sandbox with no process, and so with no state.
+            lost_state: container::lost_state(&self.host, &it.id, &siblings)
+                .filter(|_| it.running && it.name.is_some()),
+        };
+        listed.iter().map(describe).collect()
+    }
+
+    /// Holders are looked for only once the pod itself has stopped using its mounts.
+    fn mounts(&self, readings: &Readings, survey: &Survey<'_>, is_idle: bool) -> Vec<Mount> {
+        let mut holders = BTreeMap::new();
+        if let (true, Ok(census)) = (is_idle && !survey.mounts.is_empty(), &readings.census) {
+            let files =
+                readings.open_files.get_or_init(|| OpenFiles::read(&self.host, &census.tasks).unwrap_or_default());
+            holders = files.holders(&survey.mounts);
+        }
+        let describe = |(index, it): (usize, &mounts::Owned<'_>)| {
+            let is_remote =
+                ["nfs", "cifs", "smb", "ceph", "fuse", "lustre"].iter().any(|kind| it.mount.fs_type.starts_with(kind));
+            let is_probed = is_remote && it.role == Role::Volume && it.namespace.foreign.is_none();
+            Mount {
+                path: it.mount.path.display().to_string(),
+                fs_type: it.mount.fs_type.clone(),
+                source: it.mount.source.clone(),
+                role: it.role,
+                persistent: it.persistent,
+                foreign: it.namespace.foreign.as_ref().map(|(_, keeper)| keeper.clone()),
+                holders: holders.get(&index).cloned().unwrap_or_default(),
+                dead: is_probed && helper::run(None, &Job::Probe(it.mount.path.clone())).is_err(),
+            }
+        };
+        // Each probe of a dead server costs its whole deadline, so they run side by side.
+        std::thread::scope(|scope| {
+            let (probed, rest): (Vec<_>, Vec<_>) = survey
+                .mounts
+                .iter()
+                .enumerate()
+                .partition(|(_, it)| it.persistent && it.role == Role::Volume && it.namespace.foreign.is_none());
+            let threads: Vec<_> = probed.into_iter().map(|item| (item, scope.spawn(move || describe(item)))).collect();
+            let probed = threads.into_iter().map(|(item, thread)| thread.join().unwrap_or_else(|_| describe(item)));
+            probed.chain(rest.into_iter().map(describe)).collect()
+        })
+    }
+
+    pub(crate) fn kubelet_runs(&self) -> bool {
+        self.kubelet.process.is_some() || install::kubelet_port_is_open(&self.host)
+    }
+
+    fn kernel(&self) -> String {
+        self.host.hint("/proc/sys/kernel/osrelease").unwrap_or_default()
+    }
+
+    /// RHEL 7 has the behaviour of Linux 3.18 behind a switch.
+    pub(crate) fn foreign_mounts_block(&self) -> bool {
+        let version: Vec<u32> = self.kernel().split(['.', '-']).take(2).filter_map(|part| part.parse().ok()).collect();
+        let is_old = matches!(version[..], [major, minor] if (major, minor) < (3, 18));
+        self.host.hint("/proc/sys/fs/may_detach_mounts").map_or(is_old, |switch| switch == "0")
+    }
+
+    fn full_disks(&self) -> Vec<String> {
+        let flavour = self.kubelet.flavour;
+        let directories =
+            [&self.kubelet.root, &self.kubelet.pod_logs, Path::new(flavour.store), Path::new(flavour.state)];
+        let is_full = |directory: &&Path| {
+            let path = self.host.path(directory);
+            let usage =
+                deadline::within(deadline::READ, "statvfs", move || rustix::fs::statvfs(&path).at("examine", &path));
+            usage.is_ok_and(|it| (it.f_blocks > 0 && it.f_bavail == 0) || (it.f_files > 0 && it.f_ffree == 0))
+        };
+        directories.into_iter().filter(is_full).map(|directory| directory.display().to_string()).collect()
+    }
+}
+
+impl Snapshot {
+    pub(crate) fn of(&self, uid: &str) -> Vec<&Listed> {
+        self.listed.iter().filter(|it| it.pod_uid == uid).collect()
+    }
+}
+
+/// These all become parts of paths.
+pub(crate) fn validate(pod: &PodTarget) -> Result<()> {
+    let is_plain = |text: &&String| {
+        text.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+    };
+    match [&pod.uid, &pod.namespace, &pod.name].into_iter().chain(pod.containers.keys()).find(|text| !is_plain(text)) {
+        Some(text) => Err(Error::Refused(format!("{text:?} is not a name or an id of a pod"))),
+        None => Ok(()),
+    }
+}

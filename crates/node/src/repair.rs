@@ -1,0 +1,300 @@
+//! Changing a node. Whoever asks, the guards here hold.
+
+use std::collections::BTreeSet;
+use std::process::Command;
+use std::time::Duration;
+
+use rustix::process::Signal;
+use unwedge_protocol::view::{ProcessId, Role};
+use unwedge_protocol::{Action, DEFAULT_GRACE_SECONDS, Daemon, Order, Outcome, PodTarget, Which, is_api_uid};
+
+use crate::cri::Listed;
+use crate::helper::{self, Job};
+use crate::holders::OpenFiles;
+use crate::host::{Error, Result};
+use crate::inspect::{Census, Node, validate};
+use crate::install::KUBELET_UNITS;
+use crate::process::{self, Task};
+use crate::seal::{self, Notes};
+use crate::{container, deadline, members, namespaces, stop, unmount};
+
+/// One pod's repair, and the sentences that say what it has done.
+struct Repair<'a> {
+    node: &'a Node,
+    pod: &'a PodTarget,
+    listed: Vec<&'a Listed>,
+    done: Vec<String>,
+}
+
+impl Node {
+    /// Carries out the orders. All the pods take their first action together, then their second, and so on: their
+    /// grace periods overlap, and pods that share a volume have all stopped before any of them unmounts it.
+    pub fn repair(&self, orders: &[Order]) -> Vec<Outcome> {
+        let snapshot = self.ask_runtime(&BTreeSet::new()).unwrap_or_default();
+        let mut repairs: Vec<(Repair<'_>, Result<()>)> = orders
+            .iter()
+            .map(|Order { pod, .. }| {
+                let repair = Repair { node: self, pod, listed: snapshot.of(&pod.uid), done: Vec::new() };
+                let allowed = repair.check_allowed();
+                (repair, allowed)
+            })
+            .collect();
+        for turn in 0..orders.iter().map(|order| order.actions.len()).max().unwrap_or(0) {
+            let census = self.census();
+            std::thread::scope(|scope| {
+                let mut unmounts = Vec::new();
+                for ((repair, state), order) in repairs.iter_mut().zip(orders).filter(|((_, state), _)| state.is_ok()) {
+                    let Some(action) = order.actions.get(turn) else { continue };
+                    let census = census.as_ref().map_err(Error::clone);
+                    let act = move || *state = census.and_then(|census| repair.act(census, action));
+                    // Unmounts take turns, or two pods could each leave a shared staging mount to the other.
+                    if matches!(action, Action::Unmount(_)) {
+                        unmounts.push(act);
+                    } else {
+                        scope.spawn(act);
+                    }
+                }
+                for act in unmounts {
+                    act();
+                }
+            });
+        }
+        let outcome = |(repair, state): (Repair<'_>, Result<()>)| Outcome {
+            done: repair.done,
+            error: state.err().map(|it| it.to_string()),
+        };
+        repairs.into_iter().map(outcome).collect()
+    }
+
+    /// Restarts a daemon with `command`, in which `{service}` stands for its name, or else through systemd.
+    pub fn restart(&self, daemon: Daemon, command: Option<&str>) -> Result<String> {
+        let limit = Duration::from_secs(120);
+        let service = if daemon == Daemon::Kubelet { "kubelet" } else { self.kubelet.flavour.service };
+        if let Some(command) = command {
+            let script = command.replace("{service}", service);
+            deadline::run(limit, "the restart command", Command::new("sh").args(["-c", &script]))?;
+            return Ok(format!("ran the restart command for {service}"));
+        }
+        if !self.host.exists("/run/systemd/system") {
+            return Err(Error::Refused(format!(
+                "this node has no systemd to restart {service} with; give --restart-command"
+            )));
+        }
+        // k3s, RKE2 and k0s run both daemons in one unit, whose name depends on the node's role.
+        let is_loaded = |unit: &&&str| {
+            let state = deadline::run(
+                limit,
+                "systemctl show",
+                Command::new("systemctl").args(["show", "--property=LoadState", unit]),
+            );
+            state.is_ok_and(|state| state.trim_ascii() == b"LoadState=loaded")
+        };
+        let is_active = |unit: &&&str| {
+            deadline::run(limit, "systemctl", Command::new("systemctl").args(["is-active", unit])).is_ok()
+        };
+        let is_enabled = |unit: &&&str| {
+            deadline::run(limit, "systemctl", Command::new("systemctl").args(["is-enabled", unit])).is_ok()
+        };
+        let bundled = daemon == Daemon::Kubelet || ["k3s", "rke2", "k0sworker"].contains(&service);
+        let units = if bundled { &KUBELET_UNITS[..] } else { &[service][..] };
+        let unit = units
+            .iter()
+            .find(is_active)
+            .or_else(|| units.iter().find(is_enabled))
+            .or_else(|| units.iter().find(is_loaded));
+        let unit =
+            unit.ok_or_else(|| Error::Refused(format!("systemd has no unit for {service}; give --restart-command")))?;
+        deadline::run(limit, "systemctl restart", Command::new("systemctl").args(["restart", unit]))?;
+        Ok(format!("restarted {unit}"))
+    }
+
+    /// Clears the seals of the pods that the kubelet has forgotten, and returns the UIDs of the others.
+    pub fn clear_seals(&self) -> Result<Vec<String>> {
+        let seals = seal::all(&self.host, &self.kubelet)?;
+        if seals.is_empty() {
+            return Ok(Vec::new());
+        }
+        let census = self.census()?;
+        let mut kept = Vec::new();
+        for (file, uid) in seals {
+            // A worker that is stuck in a pull can lose its directory, but keeps its cgroup.
+            let is_forgotten = self.kubelet_runs()
+                && self.host.metadata(self.kubelet.pod_directory(&uid))?.is_none()
+                && census.layout.pod(&self.host, &uid).is_none()
+                && seal::was_known_or_is_old(&self.host, &file, &uid)?;
+            if is_forgotten {
+                seal::clear(&self.host, &file, &uid)?;
+            } else {
+                kept.push(uid);
+            }
+        }
+        Ok(kept)
+    }
+}
+
+impl Repair<'_> {
+    /// Safety rule 5: never a static pod, and never one that the API calls alive.
+    fn check_allowed(&self) -> Result<()> {
+        validate(self.pod)?;
+        if !is_api_uid(&self.pod.uid) || self.listed.iter().any(|it| it.from_api == Some(false)) {
+            return Err(Error::Refused("it is a static pod, which is never touched".to_owned()));
+        }
+        if self.node.is_live(&self.pod.uid) {
+            return Err(Error::Refused("it has not been deleted, and so is never touched".to_owned()));
+        }
+        Ok(())
+    }
+
+    fn act(&mut self, census: &Census, action: &Action) -> Result<()> {
+        match action {
+            Action::Thaw => self.block_and_thaw(census).map(drop),
+            Action::Stop => self.stop(census),
+            Action::EndShim => self.end_shim(census),
+            Action::Unmount(which) => self.unmount(census, *which),
+            Action::StopHolders(holders) => self.stop_holders(census, holders),
+        }
+    }
+
+    /// Blocking comes first, or the kubelet would start again whatever the thaw lets die.
+    fn block_and_thaw(&mut self, census: &Census) -> Result<Vec<Task>> {
+        let (Node { host, kubelet, .. }, pod) = (self.node, self.pod);
+        let cgroup = census.layout.pod(host, &pod.uid);
+        let before = members::members(host, pod, cgroup.as_ref(), &census.tasks)?;
+        // The signs of a sandboxed runtime go with its processes, and the proof will need them.
+        if let Some(runtime) = self.node.opaque_runtime(&self.node.ids(pod, &before, &self.listed), &self.listed) {
+            Notes::update(host, &pod.uid, |notes| notes.opaque_runtime = Some(runtime))?;
+        }
+        if seal::block(host, kubelet, pod, !before.is_empty())? {
+            self.done.push("blocked the log directory".to_owned());
+        }
+        if cgroup.as_ref().map(crate::cgroup::PodCgroup::thaw).transpose()? == Some(true) {
+            self.done.push("thawed the cgroup".to_owned());
+        }
+        members::members(host, pod, cgroup.as_ref(), &before)
+    }
+
+    fn stop(&mut self, census: &Census) -> Result<()> {
+        let (host, pod) = (&self.node.host, self.pod);
+        let running = self.block_and_thaw(census)?;
+        let cgroup = census.layout.pod(host, &pod.uid);
+        let grace = pod.grace_seconds.or_else(|| self.listed.iter().find_map(|it| it.grace_seconds));
+        let grace = Duration::from_secs(grace.unwrap_or(DEFAULT_GRACE_SECONDS));
+        let sandboxes: Vec<&str> = self.listed.iter().filter(|it| it.name.is_none()).map(|it| it.id.as_str()).collect();
+        self.done.extend(stop::ask_to_end(host, pod, &running, &sandboxes, grace)?);
+        // Only now: a shutdown that forks would have failed.
+        if let Some(cgroup) = &cgroup {
+            cgroup.block_forks()?;
+        }
+        match stop::kill(host, pod, cgroup.as_ref(), &running)? {
+            0 => {}
+            1 => self.done.push("killed the 1 process that was left".to_owned()),
+            count => self.done.push(format!("killed the {count} processes that were left")),
+        }
+        Ok(())
+    }
+
+    /// Taking a shim or a mount from a running workload ends it with no warning.
+    fn check_stopped(&self, census: &Census) -> Result<()> {
+        let cgroup = census.layout.pod(&self.node.host, &self.pod.uid);
+        match members::members(&self.node.host, self.pod, cgroup.as_ref(), &census.tasks)?.first() {
+            Some(task) => {
+                Err(Error::Refused(format!("process {} ({}) of the pod still exists", task.id.pid, task.name)))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn end_shim(&mut self, census: &Census) -> Result<()> {
+        self.check_stopped(census)?;
+        let host = &self.node.host;
+        let ids = self.node.ids(self.pod, &[], &self.listed);
+        for (_, shim) in container::shims(host, &census.tasks).into_iter().filter(|(id, _)| ids.contains(id)) {
+            let serves_another =
+                |task: &Task| task.parent == shim.id.pid && task.pod().is_some_and(|uid| uid != self.pod.uid);
+            if census.tasks.iter().any(serves_another) {
+                return Err(Error::Refused(format!("shim {} also serves another pod", shim.id.pid)));
+            }
+            if process::signal(host, shim.id, Signal::KILL)? {
+                self.done.push(format!("ended shim {}", shim.id.pid));
+            }
+        }
+        Ok(())
+    }
+
+    fn unmount(&mut self, census: &Census, which: Which) -> Result<()> {
+        self.check_stopped(census)?;
+        let (node, host, pod) = (self.node, &self.node.host, self.pod);
+        let ids = node.ids(pod, &[], &self.listed);
+        let (mut failed, mut errors, mut staging) = (BTreeSet::new(), Vec::new(), BTreeSet::new());
+        let (mut count, mut previous) = (0, None);
+        let left = loop {
+            let namespaces = namespaces::all(host, &census.tasks)?;
+            let remembered = Notes::read(host, &pod.uid)?.volumes;
+            let survey = node.survey(pod, &census.tasks, &namespaces, &remembered, &ids)?;
+            if survey.volumes.iter().any(|volume| !remembered.contains(volume)) {
+                Notes::update(host, &pod.uid, |notes| notes.volumes.extend(survey.volumes.iter().cloned()))?;
+            }
+            let is_chosen = |it: &_| unmount::is_chosen(it, which, node.foreign_mounts_block());
+            let chosen: Vec<_> = survey.mounts.iter().copied().filter(is_chosen).collect();
+            // The bound is for a kubelet that mounts as fast as we unmount.
+            let Some((owned, job)) = unmount::next(&survey.mounts, &chosen, &failed).filter(|_| count < 10_000) else {
+                break chosen.first().map(|it| it.mount.path.clone());
+            };
+            let is_repeat = previous.replace((owned.mount.id, job.clone())) == Some((owned.mount.id, job.clone()));
+            match helper::run(owned.namespace.door().as_ref(), &job) {
+                Ok(_) if matches!(job, Job::Isolate(_)) => drop(is_repeat && failed.insert(owned.mount.id)),
+                Ok(_) => {
+                    count += 1;
+                    if owned.role == Role::Staging && owned.namespace.foreign.is_none() {
+                        staging.insert(owned.mount.path.clone());
+                        // A kubelet that is still running believes the volume to be staged, and would bind this empty
+                        // directory into the next pod that uses it. Without the directory that mount fails instead.
+                        let _ = std::fs::remove_dir(host.path(&owned.mount.path));
+                    }
+                }
+                Err(error) => {
+                    failed.insert(owned.mount.id);
+                    errors.push(error);
+                }
+            }
+        };
+        if count > 0 {
+            self.done.push(format!("unmounted {count} {}", if count == 1 { "mount" } else { "mounts" }));
+        }
+        if !staging.is_empty() && node.kubelet_runs() {
+            self.done.push(
+                "unstaged a volume behind the kubelet's back: if its next pod does not start on this node, restart the kubelet"
+                    .to_owned(),
+            );
+        }
+        let Some(path) = left else { return Ok(()) };
+        let unreachable =
+            || Error::Refused(format!("{} cannot be unmounted without touching another mount", path.display()));
+        Err(errors.into_iter().next().unwrap_or_else(unreachable))
+    }
+
+    fn stop_holders(&mut self, census: &Census, asked: &[ProcessId]) -> Result<()> {
+        self.check_stopped(census)?;
+        let (node, host) = (self.node, &self.node.host);
+        let namespaces = namespaces::all(host, &census.tasks)?;
+        let remembered = Notes::read(host, &self.pod.uid)?.volumes;
+        let survey = node.survey(self.pod, &census.tasks, &namespaces, &remembered, &BTreeSet::new())?;
+        let holders = OpenFiles::read(host, &census.tasks)?.holders(&survey.mounts);
+        let holds =
+            |task: &&Task| asked.contains(&task.id) && holders.values().flatten().any(|it| it.process == Some(task.id));
+        for task in census.tasks.iter().filter(holds) {
+            let is_daemon = node.kubelet.process.as_ref().is_some_and(|kubelet| kubelet.id == task.id)
+                || container::is_supervisor(task)
+                || ["containerd", "crio", "dockerd"].contains(&task.name.as_str());
+            if is_daemon {
+                return Err(Error::Refused(format!("the holder is {}, which stop-holder does not end", task.name)));
+            }
+            for signal in [Signal::TERM, Signal::KILL] {
+                process::signal(host, task.id, signal)?;
+                deadline::until(Duration::from_secs(10), || stop::all_gone(host, [task.id]))?;
+            }
+            self.done.push(format!("ended process {} ({})", task.id.pid, task.name));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,144 @@
+//! The part of a seal that is on disk: a plain file where the kubelet needs the pod's log directory.
+//!
+//! The kubelet makes that directory before every sandbox and every container, and the runtime opens a file in it before
+//! the workload runs. With a file in its place both fail, whichever OCI runtime is used and also after a reboot.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use jiff::{SignedDuration, Timestamp};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use serde::{Deserialize, Serialize};
+use unwedge_protocol::{PodTarget, is_api_uid};
+
+use crate::host::{At, Error, Host, Result, unless_gone};
+use crate::install::Kubelet;
+use crate::mounts::Volume;
+
+/// What one run must tell the next about a pod. It is kept in `/run`, because none of it holds after a reboot.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Notes {
+    /// Whether the kubelet had a directory for the pod when it was sealed.
+    pub known_to_kubelet: bool,
+    /// When each container was sent its stop signal.
+    pub signalled: std::collections::BTreeMap<String, Timestamp>,
+    pub volumes: Vec<Volume>,
+    pub opaque_runtime: Option<String>,
+}
+
+impl Notes {
+    fn path(uid: &str) -> PathBuf {
+        format!("/run/unwedge/{uid}.json").into()
+    }
+
+    pub fn read(host: &Host, uid: &str) -> Result<Self> {
+        let Some(bytes) = host.bytes(Self::path(uid))? else { return Ok(Self::default()) };
+        serde_json::from_slice(&bytes).at("understand", Self::path(uid))
+    }
+
+    pub fn update(host: &Host, uid: &str, change: impl FnOnce(&mut Self)) -> Result<()> {
+        let folder = host.path("/run/unwedge");
+        fs::create_dir_all(&folder).at("create", &folder)?;
+        // Two runs may work on one pod, and neither may lose what the other noted.
+        let lock = fs::File::open(&folder).at("open", &folder)?;
+        if !crate::deadline::until(std::time::Duration::from_secs(10), || Ok(lock.try_lock().is_ok()))? {
+            return Err(Error::Timeout(format!("locking {}", folder.display())));
+        }
+        let mut notes = Self::read(host, uid)?;
+        change(&mut notes);
+        let path = host.path(Self::path(uid));
+        let draft = path.with_extension("new");
+        let bytes = serde_json::to_vec(&notes).at("encode", &path)?;
+        fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, &path)).at("write", &path)
+    }
+}
+
+/// The kubelet removes this directory itself in the end, as it would have the original, since its name ends in the UID.
+fn aside(kubelet: &Kubelet, uid: &str) -> PathBuf {
+    kubelet.pod_logs.join(format!(".unwedge_sealed_{uid}"))
+}
+
+fn log_directory(kubelet: &Kubelet, pod: &PodTarget) -> PathBuf {
+    kubelet.pod_logs.join(format!("{}_{}_{}", pod.namespace, pod.name, pod.uid))
+}
+
+/// The namespace, name and UID in the name of a log directory.
+pub(crate) fn parse_name(name: &str) -> Option<(&str, &str, &str)> {
+    match name.split('_').collect::<Vec<_>>()[..] {
+        [namespace, name, uid] if !namespace.starts_with('.') => Some((namespace, name, uid)),
+        _ => None,
+    }
+}
+
+pub(crate) fn is_blocked(host: &Host, kubelet: &Kubelet, pod: &PodTarget) -> Result<bool> {
+    Ok(host.metadata(log_directory(kubelet, pod))?.is_some_and(|entry| entry.is_file()))
+}
+
+/// Moves the log directory aside and puts a file in its place. Returns whether that was still to do.
+pub(crate) fn block(host: &Host, kubelet: &Kubelet, pod: &PodTarget, has_processes: bool) -> Result<bool> {
+    let shown = log_directory(kubelet, pod);
+    let (place, aside) = (host.path(&shown), host.path(aside(kubelet, &pod.uid)));
+    let found = host.metadata(&shown)?;
+    if found.as_ref().is_some_and(fs::Metadata::is_file) {
+        return Ok(false);
+    }
+    let is_plausible = host.exists(&kubelet.pod_logs) && (kubelet.pod_logs_confirmed || !has_processes);
+    if found.is_none() && !is_plausible && !aside.exists() {
+        return Err(Error::Refused(format!(
+            "the pod's log directory is not {}, so it cannot be sealed",
+            shown.display()
+        )));
+    }
+    let known = host.exists(kubelet.pod_directory(&pod.uid));
+    Notes::update(host, &pod.uid, |notes| notes.known_to_kubelet |= known)?;
+
+    // An exchange leaves no moment in which the kubelet could make the directory anew.
+    let exchanged = found.is_some()
+        && fs::OpenOptions::new().append(true).create(true).open(&aside).is_ok()
+        && renameat_with(CWD, &aside, CWD, &place, RenameFlags::EXCHANGE).is_ok();
+    if !exchanged {
+        if aside.is_file() {
+            fs::remove_file(&aside).at("remove", &aside)?;
+        }
+        let mut attempts = 0..8;
+        while let Err(error) = fs::File::create_new(&place) {
+            let (Some(attempt), true) = (attempts.next(), place.is_dir()) else {
+                return if place.is_file() { Ok(false) } else { Err(error).at("create", &shown) };
+            };
+            let spare = aside.with_file_name(format!(".unwedge_sealed{attempt}_{}", pod.uid));
+            unless_gone(fs::rename(&place, if aside.exists() { &spare } else { &aside })).at("move aside", &shown)?;
+        }
+    }
+    // The seal has to outlast a power cut that comes after the release.
+    let folder = host.path(&kubelet.pod_logs);
+    fs::File::open(&folder).and_then(|folder| folder.sync_all()).at("flush", &folder)?;
+    Ok(true)
+}
+
+/// Every seal on the node, as the file and the pod's UID.
+pub(crate) fn all(host: &Host, kubelet: &Kubelet) -> Result<Vec<(PathBuf, String)>> {
+    let mut seals = Vec::new();
+    for name in host.names(&kubelet.pod_logs)? {
+        let path = kubelet.pod_logs.join(&name);
+        let is_empty_file = host.metadata(&path)?.is_some_and(|entry| entry.is_file() && entry.len() == 0);
+        if let Some((.., uid)) = parse_name(&name).filter(|(.., uid)| is_empty_file && is_api_uid(uid)) {
+            seals.push((path, uid.to_owned()));
+        }
+    }
+    Ok(seals)
+}
+
+/// Whether a kubelet that has no trace of the pod must have forgotten it, and is not about to hear of it.
+pub(crate) fn was_known_or_is_old(host: &Host, seal: &Path, uid: &str) -> Result<bool> {
+    let made = host.metadata(seal)?.and_then(|entry| Timestamp::try_from(entry.modified().ok()?).ok());
+    let is_old = made.is_some_and(|made| Timestamp::now().duration_since(made) > SignedDuration::from_hours(24));
+    Ok(is_old || Notes::read(host, uid)?.known_to_kubelet)
+}
+
+pub(crate) fn clear(host: &Host, seal: &Path, uid: &str) -> Result<()> {
+    for path in [seal, &Notes::path(uid)] {
+        unless_gone(fs::remove_file(host.path(path))).at("remove", path)?;
+    }
+    Ok(())
+}
