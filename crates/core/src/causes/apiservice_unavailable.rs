@@ -1,0 +1,50 @@
+//! An aggregated API does not answer, so no namespace can be shown to be empty.
+
+use super::prelude::*;
+use crate::facts::DeadApi;
+use crate::remedy::{NAMESPACE_PATIENCE_SECONDS, OptIn, SharedStep, Step};
+
+pub(super) const RULE: Rule = Rule {
+    page: Page {
+        title: "An aggregated API does not answer",
+        what: "A namespace goes only when every API has confirmed that it holds nothing in it. One API whose backend is \
+               gone, most often the metrics server, therefore holds every namespace that is being deleted.",
+        signs: "The condition `NamespaceDeletionDiscoveryFailure`, `unable to retrieve the complete list of server \
+                APIs`, and an APIService that is not available.",
+        fix: "Bring the backend back. If it was uninstalled, `--allow remove-apiservice=NAME` saves the APIService and \
+              deletes it.",
+        forcing: "Finalizing the namespace strands whatever is left in it, and the next namespace sticks too.",
+    },
+    signs: &[
+        Sign::of("unable to retrieve the complete list of server APIs"),
+        Sign::of("stale GroupVersion discovery"),
+        Sign::of("couldn't get resource list for").with("unable to handle the request|stale GroupVersion"),
+        Sign::of("Discovery failed for some groups"),
+        Sign::of("False (").with(r"\bv\d\w*\.\S+\s+\S+/\S+\s+False \((?:ServiceNotFound|MissingEndpoints|FailedDiscoveryCheck|EndpointsNotFound|ServicePortError)\)"),
+    ],
+    stages: &[Stage::Api],
+    judge,
+    check: Check::Kubectl("kubectl get apiservices | grep -v True"),
+};
+
+fn judge(case: &Case<'_>) -> Option<Verdict> {
+    let dead = &case.facts.dead_apis;
+    if !case.object.is("Namespace") {
+        return None;
+    } else if dead.is_empty() {
+        let summary = "An aggregated API does not answer, so no namespace can be shown to be empty.";
+        return case.heard(Cause::ApiserviceUnavailable, summary).map(Verdict::settling);
+    }
+    let remove = |api: &DeadApi| {
+        let step = SharedStep::RemoveApiService(api.id.clone());
+        Remedy::new("", format!("if it was uninstalled, {step}"), [Step::Shared(step), Step::Wait(if dead.len() == 1 { NAMESPACE_PATIENCE_SECONDS } else { 0 })])
+            .needing(OptIn::RemoveApiService, [api.id.name.clone()])
+    };
+    let names = few(dead.iter().map(|api| &api.id.name));
+    let verdict = case
+        .verdict(Proven, format!("The aggregated API {names} does not answer, so no namespace can be shown to be empty."))
+        .since(dead.iter().filter_map(|api| api.since).min())
+        .evidence(dead.iter().map(|api| Evidence::new(api.id.to_string(), &api.reason)))
+        .evidence(case.quote(Cause::ApiserviceUnavailable));
+    Some(verdict.remedies(dead.iter().map(remove)))
+}

@@ -1,0 +1,92 @@
+//! What may be the cause, when no rule can settle it.
+
+use super::prelude::*;
+use crate::facts::{Pod, State};
+
+/// More guesses than this help nobody.
+const MOST: usize = 4;
+
+/// The causes that all show as the same `DeadlineExceeded`.
+const TIMEOUTS: [Cause; MOST] =
+    [Cause::RuntimeUnresponsive, Cause::RuntimeStateMismatch, Cause::ProcessUnkillable, Cause::CgroupFrozen];
+
+pub(super) fn guess(case: &Case<'_>) -> Vec<Verdict> {
+    let nearby = case.object.messages.iter().filter(|message| message.unlinked);
+    let mut causes: Vec<Cause> = nearby.clone().filter_map(|message| message.sign).collect();
+    causes.retain(|cause| cause.rule().stages.contains(&case.stage()));
+    causes.sort();
+    causes.dedup();
+    // A timeout says less than any other sign does.
+    let timeout = case.said(Cause::RuntimeUnresponsive).filter(|_| case.stage() == Stage::Node);
+    if causes == [Cause::RuntimeUnresponsive] || (causes.is_empty() && timeout.is_some()) {
+        causes = TIMEOUTS.into();
+    } else if let (true, Some(pod), Stage::Node) = (causes.is_empty(), case.pod(), case.stage()) {
+        causes = from_status(case, pod);
+    }
+    let verdict = |cause: Cause| {
+        let mut signs =
+            nearby.clone().filter(|it| it.sign == Some(cause) || it.sign == Some(Cause::RuntimeUnresponsive));
+        let evidence =
+            signs.next().or(timeout).map_or_else(|| case.recorded(status(case)), |message| case.quoted(message));
+        let verdict = case.verdict(Possible, format!("{}.", cause.page().title)).evidence([evidence]);
+        Verdict { cause, ..verdict.remedies([check(cause, case)]) }
+    };
+    causes.into_iter().take(MOST).map(verdict).collect()
+}
+
+/// The kubelet reports the last phase after the containers and the network have gone, and before the volumes.
+fn from_status(case: &Case<'_>, pod: &Pod) -> Vec<Cause> {
+    let mut causes = if pod.is_terminal() {
+        let has_webhook = case.webhooks("DELETE").next().is_some();
+        [Cause::VolumeUnmountFailed, Cause::MountLeaked]
+            .into_iter()
+            .chain(has_webhook.then_some(Cause::WebhookBlocking))
+            .collect()
+    } else if pod
+        .containers
+        .iter()
+        .any(|it| matches!(&it.state, State::Waiting(reason) if super::image_pull_blocking::may_pull(reason)))
+    {
+        vec![Cause::ImagePullBlocking]
+    } else if case.events("Killing").next().is_none()
+        && case.node().is_none_or(|it| it.record.is_none() && it.lease.is_none())
+    {
+        vec![Cause::NodeUnreachable, Cause::RuntimeUnresponsive, Cause::VolumeUnmountFailed]
+    } else {
+        // The first timeout is two minutes away.
+        TIMEOUTS.into_iter().take(if case.events("Killing").next().is_some() { MOST } else { MOST - 1 }).collect()
+    };
+    causes.push(Cause::KubeletStalled);
+    causes
+}
+
+fn status(case: &Case<'_>) -> String {
+    let phase = case.pod().map(|pod| pod.phase.as_str()).filter(|phase| !phase.is_empty());
+    format!(
+        "it is being deleted{}, and no error is on record",
+        phase.map(|phase| format!(" in phase {phase}")).unwrap_or_default()
+    )
+}
+
+/// The command that would confirm `cause` or rule it out.
+pub(super) fn check(cause: Cause, case: &Case<'_>) -> Remedy {
+    let id = &case.object.id;
+    let (Check::OnNode(template) | Check::Kubectl(template)) = cause.rule().check;
+    let value = |key: &str| match key {
+        "object" => case.object.arguments(),
+        "node" => case.object.node().map_or_else(String::new, |node| quote(node).into_owned()),
+        "namespace" => id.namespace_flag(),
+        "uid" if !id.uid.is_empty() => quote(&id.uid).into_owned(),
+        _ => quote(&id.name).into_owned(),
+    };
+    // One pass, so that a name that looks like a placeholder stays a name.
+    let command: String = template
+        .split(['{', '}'])
+        .enumerate()
+        .map(|(at, part)| if at % 2 == 1 { value(part) } else { part.to_owned() })
+        .collect();
+    match cause.rule().check {
+        Check::OnNode(_) => case.on_node("check", "look closer", command),
+        Check::Kubectl(_) => Remedy::manual("check", "look closer", command.trim_end()),
+    }
+}

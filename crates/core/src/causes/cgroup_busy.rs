@@ -1,0 +1,38 @@
+//! A leftover process keeps the pod's cgroup from being removed.
+
+use super::prelude::*;
+
+pub(super) const RULE: Rule = Rule {
+    page: Page {
+        title: "A leftover process keeps the pod's cgroup busy",
+        what: "The containers have stopped, but something that the runtime does not know of, often a `runc init`, is \
+               still in the pod's cgroup, and a cgroup with a process in it cannot be removed.",
+        signs: "`Failed to delete cgroup paths` or `Failed to remove paths`, or `device or resource busy` for a path \
+                under `/sys/fs/cgroup`.",
+        fix: "`fix` kills what is left in the cgroup, and the kubelet finishes.",
+        forcing: "The process and the cgroup leak. Data is seldom at risk.",
+    },
+    signs: &[
+        Sign::of("ailed to delete cgroup paths"),
+        Sign::of("unable to destroy cgroup paths"),
+        Sign::of("Failed to remove paths"),
+        Sign::of("evice or resource busy").with(r"/sys/fs/cgroup\S*: device or resource busy"),
+    ],
+    stages: &[Stage::Node],
+    judge,
+    check: Check::OnNode("systemd-cgls --no-pager /kubepods.slice"),
+};
+
+fn judge(case: &Case<'_>) -> Option<Verdict> {
+    let summary = format!("A leftover process on {} keeps the pod's cgroup from being removed.", case.node_name());
+    let verdict = match case.pod_view() {
+        None => case.heard(Cause::CgroupBusy, summary)?,
+        Some(view) => {
+            let is_leftover = case.processes().next().is_some() && view.containers.known()?.iter().all(|it| !it.running);
+            let said = case.quote(Cause::CgroupBusy).filter(|_| view.cgroup.known().is_some_and(Option::is_some));
+            let confidence = if is_leftover { Some(Proven) } else { said.as_ref().map(|_| Likely) };
+            case.verdict(confidence?, summary).evidence(case.what_runs()).evidence(said)
+        }
+    };
+    Some(verdict.remedies([Remedy::stop(), case.release()]))
+}

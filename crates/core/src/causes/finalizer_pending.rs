@@ -1,0 +1,117 @@
+//! A finalizer waits for a controller that does not remove it.
+
+use unwedge_protocol::Which;
+
+use super::prelude::*;
+use crate::facts::{Detail, Finalizer};
+use crate::finalizers::{self, CONTROLLER_MANAGER};
+use crate::remedy::{Consent, OptIn, Step};
+use crate::safety::Inert;
+
+pub(super) const RULE: Rule = Rule {
+    page: Page {
+        title: "A finalizer waits for its controller",
+        what: "A finalizer keeps an object until its controller has cleaned up and removed it. That controller has been \
+               uninstalled, is failing, or has lost track of the object.",
+        signs: "A `deletionTimestamp` with entries left in `metadata.finalizers`. On a pod, `deletionGracePeriodSeconds: 0` \
+                means that the kubelet has finished, or that somebody forced it.",
+        fix: "Bring the controller back and let it finish. If it is gone for good, do its clean-up yourself, then \
+              `--allow remove-finalizer=NAME` saves the object and removes that one finalizer. It is never removed from a \
+              pod that may still run, nor from a namespace that still has content.",
+        forcing: "A force delete changes nothing, because it does not skip finalizers. Removing one skips its clean-up, \
+                  which can leak a disk, a load balancer or a DNS record.",
+    },
+    signs: &[Sign::of("has finalizers remaining"), Sign::of("due to the presence of finalizers")],
+    stages: &[Stage::Api],
+    judge,
+    check: Check::Kubectl("kubectl get {object} -o yaml --show-managed-fields"),
+};
+
+fn judge(case: &Case<'_>) -> Option<Verdict> {
+    let object = case.object;
+    // A controller may rightly be waiting for the same deletion, so the root goes first.
+    if case.is_waiting {
+        return None;
+    } else if object.finalizers.is_empty() {
+        return namespace(case);
+    }
+    let names = few(object.finalizers.iter().map(|it| &it.name));
+    let summary = match object.finalizers.len() {
+        1 => format!("The finalizer {names} has not been removed by its controller."),
+        _ => format!("The finalizers {names} have not been removed by their controllers."),
+    };
+    let forced = "a force delete changes nothing here: it skips the wait for the kubelet, and never a finalizer";
+    let verdict = case
+        .verdict(Proven, summary)
+        .evidence(object.finalizers.iter().flat_map(|it| ownership(case, it)))
+        .evidence(case.pod().map(|_| Evidence::new("Kubernetes", forced)))
+        .remedies(object.finalizers.iter().map(|it| removal(case, it)));
+    let is_built_in = |it: &Finalizer| finalizers::well_known(&it.name).is_some();
+    Some(if object.finalizers.iter().all(is_built_in) { verdict.settling() } else { verdict })
+}
+
+/// A namespace's own finalizers are in its spec.
+fn namespace(case: &Case<'_>) -> Option<Verdict> {
+    let Detail::Namespace { finalizers, content, content_is_whole } = &case.object.detail else { return None };
+    if !*content_is_whole || !content.is_empty() {
+        let summary = "Something in the namespace has a finalizer that its controller has not removed.";
+        return case.heard(Cause::FinalizerPending, summary).map(Verdict::settling);
+    }
+    let finalize = |name: &String| {
+        let step = Step::FinalizeNamespace(name.clone());
+        Remedy::new("", format!("save the empty namespace and {step}"), [step]).needing(OptIn::RemoveFinalizer, [name.clone()])
+    };
+    let verdict = case
+        .verdict(Likely, format!("The namespace is empty, but its controller has not removed the finalizer {}.", few(finalizers)))
+        .evidence([case.recorded("every type was listed, and nothing is left in it")])
+        .evidence(controller_manager(case));
+    (!finalizers.is_empty()).then(|| verdict.remedies(finalizers.iter().map(finalize)).settling())
+}
+
+/// Who owns the finalizer, whether that controller seems alive, and what removing it costs.
+fn ownership(case: &Case<'_>, finalizer: &Finalizer) -> Vec<Evidence> {
+    let known = finalizers::well_known(&finalizer.name);
+    let owner = match (known, &finalizer.manager) {
+        (Some(known), _) => format!("belongs to {}; removing it {}", known.owner, known.risk),
+        (None, manager) => {
+            let origin = manager.as_ref().map_or_else(|| "has no recorded owner".to_owned(), |manager| format!("was added by {manager}"));
+            format!("{origin}; removing it skips that controller's clean-up, and may leak what it manages outside the cluster")
+        }
+    };
+    let source = format!("finalizer {}", finalizer.name);
+    let keywords = finalizers::keywords(finalizer);
+    let liveness = if known.is_some_and(|known| known.owner == CONTROLLER_MANAGER) {
+        controller_manager(case)
+    } else {
+        case.facts.controllers.as_ref().filter(|_| !keywords.is_empty()).map(|controllers| {
+            let suspects: Vec<_> = controllers.iter().filter(|it| it.resembles(&keywords)).collect();
+            Evidence::new(&source, match suspects.iter().max_by_key(|it| it.ready) {
+                None => format!("its controller seems to be gone: no workload's name has {} in it", keywords.join(" or ")),
+                Some(it) if it.ready == 0 => format!("its controller seems to be down: {} has no ready pod", it.id),
+                Some(it) => format!("its controller seems to be alive, so read its log: {} is ready", it.id),
+            })
+        })
+    };
+    [Evidence::new(source, owner)].into_iter().chain(liveness).collect()
+}
+
+pub(super) fn controller_manager(case: &Case<'_>) -> Option<Evidence> {
+    let lease = case.facts.controller_manager?;
+    let state = if lease.is_held(case.facts.taken) { "is held, so it seems to be alive" } else { "has run out, so it seems to be down" };
+    Some(Evidence::new("the controller manager", format!("its lease {state}")))
+}
+
+/// Removing a pod's last finalizer releases it, so unless its kubelet saw it end, that takes a proof or a fence.
+pub(super) fn removal(case: &Case<'_>, finalizer: &Finalizer) -> Remedy {
+    let step = Step::RemoveFinalizer(finalizer.name.clone());
+    let purpose = format!("if its controller is gone for good, save the object and {step}");
+    let node = case.node();
+    let is_settled = Inert::check(case.object, node, false).is_some();
+    let mut remedy = Remedy::new("", purpose, [step]);
+    if !is_settled && node.is_some_and(|node| node.deleted && node.view().is_none()) {
+        remedy.consents.push(Consent::Fenced(case.node_name().to_owned()));
+    } else if !is_settled {
+        remedy.steps.splice(..0, [Step::OnNode(Action::Stop), Step::OnNode(Action::Unmount(Which::All)), Step::Prove]);
+    }
+    remedy.needing(OptIn::RemoveFinalizer, [finalizer.name.clone()])
+}

@@ -1,0 +1,36 @@
+//! A pod outlives its object.
+
+use unwedge_protocol::Which;
+
+use super::prelude::*;
+use crate::remedy::Step;
+
+pub(super) const RULE: Rule = Rule {
+    page: Page {
+        title: "The pod's object is gone, but the pod is still on its node",
+        what: "Somebody forced the deletion while the node could not finish it. The workload may be running beside its \
+               replacement, and kubectl shows nothing of it.",
+        signs: "Processes or mounts under a pod UID that the API does not know. Only the node shows them: run \
+                `unwedge why --node NAME` or `unwedge why -A` with a way to the nodes. Static pods and the pods of \
+                another cluster are never ghosts.",
+        fix: "`fix` stops the pod, with its stop signal and a grace period, and unmounts its volumes. Whatever kept it \
+              from ending may still be wrong with the node.",
+        forcing: "This is what forcing leaves behind.",
+    },
+    signs: &[],
+    stages: &[Stage::Ghost],
+    judge,
+    check: Check::OnNode("crictl pods --label io.kubernetes.pod.uid={uid}"),
+};
+
+fn judge(case: &Case<'_>) -> Option<Verdict> {
+    let view = case.pod_view()?;
+    let summary = format!("Node {} still has processes or mounts of pods that were removed from the API.", case.node_name());
+    let mounts: Vec<&str> = case.mounts().filter(|it| it.foreign.is_none()).map(|it| it.path.as_str()).collect();
+    let mounted = (!mounts.is_empty()).then(|| case.seen(format!("still mounted: {}", few(mounts))));
+    let shim = view.shims.iter().any(|shim| shim.hung).then_some(Action::EndShim);
+    let actions = [Action::Stop].into_iter().chain(shim).chain([Action::Unmount(Which::All)]);
+    let stop = Remedy::new("stop", "stop the pod and unmount its volumes", actions.map(Step::OnNode));
+    let verdict = case.verdict(Proven, summary).evidence(case.what_runs()).evidence(mounted);
+    Some(verdict.evidence(super::process_unkillable::sleepers(case)).remedies(case.stop_holders()).remedies([stop]))
+}

@@ -1,0 +1,33 @@
+//! The machine runs, but its kubelet does not.
+
+use super::prelude::*;
+
+pub(super) const RULE: Rule = Rule {
+    page: Page {
+        title: "The node is up, but its kubelet is not running",
+        what: "Nothing stops the pod or confirms that it has ended. Its containers run on, unless the machine has rebooted.",
+        signs: "From the API it looks like `node-unreachable`. Only the node itself shows the difference.",
+        fix: "Start the kubelet; `--allow restart-kubelet` does. Otherwise `fix` stops the pod, unmounts its volumes, \
+              proves that it is dead and releases it.",
+        forcing: "The workload keeps running beside its replacement.",
+    },
+    signs: &[Sign::of("Failed to start Kubernetes Kubelet"), Sign::of("failed to run Kubelet"), Sign::of("kubelet.service: Failed with result")],
+    stages: &[Stage::Node],
+    judge,
+    check: Check::OnNode("systemctl status kubelet"),
+};
+
+fn judge(case: &Case<'_>) -> Option<Verdict> {
+    let (node, name) = (case.node()?, case.node_name());
+    let view = node.view().filter(|view| view.kubelet_running.known() == Some(&false))?;
+    let reported = node.record.as_ref().and_then(|record| record.boot_id.as_ref());
+    let has_rebooted = reported.zip(view.boot_id.as_ref()).is_some_and(|(before, now)| before != now);
+    let verdict = case
+        .verdict(Proven, format!("Node {name} is up, but no kubelet runs on it."))
+        .since(node.last_heard())
+        .evidence([case.seen_on_node("no kubelet process exists")])
+        .evidence(has_rebooted.then(|| case.seen_on_node("it has rebooted since its kubelet last reported")))
+        .evidence(case.what_runs())
+        .remedies([case.restart(Daemon::Kubelet), case.release()]);
+    Some(verdict.leaving(format!("the kubelet on {name} is still down; start it there with: systemctl start kubelet")))
+}

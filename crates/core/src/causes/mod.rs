@@ -1,0 +1,206 @@
+//! The causes. Each has one file with its signs, its rule, its remedies and its manual page.
+
+mod candidates;
+mod sign;
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+use sign::Sign;
+
+use crate::case::{Case, Stage, Verdict};
+use crate::facts::{Facts, Reference};
+use crate::report::Confidence;
+
+/// Declares each cause's module, variant and id.
+macro_rules! causes {
+    ($($module:ident $variant:ident $id:literal,)*) => {
+        $(mod $module;)*
+
+        /// Why a deletion does not finish.
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[non_exhaustive]
+        pub enum Cause {
+            $(#[doc = concat!("`", $id, "`")] #[serde(rename = $id)] $variant,)*
+        }
+
+        impl Cause {
+            /// Every cause, in the order in which the rules are tried.
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
+            /// Its id in the JSON and on the command line.
+            pub fn id(self) -> &'static str {
+                match self { $(Self::$variant => $id,)* }
+            }
+
+            fn rule(self) -> &'static Rule {
+                match self { $(Self::$variant => &$module::RULE,)* }
+            }
+        }
+    };
+}
+
+// What no repair can get past comes first, then what hides everything below it, then the steps of termination in order.
+causes! {
+    eviction_refused EvictionRefusedNamespaceTerminating "eviction-refused-namespace-terminating",
+    drain_precheck_refused DrainPrecheckRefused "drain-precheck-refused",
+    pdb_overlap PdbOverlap "pdb-overlap",
+    pdb_blocking PdbBlocking "pdb-blocking",
+    ghost_pod GhostPod "ghost-pod",
+    process_unkillable ProcessUnkillable "process-unkillable",
+    kubelet_down KubeletDown "kubelet-down",
+    node_unreachable NodeUnreachable "node-unreachable",
+    runtime_unreachable RuntimeUnreachable "runtime-unreachable",
+    cgroup_frozen CgroupFrozen "cgroup-frozen",
+    signal_denied SignalDenied "signal-denied",
+    disk_full DiskFull "disk-full",
+    runtime_state_mismatch RuntimeStateMismatch "runtime-state-mismatch",
+    network_teardown_failed NetworkTeardownFailed "network-teardown-failed",
+    runtime_unresponsive RuntimeUnresponsive "runtime-unresponsive",
+    image_pull_blocking ImagePullBlocking "image-pull-blocking",
+    dra_unprepare_failed DraUnprepareFailed "dra-unprepare-failed",
+    mount_leaked MountLeaked "mount-leaked",
+    volume_unmount_failed VolumeUnmountFailed "volume-unmount-failed",
+    cgroup_busy CgroupBusy "cgroup-busy",
+    storage_layer_missing StorageLayerMissing "storage-layer-missing",
+    rootfs_undeletable RootfsUndeletable "rootfs-undeletable",
+    apiservice_unavailable ApiserviceUnavailable "apiservice-unavailable",
+    webhook_blocking WebhookBlocking "webhook-blocking",
+    pvc_in_use PvcInUse "pvc-in-use",
+    volume_detach_stuck VolumeDetachStuck "volume-detach-stuck",
+    dependents_pending DependentsPending "dependents-pending",
+    finalizer_pending FinalizerPending "finalizer-pending",
+    prestop_hanging PrestopHanging "prestop-hanging",
+    kubelet_stalled KubeletStalled "kubelet-stalled",
+    unknown Unknown "unknown",
+}
+
+/// A cause's manual page.
+#[derive(Debug, Clone, Copy)]
+pub struct Page {
+    /// The cause in a few words.
+    pub title: &'static str,
+    /// What happens.
+    pub what: &'static str,
+    /// How to recognise it.
+    pub signs: &'static str,
+    /// What `unwedge` does about it, and what is left to do.
+    pub fix: &'static str,
+    /// What forcing the deletion would cost.
+    pub forcing: &'static str,
+}
+
+/// All that is known about one cause.
+struct Rule {
+    page: Page,
+    /// The phrases that point to it.
+    signs: &'static [Sign],
+    /// The stages of a deletion that it can hold up.
+    stages: &'static [Stage],
+    judge: fn(&Case<'_>) -> Option<Verdict>,
+    /// What would confirm it or rule it out.
+    check: Check,
+}
+
+/// A command for the user. `{object}`, `{node}`, `{name}` and `{uid}` stand for the stuck object's.
+#[derive(Clone, Copy)]
+enum Check {
+    OnNode(&'static str),
+    Kubectl(&'static str),
+}
+
+impl Cause {
+    /// Its manual page.
+    pub fn page(self) -> &'static Page {
+        &self.rule().page
+    }
+
+    /// Whether it keeps a pod from being evicted, and so applies before any deletion has begun.
+    pub fn refuses_evictions(self) -> bool {
+        self.rule().stages.contains(&Stage::Eviction)
+    }
+
+    /// Whether it lies on a pod's node.
+    pub fn is_on_node(self) -> bool {
+        matches!(self.rule().check, Check::OnNode(_)) || self == Self::NodeUnreachable
+    }
+
+    /// Whether it is an obstacle of its own, beside whatever else holds the object.
+    fn stands_beside_others(self) -> bool {
+        matches!(self, Self::ApiserviceUnavailable | Self::EvictionRefusedNamespaceTerminating)
+    }
+
+    fn try_on(self, case: &Case<'_>) -> Option<Verdict> {
+        let rule = self.rule();
+        let mut verdict = rule.stages.contains(&case.stage()).then(|| (rule.judge)(case))??;
+        if verdict.confidence != Confidence::Proven || verdict.remedies.is_empty() {
+            verdict.remedies.push(candidates::check(self, case));
+        }
+        Some(Verdict { cause: self, ..verdict })
+    }
+
+    /// The first cause whose rule holds. Failing that, the candidates.
+    pub(crate) fn judge(case: &Case<'_>) -> Vec<Verdict> {
+        let mut verdicts = Vec::new();
+        for verdict in Self::ALL.iter().filter(|cause| **cause != Self::Unknown).filter_map(|cause| cause.try_on(case))
+        {
+            let is_last = !verdict.cause.stands_beside_others();
+            verdicts.push(verdict);
+            if is_last {
+                return verdicts;
+            }
+        }
+        if !case.is_waiting && verdicts.iter().all(|verdict| verdict.cause != Self::ApiserviceUnavailable) {
+            verdicts.extend(candidates::guess(case));
+        }
+        if verdicts.is_empty() && !case.is_waiting {
+            verdicts.extend(Self::Unknown.try_on(case));
+        }
+        verdicts
+    }
+
+    /// What will hold up a later deletion.
+    pub(crate) fn hazards(facts: &Facts) -> Vec<(Reference, Verdict)> {
+        let found = [
+            (Self::MountLeaked, mount_leaked::hazards(facts)),
+            (Self::PdbBlocking, pdb_blocking::hazards(facts)),
+            (Self::WebhookBlocking, webhook_blocking::hazards(facts)),
+        ];
+        let label = |(cause, found): (Self, Vec<(Reference, Verdict)>)| {
+            found.into_iter().map(move |(id, it)| (id, Verdict { cause, ..it }))
+        };
+        found.into_iter().flat_map(label).collect()
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.pad(self.id())
+    }
+}
+
+impl FromStr for Cause {
+    type Err = String;
+
+    fn from_str(id: &str) -> Result<Self, String> {
+        Self::ALL
+            .iter()
+            .copied()
+            .find(|cause| cause.id() == id)
+            .ok_or_else(|| "no such cause; `unwedge explain` lists them".to_owned())
+    }
+}
+
+/// What every cause's file uses.
+mod prelude {
+    pub(super) use unwedge_protocol::{Action, Daemon};
+
+    pub(super) use super::sign::Sign;
+    pub(super) use super::{Cause, Check, Page, Rule};
+    pub(super) use crate::case::{Case, Stage, Verdict};
+    pub(super) use crate::remedy::Remedy;
+    pub(super) use crate::report::Confidence::{Likely, Possible, Proven};
+    pub(super) use crate::report::Evidence;
+    pub(super) use crate::text::{few, quote};
+}

@@ -1,0 +1,48 @@
+//! The API no longer hears from the node.
+
+use super::prelude::*;
+use crate::remedy::{Consent, Step};
+
+pub(super) const RULE: Rule = Rule {
+    page: Page {
+        title: "The node has stopped reporting",
+        what: "Only a pod's kubelet may confirm that it has ended, and this one is silent. The machine may be off, or \
+               cut off and still running every pod. The API cannot tell which, so it waits.",
+        signs: "The node's lease has run out, its conditions are `Unknown`, and none of its pods has a kill error. \
+                Before Kubernetes 1.27 they display as `Unknown`. `Ready=False` means that the kubelet is alive.",
+        fix: "If `--via` reaches the node by another way, `fix` stops the pod, proves that it is dead and releases it. \
+              If you know that the machine is off, say so with `--fenced NODE`, which sets the out-of-service taint. A \
+              silent node is never assumed to be dead.",
+        forcing: "If the node is only cut off, two instances run, and both may write to one volume.",
+    },
+    signs: &[Sign::of("Kubelet stopped posting node status"), Sign::of("which was running pod").with("is unresponsive")],
+    stages: &[Stage::Node],
+    judge,
+    check: Check::Kubectl("kubectl get nodes {node}"),
+};
+
+/// The pod garbage collector runs every 20 seconds.
+const COLLECTOR_SECONDS: u64 = 60;
+
+fn judge(case: &Case<'_>) -> Option<Verdict> {
+    let name = case.node_name();
+    let summary = format!("Node {name} has stopped reporting, so nothing confirms that its pods have ended.");
+    let mut fence = Remedy::new("fence", "if you know that the machine is off, declare it so", [Step::Wait(COLLECTOR_SECONDS)]);
+    fence.consents.push(Consent::Fenced(name.to_owned()));
+    let Some(node) = case.node().filter(|_| case.is_node_silent()) else {
+        let is_heard = case.node().is_some_and(|node| node.lease.is_some() || node.record.is_some());
+        return case.hearsay(Cause::NodeUnreachable, summary).filter(|_| !is_heard).map(|verdict| verdict.remedies([fence]));
+    };
+    let state = match (&node.record, node.lease) {
+        _ if node.deleted => "its Node object has been deleted".to_owned(),
+        (_, Some(lease)) => format!("its kubelet last renewed its lease at {:.0}", lease.renewed),
+        (record, None) => format!("it is not ready: {}", record.as_ref().map_or("", |record| &record.ready_message)),
+    };
+    let verdict = if node.view().is_some() {
+        let verdict = case.verdict(Proven, format!("Node {name} runs, but it is cut off from the API server."));
+        verdict.remedies([case.release()]).leaving(format!("node {name} is still cut off from the API server"))
+    } else {
+        case.verdict(Likely, summary).remedies([case.release(), fence])
+    };
+    Some(verdict.since(node.last_heard()).evidence([Evidence::new(format!("node {name}"), state)]).evidence(case.what_runs()))
+}

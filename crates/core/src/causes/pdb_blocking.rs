@@ -1,0 +1,57 @@
+//! A disruption budget allows no eviction.
+
+use super::prelude::*;
+use crate::eviction::{self, Refusal};
+use crate::facts::{Budget, Facts, Reference};
+
+pub(super) const RULE: Rule = Rule {
+    page: Page {
+        title: "A disruption budget allows no eviction",
+        what: "Evicting the pod would leave its budget with too few healthy pods: there is only one replica, its \
+               siblings are not ready, or an operator holds the budget shut on purpose. The pod is running, not terminating.",
+        signs: "`Cannot evict pod as it would violate the pod's disruption budget`, again and again, on a node that is \
+                being drained. A few such refusals followed by `evicted` are normal. `why --hazards` lists the budgets \
+                that can never allow an eviction.",
+        fix: "Add a replica or mend the unready ones; `unwedge drain --surge` adds one to a Deployment for the length of \
+              the drain. Change a budget that an operator owns through that operator.",
+        forcing: "Deleting the pod causes the outage that the budget is there to prevent, and may take the last copy of \
+                  some data or break a quorum.",
+    },
+    signs: &[
+        Sign::of("violate the pod's disruption budget"),
+        Sign::of("is blocking evictions"),
+        Sign::of("violates a PDB"),
+        Sign::of("prevents pod evictions"),
+        Sign::of("The disruption budget ").with(r"needs \d+ healthy pods"),
+    ],
+    stages: &[Stage::Eviction],
+    judge,
+    check: Check::Kubectl("kubectl get poddisruptionbudgets{namespace}"),
+};
+
+fn judge(case: &Case<'_>) -> Option<Verdict> {
+    let Some(Refusal::Exhausted(budget)) = eviction::refusal(case.object, &case.facts.budgets) else {
+        return case.heard(Cause::PdbBlocking, "A disruption budget keeps refusing the eviction.");
+    };
+    let summary = format!("The disruption budget {} allows no eviction, so the node cannot be drained.", budget.id.path());
+    let since = case.node().and_then(|node| node.record.as_ref()?.draining_since);
+    let is_replicated = case.object.controller().is_some_and(|owner| owner.kind == "ReplicaSet") && budget.never_allows();
+    let surge = is_replicated.then(|| {
+        Remedy::manual("surge", "drain with an extra replica", format!("unwedge drain --surge {}", quote(case.node_name())))
+    });
+    Some(explain(case.verdict(Proven, summary).since(since).remedies(surge), budget))
+}
+
+fn explain(verdict: Verdict, budget: &Budget) -> Verdict {
+    let command = format!("kubectl edit poddisruptionbudget {}{}", quote(&budget.id.name), budget.id.namespace_flag());
+    let remedy = Remedy::manual("relax-budget", "add or mend replicas, or else relax the budget", command);
+    verdict.evidence([Evidence::new(budget.id.to_string(), budget.state())]).remedies([remedy])
+}
+
+pub(super) fn hazards(facts: &Facts) -> Vec<(Reference, Verdict)> {
+    let hazard = |budget: &Budget| {
+        let summary = format!("The disruption budget {} can never allow an eviction, so a drain will hang on it.", budget.id.path());
+        (budget.id.clone(), explain(Verdict::new(Proven, summary), budget))
+    };
+    facts.budgets.iter().filter(|budget| budget.never_allows()).map(hazard).collect()
+}

@@ -1,0 +1,42 @@
+//! A process sleeps in the kernel, where SIGKILL cannot reach it.
+
+use super::prelude::*;
+
+pub(super) const RULE: Rule = Rule {
+    page: Page {
+        title: "A process waits in the kernel and cannot be killed",
+        what: "The process is in an uninterruptible sleep, nearly always for I/O on a filesystem or block device that \
+               has stopped answering. SIGKILL takes effect only when that I/O returns.",
+        signs: "State `D` in `ps` with SIGKILL pending, `blocked for more than 120 seconds` from the kernel, and only \
+                `DeadlineExceeded` from the kubelet. A frozen cgroup also shows as `D`.",
+        fix: "Bring back the storage that it waits for, or abort its I/O; failing that, reboot the node. The kubelet \
+              then finishes by itself. `fix` never releases the pod while the process exists, whatever is allowed.",
+        forcing: "The process keeps its locks, and its old write may land after the replacement has started.",
+    },
+    signs: &[Sign::of("blocked in uninterruptible sleep"), Sign::of("blocked for more than").with(r"task \S+.* blocked for more than \d+ seconds")],
+    stages: &[Stage::Node],
+    judge,
+    check: Check::OnNode("ps -eo pid,stat,wchan:32,comm | grep ' D'"),
+};
+
+fn judge(case: &Case<'_>) -> Option<Verdict> {
+    let summary = format!("A process on {} waits in the kernel, where SIGKILL cannot end it.", case.node_name());
+    let evidence = sleepers(case);
+    if evidence.is_empty() {
+        return case.hearsay(Cause::ProcessUnkillable, summary);
+    }
+    let pid = case.processes().find(|process| process.blocked.is_some())?.id.pid;
+    let purpose = "see what it waits for; then restore that storage, or reboot";
+    Some(case.verdict(Proven, summary).evidence(evidence).remedies([case.on_node("restore-io", purpose, format!("cat /proc/{pid}/stack"))]))
+}
+
+/// The processes that have been killed and sleep on. In a frozen cgroup they only wait for the thaw.
+pub(super) fn sleepers(case: &Case<'_>) -> Vec<Evidence> {
+    let describe = |process: &unwedge_protocol::view::Process| {
+        let blocked = process.blocked.as_ref().filter(|_| process.dying && case.frozen().is_empty())?;
+        let channel = blocked.wait_channel.as_deref().unwrap_or("the kernel");
+        let filesystem = blocked.filesystem.as_ref().map(|it| format!(", on {it}")).unwrap_or_default();
+        Some(case.seen(format!("{process} has been killed, but sleeps in {channel}{filesystem}")))
+    };
+    case.processes().filter_map(describe).collect()
+}

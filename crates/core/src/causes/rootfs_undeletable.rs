@@ -1,0 +1,27 @@
+//! A file in the container's writable layer cannot be deleted.
+
+use super::prelude::*;
+
+pub(super) const RULE: Rule = Rule {
+    page: Page {
+        title: "A file in the container's writable layer cannot be deleted",
+        what: "The workload, or a security agent, made a file immutable, and not even root can remove such a file.",
+        signs: "`failed to remove root filesystem`, ending in `operation not permitted` for one file. `lsattr` shows `i` \
+                for it.",
+        fix: "Run `chattr -i` on that file, and find out what set the flag. `fix` can stop, prove and release the pod \
+              meanwhile.",
+        forcing: "The layer's disk space leaks.",
+    },
+    signs: &[Sign::of("operation not permitted").with(r"remove root filesystem|(?:remove|unlinkat) \S*/(?:overlay2?|snapshots)/\S+: operation not permitted")],
+    stages: &[Stage::Node],
+    judge,
+    check: Check::OnNode("journalctl -u kubelet -u containerd -u crio -u docker | grep 'operation not permitted' | tail"),
+};
+
+fn judge(case: &Case<'_>) -> Option<Verdict> {
+    let summary = format!("A file in the container's writable layer on {} cannot be deleted.", case.node_name());
+    let text = &case.said(Cause::RootfsUndeletable)?.text;
+    let file = text.split(": operation not permitted").next().and_then(|before| before.rsplit(' ').next()).filter(|it| it.starts_with('/'));
+    let chattr = file.map(|file| case.on_node("make-mutable", "clear the immutable flag", format!("chattr -i {}", quote(file))));
+    Some(case.heard(Cause::RootfsUndeletable, summary)?.remedies([case.release()]).remedies(chattr))
+}

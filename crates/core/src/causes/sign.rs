@@ -1,0 +1,62 @@
+//! Telling from a message which cause it points to.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::Cause;
+
+/// A phrase from the format string of an upstream program.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Sign {
+    phrase: &'static str,
+    /// What the message must also match, where the phrase means nothing without its object.
+    context: Option<&'static str>,
+}
+
+impl Sign {
+    pub const fn of(phrase: &'static str) -> Self {
+        Self { phrase, context: None }
+    }
+
+    pub const fn with(self, context: &'static str) -> Self {
+        Self { context: Some(context), ..self }
+    }
+}
+
+/// Errors wrap each other, so a message may hold several signs. These win over the rest, the first over the others.
+const INNERMOST: [Cause; 12] = [
+    Cause::WebhookBlocking,
+    Cause::ApiserviceUnavailable,
+    Cause::DiskFull,
+    Cause::SignalDenied,
+    Cause::CgroupFrozen,
+    Cause::CgroupBusy,
+    Cause::MountLeaked,
+    Cause::NetworkTeardownFailed,
+    Cause::VolumeUnmountFailed,
+    Cause::DraUnprepareFailed,
+    Cause::RootfsUndeletable,
+    Cause::StorageLayerMissing,
+];
+
+static SIGNS: LazyLock<Vec<(Cause, &str, Option<Regex>)>> = LazyLock::new(|| {
+    let causes = INNERMOST.iter().chain(Cause::ALL.iter().filter(|cause| !INNERMOST.contains(cause)));
+    let compile = |cause: Cause, sign: &Sign| (cause, sign.phrase, sign.context.map(crate::text::pattern));
+    causes.flat_map(|cause| cause.rule().signs.iter().map(move |sign| compile(*cause, sign))).collect()
+});
+
+impl Cause {
+    /// The cause that the innermost error in `text` points to.
+    pub fn signalled_by(text: &str) -> Option<Self> {
+        let mut present = SIGNS.iter().filter(|(_, phrase, _)| text.contains(phrase));
+        present
+            .find(|(.., context)| context.as_ref().is_none_or(|context| context.is_match(text)))
+            .map(|(cause, ..)| *cause)
+    }
+
+    /// A text that holds none of these is a sign of nothing.
+    pub fn key_phrases() -> impl Iterator<Item = &'static str> {
+        Self::ALL.iter().flat_map(|cause| cause.rule().signs).map(|sign| sign.phrase)
+    }
+}

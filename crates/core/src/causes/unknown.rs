@@ -1,0 +1,36 @@
+//! A deletion is overdue, and no rule explains it.
+
+use super::prelude::*;
+use crate::facts::Detail;
+
+pub(super) const RULE: Rule = Rule {
+    page: Page {
+        title: "The deletion is overdue, and no rule explains it",
+        what: "Either something that would explain it could not be read, or this is a cause that `unwedge` does not know.",
+        signs: "The report's `gaps` say what could not be read.",
+        fix: "Close the gaps and ask again. `fix` does nothing about a cause that it cannot name. If there are no gaps, \
+              save the facts with `unwedge collect` and report them as a bug.",
+        forcing: "Not known, so assume that the workload keeps running.",
+    },
+    signs: &[],
+    stages: &[Stage::Node, Stage::Api],
+    judge,
+    check: Check::Kubectl("kubectl describe {object}"),
+};
+
+#[expect(clippy::unnecessary_wraps, reason = "every rule has this signature")]
+fn judge(case: &Case<'_>) -> Option<Verdict> {
+    let content = match &case.object.detail {
+        Detail::Namespace { content, .. } if !content.is_empty() => {
+            Some(case.recorded(format!("still holds {}", few(content.iter().map(|(kind, count)| format!("{count} {kind}"))))))
+        }
+        _ => None,
+    };
+    let verdict = case
+        .verdict(Possible, "The deletion has not finished, and nothing that was read explains why.")
+        .evidence([case.recorded("it is being deleted")])
+        .evidence(content)
+        .evidence(case.what_runs())
+        .evidence(case.object.messages.iter().map(|message| case.quoted(message)));
+    Some(if case.pod().is_none() { verdict.settling() } else { verdict })
+}

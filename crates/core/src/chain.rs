@@ -1,0 +1,74 @@
+//! Which deletions wait for which.
+
+use std::collections::BTreeSet;
+
+use crate::facts::{Detail, Object};
+use crate::finalizers::{CLAIM_PROTECTION, FOREGROUND};
+
+/// Whether `holder` must go before `object` can.
+pub(crate) fn holds(holder: &Object, object: &Object) -> bool {
+    let is_dependent =
+        object.has_finalizer(FOREGROUND) && holder.owners.iter().any(|it| it.blocked && it.uid == object.id.uid);
+    let name = object.id.name.as_str();
+    is_dependent
+        || match (&object.detail, &holder.detail) {
+            (Detail::Namespace { .. }, _) => holder.id.namespace.as_deref() == Some(name),
+            (Detail::Definition, _) => holder.resource.to_string() == name,
+            (Detail::Volume { .. }, Detail::Attachment { volume, .. }) => volume == name,
+            (Detail::Volume { claim }, _) => claim.as_ref() == Some(&holder.id),
+            (Detail::Attachment { node, volume, .. }, Detail::Pod(pod)) => {
+                pod.node.as_ref() == Some(node) && pod.volumes.iter().any(|it| it.name == *volume)
+            }
+            (_, Detail::Pod(pod)) if object.is("PersistentVolumeClaim") => {
+                object.has_finalizer(CLAIM_PROTECTION)
+                    && holder.id.namespace == object.id.namespace
+                    && pod.node.is_some()
+                    && pod.claims.iter().any(|claim| claim == name)
+            }
+            // A Node has a finalizer when something drains it before it goes.
+            (_, Detail::Pod(_) | Detail::Attachment { .. }) => object.is("Node") && holder.node() == Some(name),
+            _ => false,
+        }
+}
+
+/// For each object, by its index, the deletions that it waits for. The graph has no cycle: where owners wait for each
+/// other, the last of them is left waiting for nothing, and so gets a cause of its own.
+#[derive(Debug, Clone)]
+pub(crate) struct Chains(Vec<Vec<usize>>);
+
+impl Chains {
+    pub fn new(objects: &[Object]) -> Self {
+        let is_leaving =
+            |object: &Object| object.deletion.is_some() && object.pod().is_none_or(|pod| pod.mirror_of.is_none());
+        let mut chains = Self(vec![Vec::new(); objects.len()]);
+        let can_wait =
+            |object: &Object| is_leaving(object) && (object.pod().is_none() || object.has_finalizer(FOREGROUND));
+        for (index, object) in objects.iter().enumerate().filter(|(_, object)| can_wait(object)) {
+            for (other, holder) in objects.iter().enumerate() {
+                if is_leaving(holder)
+                    && holds(holder, object)
+                    && other != index
+                    && !chains.below(other).contains(&index)
+                {
+                    chains.0[index].push(other);
+                }
+            }
+        }
+        chains
+    }
+
+    pub fn holders(&self, index: usize) -> &[usize] {
+        &self.0[index]
+    }
+
+    /// Everything that an object waits for, directly or not.
+    pub fn below(&self, index: usize) -> BTreeSet<usize> {
+        let (mut found, mut next) = (BTreeSet::new(), self.0[index].clone());
+        while let Some(index) = next.pop() {
+            if found.insert(index) {
+                next.extend(&self.0[index]);
+            }
+        }
+        found
+    }
+}

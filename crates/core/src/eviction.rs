@@ -1,0 +1,55 @@
+//! What the eviction API will say to a pod, worked out from its budgets.
+
+use crate::facts::{Budget, Object};
+
+/// Why an eviction would be refused.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Refusal<'a> {
+    /// Its one budget allows no disruption now.
+    Exhausted(&'a Budget),
+    /// Several budgets cover it, and the API refuses whatever they allow.
+    Overlap(Vec<&'a Budget>),
+}
+
+impl Budget {
+    /// Whether it covers this pod.
+    pub fn covers(&self, pod: &Object) -> bool {
+        self.id.namespace == pod.id.namespace && self.selector.as_ref().is_some_and(|it| it.matches(&pod.labels))
+    }
+
+    /// Whether it would allow no eviction even if all its pods were healthy.
+    pub fn never_allows(&self) -> bool {
+        !self.is_stale && self.expected > 0 && self.needed >= self.expected && self.allowed <= 0
+    }
+
+    /// Its state in words.
+    pub fn state(&self) -> String {
+        let Self { allowed, healthy, needed, expected, .. } = self;
+        format!("allows {allowed} disruptions: {healthy} of {expected} pods are healthy, and it needs {needed}")
+    }
+}
+
+/// The budget that evicting this pod would draw on, if any.
+pub fn charge<'a>(object: &Object, budgets: &'a [Budget]) -> Result<Option<&'a Budget>, Refusal<'a>> {
+    let Some(pod) =
+        object.pod().filter(|pod| object.deletion.is_none() && !pod.is_terminal() && pod.phase != "Pending")
+    else {
+        return Ok(None);
+    };
+    let covering: Vec<&Budget> = budgets.iter().filter(|budget| budget.covers(object)).collect();
+    match covering[..] {
+        [] => Ok(None),
+        [budget]
+            if !pod.ready && (budget.lets_unhealthy_go || (budget.healthy >= budget.needed && budget.needed > 0)) =>
+        {
+            Ok(None)
+        }
+        [budget] => Ok(Some(budget)),
+        _ => Err(Refusal::Overlap(covering)),
+    }
+}
+
+/// Why evicting this pod would be refused now, if it would.
+pub fn refusal<'a>(object: &Object, budgets: &'a [Budget]) -> Option<Refusal<'a>> {
+    charge(object, budgets).map_or_else(Some, |budget| budget.filter(|it| it.allowed <= 0).map(Refusal::Exhausted))
+}

@@ -1,0 +1,75 @@
+//! Everything that was read, as plain data. A bundle stores exactly this, so fields may be added but not changed.
+//!
+//! The `from_json` functions pick from Kubernetes objects only what the rules need. That is how environments, commands
+//! and Secret data stay out of every output.
+
+mod json;
+mod node;
+mod object;
+mod pod;
+mod policy;
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+pub use json::Json;
+pub use node::*;
+pub use object::*;
+pub use pod::*;
+pub use policy::*;
+use serde::{Deserialize, Serialize};
+
+/// What was known about a cluster at one moment.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Facts {
+    /// When, by the API server's clock.
+    pub taken: Timestamp,
+    /// How long past its deadline an object must be to count as stuck.
+    pub overdue: SignedDuration,
+    /// Whether hazards were looked for.
+    pub hazards: bool,
+    /// The objects that are being deleted, and those that they may wait for.
+    pub objects: Vec<Object>,
+    /// The nodes of those objects, by name.
+    pub nodes: BTreeMap<String, NodeFacts>,
+    /// The admission webhooks.
+    pub webhooks: Vec<Webhook>,
+    /// The aggregated APIs that are not available.
+    pub dead_apis: Vec<DeadApi>,
+    /// The disruption budgets.
+    pub budgets: Vec<Budget>,
+    /// The workloads whose names suggest that they own a pending finalizer. `None` if none could be listed.
+    pub controllers: Option<Vec<Controller>>,
+    /// The controller manager's leader lease.
+    pub controller_manager: Option<Lease>,
+    /// What could not be read.
+    pub gaps: Vec<String>,
+    /// Whether a part of what was asked about could not be read, so that finding nothing is no all-clear.
+    pub is_partial: bool,
+}
+
+impl Facts {
+    /// The core-group object of this kind and name.
+    pub fn find(&self, kind: &str, namespace: Option<&str>, name: &str) -> Option<&Object> {
+        self.objects.iter().find(|it| it.id.name == name && it.is(kind) && it.id.namespace.as_deref() == namespace)
+    }
+
+    /// The namespace that an object is in.
+    pub fn namespace_of(&self, object: &Object) -> Option<&Object> {
+        self.find("Namespace", None, object.id.namespace.as_deref()?)
+    }
+
+    /// The pods, each with its details.
+    pub fn pods(&self) -> impl Iterator<Item = (&Object, &Pod)> {
+        self.objects.iter().filter_map(|object| Some((object, object.pod()?)))
+    }
+
+    /// Notes something that could not be read, once.
+    pub fn gap(&mut self, gap: impl AsRef<str>) {
+        let gap = crate::text::redact(gap.as_ref());
+        if !self.gaps.contains(&gap) {
+            self.gaps.push(gap);
+        }
+    }
+}

@@ -1,0 +1,245 @@
+//! What the API says of a pod.
+
+use std::path::Path;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use unwedge_protocol::{DEFAULT_GRACE_SECONDS, PodTarget, VolumeRef};
+
+use super::{Json, Object};
+
+/// The volume sources that have no staging mount on a node.
+const UNSTAGED: [&str; 12] = [
+    "name",
+    "emptyDir",
+    "projected",
+    "secret",
+    "configMap",
+    "downwardAPI",
+    "gitRepo",
+    "hostPath",
+    "image",
+    "nfs",
+    "csi",
+    "cephfs",
+];
+
+/// A pod's spec and status, as far as a deletion depends on them.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pod {
+    /// The node that it is bound to.
+    pub node: Option<String>,
+    /// Its `status.phase`.
+    pub phase: String,
+    /// Whether it is Ready.
+    pub ready: bool,
+    /// Its `terminationGracePeriodSeconds`. A ghost's is not known.
+    pub grace_seconds: Option<u64>,
+    /// The UID that the node knows it by, if it mirrors a static pod.
+    pub mirror_of: Option<String>,
+    /// Whether its object is gone, and it is known only from its node.
+    pub ghost: bool,
+    /// Its containers, those that initialise it first.
+    pub containers: Vec<Container>,
+    /// The claims that it names.
+    pub claims: Vec<String>,
+    /// The volumes behind those claims.
+    pub volumes: Vec<VolumeRef>,
+    /// Whether it may have a staged volume that `volumes` does not identify.
+    pub has_unidentified_volumes: bool,
+    /// Whether it has an `emptyDir`.
+    pub has_empty_dir: bool,
+    /// Whether it has devices through dynamic resource allocation.
+    pub has_device_claims: bool,
+    /// Its runtime class's handler, or the class's name until that is looked up.
+    pub runtime_handler: Option<String>,
+    /// The directories of the node that it mounts.
+    pub host_mounts: Vec<HostMount>,
+}
+
+/// One container of a pod.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Container {
+    /// Its name.
+    pub name: String,
+    /// The runtime's id for it.
+    pub id: Option<String>,
+    /// Its image.
+    pub image: String,
+    /// Whether it is an init container that keeps running.
+    pub sidecar: bool,
+    /// What the kubelet last reported.
+    pub state: State,
+    /// Its preStop hook. What the hook runs is not kept.
+    pub pre_stop: Option<Hook>,
+}
+
+/// What the kubelet last reported of a container.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    /// Nothing, or that it could not find the container.
+    #[default]
+    Unknown,
+    /// It has not started, for this reason.
+    Waiting(String),
+    /// It runs.
+    Running,
+    /// The kubelet saw it exit.
+    Exited,
+}
+
+/// A kind of preStop hook.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Hook {
+    /// A command in the container.
+    Exec,
+    /// A request from the kubelet.
+    Request,
+    /// A pause, which ends by itself.
+    Sleep,
+}
+
+/// A `hostPath` volume in a container.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct HostMount {
+    /// The node's directory.
+    pub path: String,
+    /// Its `mountPropagation`.
+    pub propagation: Propagation,
+}
+
+/// Which way mounts travel between a node and a container.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Propagation {
+    /// Neither: the container keeps copies of the mounts that were there when it started.
+    None,
+    /// Inwards.
+    HostToContainer,
+    /// Both.
+    Bidirectional,
+}
+
+impl HostMount {
+    /// Whether the container sees `path`, or a part of it.
+    pub fn overlaps(&self, path: &str) -> bool {
+        Path::new(path).starts_with(&self.path) || Path::new(&self.path).starts_with(path)
+    }
+}
+
+impl Pod {
+    pub(super) fn from_json(json: &Value) -> Self {
+        let (spec, status) = (&json["spec"], &json["status"]);
+        let containers = |specs: &str, statuses: &str| -> Vec<Container> {
+            let status_of = |spec: &Value| status[statuses].items().find(|it| it["name"] == spec["name"]);
+            let read =
+                |spec| Container::from_json(spec, status_of(spec).unwrap_or(&Value::Null), specs == "initContainers");
+            spec[specs].items().map(read).collect()
+        };
+        let claim = |volume: &Value| {
+            let generated = || format!("{}-{}", json["metadata"]["name"].string(), volume["name"].string());
+            volume["persistentVolumeClaim"]["claimName"].text().or_else(|| volume.get("ephemeral").map(|_| generated()))
+        };
+        let is_staged =
+            |volume: &Value| volume.as_object().into_iter().flatten().any(|(key, _)| !UNSTAGED.contains(&key.as_str()));
+        let mounts =
+            spec["containers"].items().chain(spec["initContainers"].items()).flat_map(|it| it["volumeMounts"].items());
+        let host_mount = |mount: &Value| {
+            let volume = spec["volumes"].items().find(|volume| volume["name"] == mount["name"])?;
+            let path = Path::new(&volume["hostPath"]["path"].text()?).join(mount["subPath"].string());
+            let path: std::path::PathBuf = path.components().collect();
+            let propagation = Propagation::deserialize(&mount["mountPropagation"]).unwrap_or(Propagation::None);
+            Some(HostMount { path: path.to_string_lossy().replace('\\', "/"), propagation })
+        };
+        Self {
+            node: spec["nodeName"].text(),
+            phase: status["phase"].string(),
+            ready: json.condition("Ready").is_some_and(|ready| ready["status"] == "True"),
+            grace_seconds: Some(spec["terminationGracePeriodSeconds"].as_u64().unwrap_or(DEFAULT_GRACE_SECONDS)),
+            mirror_of: json["metadata"]["annotations"].get("kubernetes.io/config.mirror").map(Json::string),
+            ghost: false,
+            containers: [
+                containers("initContainers", "initContainerStatuses"),
+                containers("containers", "containerStatuses"),
+            ]
+            .concat(),
+            claims: spec["volumes"].items().filter_map(claim).collect(),
+            volumes: Vec::new(),
+            has_unidentified_volumes: spec["volumes"]
+                .items()
+                .any(|volume| claim(volume).is_none() && is_staged(volume)),
+            has_empty_dir: spec["volumes"].items().any(|volume| volume.get("emptyDir").is_some()),
+            has_device_claims: spec["resourceClaims"].items().next().is_some(),
+            runtime_handler: spec["runtimeClassName"].text(),
+            host_mounts: mounts.filter_map(host_mount).collect(),
+        }
+    }
+
+    /// Whether its phase is `Succeeded` or `Failed`.
+    pub fn is_terminal(&self) -> bool {
+        self.phase == "Succeeded" || self.phase == "Failed"
+    }
+
+    /// Whether it never had a node, or its own kubelet saw it end and so will never start it again.
+    ///
+    /// The phase alone does not show that: the pod garbage collector sets it for pods on a lost node.
+    pub fn has_ended(&self) -> bool {
+        let states = || self.containers.iter().map(|container| &container.state);
+        let has_exited = states().any(|state| *state == State::Exited)
+            && states().all(|state| matches!(state, State::Exited | State::Waiting(_)));
+        self.node.is_none() || (self.is_terminal() && has_exited)
+    }
+}
+
+impl Container {
+    fn from_json(spec: &Value, status: &Value, is_init: bool) -> Self {
+        let (state, hook) = (&status["state"], &spec["lifecycle"]["preStop"]);
+        let state = match (state.get("running"), state.get("waiting"), state.get("terminated")) {
+            (Some(_), ..) => State::Running,
+            (_, Some(waiting), _) => State::Waiting(waiting["reason"].string()),
+            (.., Some(ended)) if ended["reason"] != "ContainerStatusUnknown" => State::Exited,
+            _ => State::Unknown,
+        };
+        let hooks = [("exec", Hook::Exec), ("httpGet", Hook::Request), ("sleep", Hook::Sleep)];
+        Self {
+            name: spec["name"].string(),
+            id: status["containerID"].as_str().and_then(|id| id.split_once("://")).map(|(_, id)| id.to_owned()),
+            image: spec["image"].string(),
+            sidecar: is_init && spec["restartPolicy"] == "Always",
+            state,
+            pre_stop: hooks.into_iter().find_map(|(key, kind)| hook.get(key).map(|_| kind)),
+        }
+    }
+}
+
+impl Object {
+    /// A container that may have been inside its preStop hook for at least `margin`.
+    pub fn lingering_hook(&self, now: Timestamp, margin: SignedDuration) -> Option<&Container> {
+        self.deletion.filter(|deletion| now.duration_since(deletion.began()) >= margin)?;
+        self.pod()?
+            .containers
+            .iter()
+            .find(|it| it.state == State::Running && it.pre_stop.is_some_and(|hook| hook != Hook::Sleep))
+    }
+
+    /// What a node needs to be told about this pod.
+    pub fn target(&self) -> Option<PodTarget> {
+        let pod = self.pod()?;
+        // A force delete sets the deletion's grace to 0, but the workload still needs its time.
+        let asked = self.deletion.map(|deletion| deletion.grace_seconds).filter(|seconds| *seconds > 0);
+        Some(PodTarget {
+            uid: self.id.uid.clone(),
+            namespace: self.id.namespace.clone()?,
+            name: self.id.name.clone(),
+            containers: pod.containers.iter().filter_map(|it| Some((it.id.clone()?, it.name.clone()))).collect(),
+            sidecars: pod.containers.iter().filter(|it| it.sidecar).map(|it| it.name.clone()).collect(),
+            grace_seconds: asked.or(pod.grace_seconds),
+            volumes: pod.volumes.clone(),
+            has_unidentified_volumes: pod.has_unidentified_volumes,
+        })
+    }
+}

@@ -1,0 +1,224 @@
+//! The parts of a cluster that can refuse or delay a deletion.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{Json, Reference, Resource};
+
+/// A label selector. One with no terms selects everything.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Selector(Vec<(String, String, Vec<String>)>);
+
+impl Selector {
+    /// Reads a `LabelSelector`.
+    pub fn from_json(json: &Value) -> Self {
+        let labels =
+            json["matchLabels"].string_map().into_iter().map(|(key, value)| (key, "In".to_owned(), vec![value]));
+        let values = |term: &Value| term["values"].items().map(Json::string).collect();
+        let terms = json["matchExpressions"]
+            .items()
+            .map(|term| (term["key"].string(), term["operator"].string(), values(term)));
+        Self(labels.chain(terms).collect())
+    }
+
+    /// Whether it selects an object with these labels.
+    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+        self.0.iter().all(|(key, operator, values)| {
+            let is_in = labels.get(key).is_some_and(|value| values.contains(value));
+            match operator.as_str() {
+                "In" => is_in,
+                "NotIn" => !is_in,
+                "Exists" => labels.contains_key(key),
+                "DoesNotExist" => !labels.contains_key(key),
+                _ => false,
+            }
+        })
+    }
+}
+
+/// One webhook of an admission configuration.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Webhook {
+    /// The configuration that holds it.
+    pub configuration: Reference,
+    /// Its name.
+    pub name: String,
+    /// Whether a request fails when the webhook does.
+    pub fails_closed: bool,
+    /// The Service behind it, unless it is called by URL.
+    pub service: Option<Reference>,
+    /// Whether that Service is known to have no ready endpoint.
+    pub has_no_backend: bool,
+    /// Whether CEL conditions, which are not evaluated here, narrow it further.
+    pub has_conditions: bool,
+    rules: Vec<Rule>,
+    namespaces: Selector,
+    objects: Selector,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+struct Rule {
+    operations: Vec<String>,
+    groups: Vec<String>,
+    resources: Vec<String>,
+    scope: Option<String>,
+}
+
+impl Webhook {
+    /// Reads the webhooks of a configuration of this kind.
+    pub fn all_from_json(kind: &str, json: &Value) -> Vec<Self> {
+        let rule = |rule: &Value| Rule {
+            operations: rule["operations"].strings(),
+            groups: rule["apiGroups"].items().map(Json::string).collect(),
+            resources: rule["resources"].strings(),
+            scope: rule["scope"].text(),
+        };
+        let service = |service: &Value| Reference {
+            kind: "Service".to_owned(),
+            namespace: service["namespace"].text(),
+            name: service["name"].string(),
+            uid: String::new(),
+        };
+        let webhook = |webhook: &Value| Self {
+            configuration: Reference::from_json(kind, json),
+            name: webhook["name"].string(),
+            fails_closed: webhook["failurePolicy"] != "Ignore",
+            service: webhook["clientConfig"].get("service").map(service),
+            has_no_backend: false,
+            has_conditions: webhook["matchConditions"].items().next().is_some(),
+            rules: webhook["rules"].items().map(rule).collect(),
+            namespaces: Selector::from_json(&webhook["namespaceSelector"]),
+            objects: Selector::from_json(&webhook["objectSelector"]),
+        };
+        json["webhooks"].items().map(webhook).collect()
+    }
+
+    /// The type of its configuration.
+    pub fn resource(&self) -> Resource {
+        Self::resource_of(&self.configuration.kind)
+    }
+
+    /// The type of the configurations of this kind.
+    pub fn resource_of(kind: &str) -> Resource {
+        Resource::v1("admissionregistration.k8s.io", &format!("{}s", kind.to_lowercase()), kind)
+    }
+
+    /// Whether it is called for this operation on an object with these labels, in a namespace with those.
+    pub fn intercepts(
+        &self,
+        operation: &str,
+        resource: &Resource,
+        labels: &BTreeMap<String, String>,
+        namespace: Option<&BTreeMap<String, String>>,
+    ) -> bool {
+        let has = |list: &[String], word: &str| list.iter().any(|it| it == word || it == "*" || it == "*/*");
+        let is_namespace = resource.group.is_empty() && resource.plural == "namespaces";
+        let other_scope = if namespace.is_some() { "Cluster" } else { "Namespaced" };
+        let covers = |rule: &Rule| {
+            has(&rule.operations, operation)
+                && has(&rule.groups, &resource.group)
+                && has(&rule.resources, &resource.plural)
+                && rule.scope.as_deref() != Some(other_scope)
+        };
+        let namespace = if is_namespace { Some(labels) } else { namespace };
+        self.rules.iter().any(covers)
+            && self.objects.matches(labels)
+            && namespace.is_none_or(|it| self.namespaces.matches(it))
+    }
+}
+
+/// An aggregated API that is not available.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DeadApi {
+    /// Its `APIService`.
+    pub id: Reference,
+    /// What its Available condition says.
+    pub reason: String,
+    /// Since when.
+    pub since: Option<Timestamp>,
+}
+
+impl DeadApi {
+    /// The type `APIService`.
+    pub fn resource() -> Resource {
+        Resource::v1("apiregistration.k8s.io", "apiservices", "APIService")
+    }
+
+    /// Reads an `APIService`, unless it is available.
+    pub fn from_json(json: &Value) -> Option<Self> {
+        let available = json.condition("Available").filter(|available| available["status"] != "True")?;
+        Some(Self {
+            id: Reference::from_json("APIService", json),
+            reason: crate::text::redact(&format!(
+                "{}: {}",
+                available["reason"].string(),
+                available["message"].string()
+            )),
+            since: available["lastTransitionTime"].time(),
+        })
+    }
+}
+
+/// A `PodDisruptionBudget`.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Budget {
+    /// Which one.
+    pub id: Reference,
+    /// The pods that it covers. A budget with no selector covers none.
+    pub selector: Option<Selector>,
+    /// How many evictions it allows now.
+    pub allowed: i64,
+    /// How many of its pods are healthy.
+    pub healthy: i64,
+    /// How many must stay so.
+    pub needed: i64,
+    /// How many pods it expects.
+    pub expected: i64,
+    /// Whether a pod that is not ready may always go.
+    pub lets_unhealthy_go: bool,
+    /// Whether its controller has yet to see its latest spec.
+    pub is_stale: bool,
+}
+
+impl Budget {
+    /// The type `PodDisruptionBudget`.
+    pub fn resource() -> Resource {
+        Resource::v1("policy", "poddisruptionbudgets", "PodDisruptionBudget")
+    }
+
+    /// Reads a budget.
+    pub fn from_json(json: &Value) -> Self {
+        let number = |name: &str| json["status"][name].as_i64().unwrap_or(0);
+        Self {
+            id: Reference::from_json("PodDisruptionBudget", json),
+            selector: json["spec"].get("selector").filter(|it| !it.is_null()).map(Selector::from_json),
+            allowed: number("disruptionsAllowed"),
+            healthy: number("currentHealthy"),
+            needed: number("desiredHealthy"),
+            expected: number("expectedPods"),
+            lets_unhealthy_go: json["spec"]["unhealthyPodEvictionPolicy"] == "AlwaysAllow",
+            is_stale: number("observedGeneration") < json["metadata"]["generation"].as_i64().unwrap_or(0),
+        }
+    }
+}
+
+/// A workload that may be a finalizer's controller.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Controller {
+    /// Which one.
+    pub id: Reference,
+    /// How many of its pods are ready.
+    pub ready: u64,
+}
+
+impl Controller {
+    /// Whether its name or its namespace has one of these words in it.
+    pub fn resembles(&self, keywords: &[String]) -> bool {
+        keywords.iter().any(|word| self.id.path().contains(word.as_str()))
+    }
+}

@@ -1,0 +1,30 @@
+//! The facts, rules, plans and proofs of `unwedge`, with no I/O and no clock of its own.
+//!
+//! ```text
+//! Facts ─▶ diagnose ─▶ Diagnosis ─▶ plan ─▶ Plan
+//!                          └──────▶ Report
+//! ```
+//!
+//! [`facts::Facts`] are plain data, whether they come from a cluster or from a bundle. [`diagnose`] tries each
+//! [`Cause`] on each stuck object. [`plan::plan`] picks the remedies that the user's [`plan::Policy`] permits.
+//! The types in [`safety`] can only be made by their checks, and the functions that change a cluster ask for them.
+
+mod case;
+mod causes;
+mod chain;
+mod diagnosis;
+pub mod eviction;
+pub mod facts;
+pub mod finalizers;
+pub mod ghost;
+pub mod identity;
+pub mod journal;
+pub mod plan;
+pub mod remedy;
+pub mod report;
+pub mod safety;
+pub mod text;
+
+pub use case::Verdict;
+pub use causes::{Cause, Page};
+pub use diagnosis::{Diagnosis, diagnose};

@@ -1,0 +1,291 @@
+//! The report: verdicts grouped into findings. Its JSON is a public contract, so fields may be added but not changed.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::facts::{Object, Reference};
+use crate::remedy::{Grade, Remedy};
+use crate::text::{plain, quote};
+use crate::{Cause, Diagnosis, Verdict};
+
+/// The `version` of the JSON.
+pub const VERSION: u32 = 1;
+
+/// No finding quotes more than this, however many subjects it has.
+const MOST_EVIDENCE: usize = 12;
+/// No chain is drawn deeper than this.
+const DEEPEST_CHAIN: usize = 32;
+
+/// What is stuck, and why.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    /// See [`VERSION`].
+    pub version: u32,
+    /// When the facts were read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub taken: Option<Timestamp>,
+    /// One for each root cause.
+    pub findings: Vec<Finding>,
+    /// The deletions that wait for others, as trees.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub chains: Vec<Link>,
+    /// Why an object that the user may have expected to see is not stuck.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
+    /// What could not be read, and what would settle it.
+    pub gaps: Vec<String>,
+}
+
+/// One root cause, and all that suffer from it.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Finding {
+    /// The cause.
+    pub cause: Cause,
+    /// How sure it is.
+    pub confidence: Confidence,
+    /// Whether nothing is stuck on it yet.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub hazard: bool,
+    /// The cause in one sentence.
+    pub summary: String,
+    /// The node that the cause is on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
+    /// When it began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub since: Option<Timestamp>,
+    /// The objects that suffer it directly.
+    pub subjects: Vec<Reference>,
+    /// The objects that wait for those.
+    pub blocks: Vec<Reference>,
+    /// What shows it.
+    pub evidence: Vec<Evidence>,
+    /// What would end it.
+    pub remedies: Vec<Advice>,
+}
+
+/// How sure a finding is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Confidence {
+    /// It was seen directly.
+    Proven,
+    /// It is the best reading of the evidence.
+    Likely,
+    /// It is one of several.
+    Possible,
+}
+
+impl std::fmt::Display for Confidence {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(match self {
+            Self::Proven => "proven",
+            Self::Likely => "likely",
+            Self::Possible => "possible",
+        })
+    }
+}
+
+/// One observation.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Evidence {
+    /// A file, an object or a node.
+    pub source: String,
+    /// What it showed.
+    pub text: String,
+}
+
+impl Evidence {
+    pub(crate) fn new(source: impl AsRef<str>, text: impl Into<String>) -> Self {
+        Self { source: plain(source.as_ref()), text: crate::text::redact(&text.into()) }
+    }
+}
+
+/// A remedy, as a command.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Advice {
+    /// The remedy's name.
+    pub name: String,
+    /// How far it reaches.
+    pub grade: Grade,
+    /// The command, without the flags that choose the cluster and the way to its nodes.
+    pub command: String,
+    /// What it does.
+    pub purpose: String,
+    /// Whether it needs a way to the node.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub needs_node: bool,
+}
+
+/// An object in a chain, and what it waits for.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Link {
+    /// The object.
+    #[serde(flatten)]
+    pub object: Reference,
+    /// Its own causes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub causes: Vec<Cause>,
+    /// The deletions that must finish first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub waits_for: Vec<Link>,
+}
+
+impl Report {
+    /// A report with nothing in it.
+    pub fn empty() -> Self {
+        Self {
+            version: VERSION,
+            taken: None,
+            findings: Vec::new(),
+            chains: Vec::new(),
+            notes: Vec::new(),
+            gaps: Vec::new(),
+        }
+    }
+}
+
+impl Diagnosis<'_> {
+    /// Groups the verdicts.
+    pub fn report(&self) -> Report {
+        let objects = &self.facts.objects;
+        let below: Vec<BTreeSet<usize>> = (0..objects.len()).map(|index| self.chains.below(index)).collect();
+        let mut findings = Vec::new();
+        for group in groups(&self.verdicts) {
+            let subjects: Vec<&Object> = group.iter().map(|(index, _)| &objects[*index]).collect();
+            let waits = |below: &BTreeSet<usize>| group.iter().any(|(index, _)| below.contains(index));
+            let blocks =
+                objects.iter().zip(&below).filter(|(_, below)| waits(below)).map(|(object, _)| shown(&object.id));
+            let scope = scope(&subjects, group[0].1.node.as_deref());
+            let finding = finding(group.iter().map(|(index, verdict)| (&objects[*index].id, verdict)), &scope);
+            findings.push(Finding { blocks: blocks.filter(|id| !finding.subjects.contains(id)).collect(), ..finding });
+        }
+        for group in groups(&self.hazards) {
+            findings.push(Finding { hazard: true, ..finding(group.iter().map(|(id, verdict)| (id, verdict)), "") });
+        }
+        findings.sort_by_key(|it| {
+            (it.hazard, it.confidence == Confidence::Possible, std::cmp::Reverse(it.subjects.len() + it.blocks.len()))
+        });
+
+        let judged: BTreeSet<usize> = self.verdicts.iter().map(|(index, _)| *index).collect();
+        let held: BTreeSet<usize> = below.iter().flatten().copied().collect();
+        let tops = (0..objects.len()).filter(|index| !held.contains(index) && !below[*index].is_disjoint(&judged));
+        let all_plain = |texts: &[String]| texts.iter().map(|text| plain(text)).collect();
+        Report {
+            taken: Some(self.facts.taken),
+            findings,
+            chains: tops.map(|top| self.link(top, &below, &judged, &mut BTreeSet::new(), 0)).collect(),
+            notes: all_plain(&self.notes),
+            gaps: all_plain(&self.gaps),
+            ..Report::empty()
+        }
+    }
+
+    /// Each object is drawn once, at the end of the longest way to it.
+    fn link(
+        &self,
+        index: usize,
+        below: &[BTreeSet<usize>],
+        judged: &BTreeSet<usize>,
+        drawn: &mut BTreeSet<usize>,
+        depth: usize,
+    ) -> Link {
+        let holders = self.chains.holders(index);
+        let indirect: BTreeSet<usize> = holders.iter().flat_map(|holder| &below[*holder]).copied().collect();
+        let mut waits_for = Vec::new();
+        for &holder in holders.iter().filter(|holder| !indirect.contains(holder) && depth < DEEPEST_CHAIN) {
+            if (judged.contains(&holder) || !below[holder].is_disjoint(judged)) && drawn.insert(holder) {
+                waits_for.push(self.link(holder, below, judged, drawn, depth + 1));
+            }
+        }
+        let causes = self.verdicts.iter().filter(|(subject, _)| *subject == index).map(|(_, verdict)| verdict.cause);
+        let mut causes: Vec<Cause> = causes.collect();
+        causes.dedup();
+        Link { object: shown(&self.facts.objects[index].id), causes, waits_for }
+    }
+}
+
+fn groups<T>(verdicts: &[(T, Verdict)]) -> Vec<Vec<&(T, Verdict)>> {
+    let mut sorted: Vec<&(T, Verdict)> = verdicts.iter().collect();
+    let key = |verdict: &Verdict| (verdict.node.clone(), verdict.cause, verdict.confidence, verdict.summary.clone());
+    sorted.sort_by_cached_key(|(_, verdict)| key(verdict));
+    sorted.chunk_by(|a, b| key(&a.1) == key(&b.1)).map(<[_]>::to_vec).collect()
+}
+
+fn finding<'a>(group: impl Iterator<Item = (&'a Reference, &'a Verdict)>, scope: &str) -> Finding {
+    let (subjects, verdicts): (BTreeSet<Reference>, Vec<&Verdict>) =
+        group.map(|(id, verdict)| (shown(id), verdict)).unzip();
+    let first = verdicts[0];
+    let (mut evidence, mut remedies) = (Vec::new(), Vec::<Advice>::new());
+    for verdict in &verdicts {
+        for item in &verdict.evidence {
+            if evidence.len() < MOST_EVIDENCE && !evidence.contains(item) {
+                evidence.push(item.clone());
+            }
+        }
+        for remedy in &verdict.remedies {
+            let advice = advice(remedy, scope);
+            let is_known = |known: &Advice| {
+                known.name == advice.name && (advice.grade == Grade::Manual || known.command == advice.command)
+            };
+            if !remedies.iter().any(is_known) {
+                remedies.push(advice);
+            }
+        }
+    }
+    // The plan prefers an allowed opt-in remedy, but the reader is shown first what needs no permission.
+    remedies.sort_by_key(|advice| advice.grade != Grade::Safe);
+    Finding {
+        cause: first.cause,
+        confidence: first.confidence,
+        hazard: false,
+        summary: plain(&first.summary),
+        node: first.node.as_deref().map(plain),
+        since: verdicts.iter().filter_map(|verdict| verdict.since).min(),
+        subjects: subjects.into_iter().collect(),
+        blocks: Vec::new(),
+        evidence,
+        remedies,
+    }
+}
+
+fn advice(remedy: &Remedy, scope: &str) -> Advice {
+    let mut words = vec![format!("unwedge fix {scope}")];
+    words.extend(remedy.consents.iter().map(ToString::to_string));
+    words.dedup();
+    Advice {
+        name: remedy.name.to_owned(),
+        grade: remedy.grade(),
+        command: plain(&remedy.manual.clone().unwrap_or_else(|| words.join(" "))),
+        purpose: plain(&remedy.purpose),
+        needs_node: remedy.needs_node(),
+    }
+}
+
+/// The narrowest arguments of `fix` that take in all the subjects.
+fn scope(subjects: &[&Object], node: Option<&str>) -> String {
+    let first = &subjects[0].id;
+    let is_one_namespace = subjects.iter().all(|it| it.id.namespace == first.namespace);
+    let has_ghost = subjects.iter().any(|it| it.pod().is_some_and(|pod| pod.ghost));
+    if is_one_namespace && !has_ghost && subjects.len() <= 3 {
+        let words: Vec<String> = subjects.iter().map(|it| it.word()).collect();
+        return format!("{}{}", words.join(" "), first.namespace_flag());
+    }
+    let namespace = if is_one_namespace { first.namespace_flag() } else { String::new() };
+    match node {
+        Some(node) => format!("--node {}{namespace}", quote(node)),
+        None if namespace.is_empty() => "-A".to_owned(),
+        None => namespace.trim_start().to_owned(),
+    }
+}
+
+fn shown(id: &Reference) -> Reference {
+    Reference {
+        kind: plain(&id.kind),
+        namespace: id.namespace.as_deref().map(plain),
+        name: plain(&id.name),
+        uid: plain(&id.uid),
+    }
+}

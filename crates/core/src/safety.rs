@@ -1,0 +1,201 @@
+//! The checks that stand before every dangerous step. Each makes a value that the step asks for, and that nothing else
+//! can make.
+
+use jiff::{SignedDuration, Timestamp};
+use unwedge_protocol::view::{NodeView, Role};
+use unwedge_protocol::{PodTarget, is_api_uid, is_transparent_handler};
+
+use crate::facts::{NodeFacts, Object, Reference};
+
+/// Safety rule 5: a pod that may be touched, because it is deleted and past its grace period, or a ghost.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Doomed {
+    id: Reference,
+    node: String,
+    target: PodTarget,
+    handler: Option<String>,
+}
+
+/// Why a pod may not be touched.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Spared {
+    /// It is not a pod on a node.
+    #[error("it is not a pod on a node")]
+    NotOnANode,
+    /// It is static.
+    #[error("it is a static pod")]
+    Static,
+    /// It is not deleted, or still has time.
+    #[error("it is not deleted and past its grace period")]
+    NotDue,
+}
+
+impl Doomed {
+    /// `now` is by the API server's clock.
+    pub fn check(object: &Object, now: Timestamp) -> Result<Self, Spared> {
+        let (Some(pod), Some(node), Some(target)) = (object.pod(), object.node(), object.target()) else {
+            return Err(Spared::NotOnANode);
+        };
+        if pod.mirror_of.is_some() || !is_api_uid(&object.id.uid) {
+            return Err(Spared::Static);
+        }
+        if !pod.ghost && !object.is_past_deadline(now, SignedDuration::ZERO) {
+            return Err(Spared::NotDue);
+        }
+        Ok(Self { id: object.id.clone(), node: node.to_owned(), target, handler: pod.runtime_handler.clone() })
+    }
+
+    /// Its node.
+    pub fn node(&self) -> &str {
+        &self.node
+    }
+
+    /// What its node is told.
+    pub fn target(&self) -> &PodTarget {
+        &self.target
+    }
+}
+
+/// Safety rule 2: the node has just shown that a pod is dead and cannot start again.
+#[derive(Debug)]
+pub struct Proof {
+    pod: Reference,
+    asked: Timestamp,
+}
+
+/// Why there is no proof.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Doubt {
+    /// Safety rule 3: something could not be read.
+    #[error("its {0} could not be read: {1}")]
+    Unknown(&'static str, String),
+    /// The workload is hidden from the node.
+    #[error("it runs under {0}, which the node cannot see into")]
+    Opaque(String),
+    /// It could be started again.
+    #[error("it is not sealed: {0}")]
+    NotSealed(&'static str),
+    /// It has a process.
+    #[error("{0} still exists")]
+    Running(String),
+    /// A persistent volume is mounted.
+    #[error("a persistent volume is still mounted at {0}")]
+    Mounted(String),
+    /// A block device is in use although no mount shows.
+    #[error("the kernel still holds {0}")]
+    DeviceHeld(String),
+}
+
+impl Proof {
+    /// How long a proof may be used after the node was asked for it.
+    pub const LIFETIME: SignedDuration = SignedDuration::from_secs(30);
+
+    /// What a proof shows, for the record.
+    pub const STATEMENT: &str = "the pod is sealed, has no process, and has no persistent volume mounted";
+
+    /// Judges the answer to an inspection that was sent at `asked`.
+    pub fn check(doomed: &Doomed, node: &NodeView, asked: Timestamp) -> Result<Self, Doubt> {
+        let unknown = |what| move |why: &str| Doubt::Unknown(what, why.to_owned());
+        let pod = node.pods.get(&doomed.id.uid).ok_or("the node did not report it").map_err(unknown("state"))?;
+        if let Some(runtime) =
+            pod.opaque_runtime.as_ref().or(doomed.handler.as_ref().filter(|it| !is_transparent_handler(it)))
+        {
+            return Err(Doubt::Opaque(runtime.clone()));
+        }
+        // The sandbox's process is among these, so this also shows that the sandbox is dead.
+        if let Some(process) = pod.processes.get().map_err(unknown("processes"))?.first() {
+            return Err(Doubt::Running(process.to_string()));
+        }
+        if !*pod.log_blocked.get().map_err(unknown("log directory"))? {
+            return Err(Doubt::NotSealed("its log directory is not blocked"));
+        }
+        if pod.cgroup.get().map_err(unknown("cgroup"))?.as_ref().is_some_and(|cgroup| !cgroup.forks_blocked) {
+            return Err(Doubt::NotSealed("pids.max of its cgroup is not 0"));
+        }
+        if let Some(mount) = pod.mounts.get().map_err(unknown("mounts"))?.iter().find(|mount| mount.persistent) {
+            let whose = match (&mount.foreign, mount.role) {
+                (Some(keeper), _) => format!(", in the mount namespace of {keeper}"),
+                (None, Role::Bystander) => ", by somebody else".to_owned(),
+                (None, _) => String::new(),
+            };
+            return Err(Doubt::Mounted(format!("{}{whose}", mount.path)));
+        }
+        if let Some(device) = pod.held_devices.get().map_err(unknown("devices"))?.first() {
+            return Err(Doubt::DeviceHeld(device.clone()));
+        }
+        Ok(Self { pod: doomed.id.clone(), asked })
+    }
+
+    /// The pod that is dead, as long as the proof is fresh. `now` is by the clock that gave `asked`.
+    pub fn pod(&self, now: Timestamp) -> Option<&Reference> {
+        (SignedDuration::ZERO..=Self::LIFETIME).contains(&now.duration_since(self.asked)).then_some(&self.pod)
+    }
+}
+
+/// An object whose finalizers may be removed. Taking a pod's last one releases it, so a pod must be known to be dead.
+#[derive(Debug)]
+pub struct Inert<'a>(&'a Object);
+
+impl<'a> Inert<'a> {
+    /// Holds for a deleted object that is not a pod, a pod that its kubelet saw end, and a pod on a fenced node.
+    pub fn check(object: &'a Object, node: Option<&NodeFacts>, is_fenced: bool) -> Option<Self> {
+        let is_off = node
+            .is_some_and(|node| node.view().is_none() && (is_fenced || (node.is_out_of_service() && !node.is_ready())));
+        (object.deletion.is_some() && object.pod().is_none_or(|pod| pod.has_ended() || is_off)).then_some(Self(object))
+    }
+
+    /// Holds for a pod with a fresh proof.
+    pub fn proven(object: &'a Object, proof: &Proof, now: Timestamp) -> Option<Self> {
+        (proof.pod(now) == Some(&object.id)).then_some(Self(object))
+    }
+
+    /// The object.
+    pub fn object(&self) -> &'a Object {
+        self.0
+    }
+}
+
+/// Safety rule 4: a node that the user has declared off, and that shows no sign of life.
+#[derive(Debug)]
+pub struct Fenced {
+    node: Reference,
+}
+
+/// Why a node is not fenced.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum SignOfLife {
+    /// It answered a visit.
+    #[error("it answers when it is visited")]
+    Answers,
+    /// Its lease is held.
+    #[error("its kubelet is still renewing its lease")]
+    Heartbeat,
+    /// The node controller has not given up on it.
+    #[error("the control plane has not marked it as unreachable")]
+    NotUnreachable,
+    /// Its object could not be read.
+    #[error("its Node object could not be read")]
+    Unreadable,
+}
+
+impl Fenced {
+    /// `answers` is whether a visit has reached the node.
+    pub fn check(name: &str, node: &NodeFacts, answers: bool, now: Timestamp) -> Result<Self, SignOfLife> {
+        let record = node.record.as_ref().ok_or(SignOfLife::Unreadable);
+        if answers {
+            Err(SignOfLife::Answers)
+        } else if node.lease.is_some_and(|lease| lease.is_held(now)) {
+            Err(SignOfLife::Heartbeat)
+        } else if !node.deleted && record?.ready != "Unknown" {
+            Err(SignOfLife::NotUnreachable)
+        } else {
+            let uid = record.map(|record| record.uid.clone()).unwrap_or_default();
+            Ok(Self { node: Reference { kind: "Node".to_owned(), namespace: None, name: name.to_owned(), uid } })
+        }
+    }
+
+    /// The node.
+    pub fn node(&self) -> &Reference {
+        &self.node
+    }
+}
