@@ -1,0 +1,247 @@
+//! Requests to the API server. Safety rule 9: each has a deadline.
+
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use http::{Method, Request, header};
+use http_body_util::BodyExt;
+use jiff::Timestamp;
+use kube::config::{KubeConfigOptions, Kubeconfig};
+use serde_json::Value;
+use unwedge_core::facts::{Reference, Resource};
+
+use crate::error::{Error, Result, describe};
+
+pub(crate) const JSON: &str = "application/json";
+
+const DEFAULT_DEADLINE: Duration = Duration::from_secs(45);
+const MOST_ATTEMPTS: u32 = 8;
+
+/// kubectl's flags that choose a cluster and a user.
+#[derive(Debug, Clone, Default)]
+pub struct Connection {
+    /// `--kubeconfig`.
+    pub kubeconfig: Option<PathBuf>,
+    /// `--context`.
+    pub context: Option<String>,
+    /// `--cluster`.
+    pub cluster: Option<String>,
+    /// `--user`.
+    pub user: Option<String>,
+    /// `--as`.
+    pub impersonate: Option<String>,
+    /// `--as-group`.
+    pub impersonate_groups: Vec<String>,
+    /// `--request-timeout`.
+    pub deadline: Option<Duration>,
+}
+
+/// A connection to an API server.
+pub struct Api {
+    pub(crate) client: kube::Client,
+    /// The certificates, in DER, that the kubeconfig trusts the server by.
+    pub(crate) roots: Vec<Vec<u8>>,
+    server: String,
+    namespace: String,
+    deadline: Duration,
+    /// The latest time that the server has shown, and when.
+    clock: Mutex<Option<(Timestamp, Instant)>>,
+}
+
+/// One request.
+#[derive(Debug, Clone)]
+pub(crate) struct Call {
+    pub method: Method,
+    pub path: String,
+    pub headers: Vec<(header::HeaderName, &'static str)>,
+    pub body: Vec<u8>,
+    pub deadline: Option<Duration>,
+}
+
+impl Call {
+    pub fn get(path: impl Into<String>, accept: &'static str) -> Self {
+        Self {
+            method: Method::GET,
+            path: path.into(),
+            headers: vec![(header::ACCEPT, accept)],
+            body: Vec::new(),
+            deadline: None,
+        }
+    }
+
+    /// A body that is a list is a JSON patch.
+    pub fn with_body(method: Method, path: impl Into<String>, body: &Value) -> Self {
+        let mut call = Self { method, body: body.to_string().into_bytes(), ..Self::get(path, JSON) };
+        call.headers.push((header::CONTENT_TYPE, if body.is_array() { "application/json-patch+json" } else { JSON }));
+        call
+    }
+
+    pub fn request(&self) -> Result<Request<Vec<u8>>> {
+        let request = Request::builder().method(&self.method).uri(&self.path);
+        let request = request.header(header::USER_AGENT, concat!("unwedge/", env!("CARGO_PKG_VERSION")));
+        let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, *value));
+        request.body(self.body.clone()).map_err(|error| Error::Usage(format!("cannot ask for {}: {error}", self.path)))
+    }
+}
+
+impl Api {
+    /// Reads the kubeconfig, or else the pod's service account, and checks that the server answers.
+    pub async fn connect(connection: &Connection) -> Result<Self> {
+        let mut config = load(connection).await?;
+        if let Some(user) = &connection.impersonate {
+            config.auth_info.impersonate = Some(user.clone());
+        }
+        if !connection.impersonate_groups.is_empty() {
+            config.auth_info.impersonate_groups = Some(connection.impersonate_groups.clone());
+        }
+        config.connect_timeout = Some(Duration::from_secs(10));
+        // Its retries would stall on a refused eviction and on a dead aggregated API.
+        config.default_retry = false;
+        let mut roots = config.root_cert.clone().unwrap_or_default();
+        roots.extend(
+            config
+                .root_cert_file
+                .iter()
+                .filter_map(|file| std::fs::read(file).ok())
+                .flat_map(|pem| crate::certificate::from_pem(&pem)),
+        );
+        let api = Self {
+            roots,
+            server: unwedge_core::text::redact(&config.cluster_url.to_string()),
+            namespace: config.default_namespace.clone(),
+            deadline: connection.deadline.filter(|it| !it.is_zero()).unwrap_or(DEFAULT_DEADLINE),
+            client: kube::Client::try_from(config).map_err(|error| Error::Config(describe(&error)))?,
+            clock: Mutex::new(None),
+        };
+        match api
+            .send(&Call { deadline: Some(api.deadline.min(Duration::from_secs(15))), ..Call::get("/version", JSON) })
+            .await
+        {
+            Err(error) if error.code() != Some(403) => Err(error),
+            _ => Ok(api),
+        }
+    }
+
+    /// The context's namespace.
+    pub fn default_namespace(&self) -> &str {
+        &self.namespace
+    }
+
+    /// The time by the server's clock, which set the deadlines. It errs on the early side.
+    pub fn now(&self) -> Timestamp {
+        let clock = *self.clock.lock().unwrap_or_else(PoisonError::into_inner);
+        clock.and_then(|(time, seen)| time.checked_add(seen.elapsed()).ok()).unwrap_or_else(Timestamp::now)
+    }
+
+    /// Sends a request, again if the server is throttling, and a read also if the connection breaks.
+    pub(crate) async fn send(&self, call: &Call) -> Result<Bytes> {
+        let deadline = call.deadline.unwrap_or(self.deadline);
+        let attempts = async {
+            let mut attempt = 0;
+            loop {
+                attempt += 1;
+                let (result, retry_after) = self.attempt(call).await;
+                let has_answered = self.clock.lock().is_ok_and(|clock| clock.is_some());
+                let pause = match &result {
+                    Err(Error::Refused { code: 429, causes, .. }) if causes.is_empty() => retry_after.unwrap_or(1),
+                    Err(Error::Unreachable { .. }) if call.method == Method::GET && has_answered && attempt < 4 => 1,
+                    _ => return result,
+                };
+                if attempt == MOST_ATTEMPTS {
+                    return result;
+                }
+                tokio::time::sleep(Duration::from_secs(pause)).await;
+            }
+        };
+        let late = |_| self.unreachable(format!("no answer within {}s", deadline.as_secs()));
+        tokio::time::timeout(deadline, attempts).await.map_err(late)?
+    }
+
+    async fn attempt(&self, call: &Call) -> (Result<Bytes>, Option<u64>) {
+        let mut retry_after = None;
+        let result = async {
+            let response = self
+                .client
+                .send(call.request()?.map(Into::into))
+                .await
+                .map_err(|error| self.unreachable(describe(&error)))?;
+            let (head, body) = response.into_parts();
+            let field = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
+            retry_after = field(header::RETRY_AFTER).and_then(|seconds| seconds.parse().ok());
+            // A proxied answer carries the node's clock.
+            if let Some(date) = field(header::DATE).filter(|_| !call.path.contains("/proxy/")) {
+                self.set_clock(date);
+            }
+            let body = body.collect().await.map_err(|error| self.unreachable(describe(&error)))?.to_bytes();
+            if head.status.is_success() { Ok(body) } else { Err(Error::refusal(head.status.as_u16(), &body)) }
+        };
+        (result.await, retry_after)
+    }
+
+    fn set_clock(&self, date: &str) {
+        let Ok(shown) = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date) else { return };
+        let known = self.now();
+        let mut clock = self.clock.lock().unwrap_or_else(PoisonError::into_inner);
+        // The header has whole seconds, so an estimate a little ahead of it is the better one.
+        if clock.is_none() || !(0..2).contains(&known.duration_since(shown).as_secs()) || known < shown {
+            *clock = Some((shown, Instant::now()));
+        }
+    }
+
+    pub(crate) fn unreachable(&self, cause: String) -> Error {
+        Error::Unreachable { server: self.server.clone(), cause }
+    }
+
+    pub(crate) async fn json(&self, call: &Call) -> Result<Value> {
+        serde_json::from_slice(&self.send(call).await?).map_err(|error| Error::Garbled(error.to_string()))
+    }
+
+    /// An object, or `None` if it does not exist.
+    pub(crate) async fn get(&self, resource: &Resource, namespace: Option<&str>, name: &str) -> Result<Option<Value>> {
+        match self.json(&Call::get(path(resource, namespace, Some(name)), JSON)).await {
+            Err(error) if error.code() == Some(404) => Ok(None),
+            result => result.map(Some),
+        }
+    }
+
+    /// This very object, or `None` if it is gone or another has taken its name.
+    pub(crate) async fn get_same(&self, resource: &Resource, id: &Reference) -> Result<Option<Value>> {
+        Ok(self
+            .get(resource, id.namespace.as_deref(), &id.name)
+            .await?
+            .filter(|json| json["metadata"]["uid"] == *id.uid))
+    }
+}
+
+async fn load(connection: &Connection) -> Result<kube::Config> {
+    let failed = |error: kube::config::KubeconfigError| Error::Config(describe(&error));
+    let file = connection.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
+    let is_explicit =
+        connection.kubeconfig.is_some() || connection.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
+    let options = KubeConfigOptions {
+        context: connection.context.clone(),
+        cluster: connection.cluster.clone(),
+        user: connection.user.clone(),
+    };
+    match file {
+        Ok(file) => kube::Config::from_custom_kubeconfig(file, &options).await.map_err(failed),
+        Err(error) if is_explicit => Err(failed(error)),
+        Err(error) => kube::Config::incluster().map_err(|_| failed(error)),
+    }
+}
+
+/// The path of a collection or an object. Names are escaped, so that none can lead elsewhere.
+pub(crate) fn path(resource: &Resource, namespace: Option<&str>, name: Option<&str>) -> String {
+    let escape = |word: &str| form_urlencoded::byte_serialize(word.as_bytes()).collect::<String>().replace('+', "%20");
+    let root = if resource.group.is_empty() { "api" } else { "apis" };
+    let namespace = namespace.map(|namespace| format!("/namespaces/{}", escape(namespace))).unwrap_or_default();
+    let name = name.map(|name| format!("/{}", escape(name))).unwrap_or_default();
+    format!("/{root}/{}{namespace}/{}{name}", resource.api_version(), resource.plural)
+}
+
+/// The path of this object.
+pub(crate) fn path_of(resource: &Resource, id: &Reference) -> String {
+    path(resource, id.namespace.as_deref(), Some(&id.name))
+}

@@ -1,0 +1,161 @@
+//! `--via pod`: a short-lived privileged pod on the node.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use http::Method;
+use k8s_openapi::api::core::v1::Pod;
+use kube::api::AttachParams;
+use serde_json::{Value, json};
+use tokio::time::Instant;
+use unwedge_core::facts::{Json, Object, Reference, Resource, State};
+
+use crate::api::{Api, Call, path};
+use crate::error::{Error, Result, describe};
+use crate::observe::together;
+use crate::session::Session;
+
+/// The label of these pods, so that a drain and a later look can tell them from others.
+pub(crate) const LABEL: &str = "unwedge.dev/visitor";
+
+const START: Duration = Duration::from_secs(60);
+const END: Duration = Duration::from_secs(10);
+/// The kubelet ends the pod after this long, should `unwedge` be killed before it can.
+const LIFETIME_SECONDS: u32 = 3600;
+
+/// The pods that this run has made, as node, namespace and name. They are noted before they are created, so that an
+/// interruption in between loses none.
+#[derive(Debug, Default)]
+pub(crate) struct DebugPods(Mutex<Vec<(String, String, String)>>);
+
+impl DebugPods {
+    pub async fn open(&self, api: &Api, node: &str, image: &str, namespace: &str) -> Result<Session> {
+        let name = format!("unwedge-{:x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), node));
+        self.0.lock().unwrap_or_else(PoisonError::into_inner).push((
+            node.to_owned(),
+            namespace.to_owned(),
+            name.clone(),
+        ));
+        let create = Call::with_body(
+            Method::POST,
+            path(&Resource::pods(), Some(namespace), None),
+            &manifest(&name, node, image),
+        );
+        api.send(&create).await.map_err(|error| advise(&error, namespace))?;
+        wait_until_running(api, namespace, &name).await?;
+
+        let pods = kube::Api::<Pod>::namespaced(api.client.clone(), namespace);
+        let streams = AttachParams::default().stdin(true).max_stdin_buf_size(64 << 10).max_stdout_buf_size(64 << 10);
+        let failed = |why: String| Error::Node(format!("cannot run a shell in pod {namespace}/{name}: {why}"));
+        let exec = tokio::time::timeout(START, pods.exec(&name, ["sh"], &streams)).await;
+        let mut shell = exec.map_err(|_| failed("no answer".to_owned()))?.map_err(|error| failed(describe(&error)))?;
+        let (Some(input), Some(output), Some(errors)) = (shell.stdin(), shell.stdout(), shell.stderr()) else {
+            return Err(failed("it has no streams".to_owned()));
+        };
+        // Dropping the process would close its streams.
+        tokio::spawn(shell.join());
+        Ok(Session::over(format!("pod {namespace}/{name}"), input, output, errors))
+    }
+
+    /// Removes the pods on `node`, or all of them. Returns those that could not be removed.
+    pub async fn remove(&self, api: &Api, node: Option<&str>) -> Vec<String> {
+        let pods = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let chosen: Vec<_> = pods().iter().filter(|(on, ..)| node.is_none_or(|node| node == on)).cloned().collect();
+        let results = together(chosen.iter().map(|(_, namespace, name)| remove(api, namespace, name))).await;
+        let mut left = Vec::new();
+        for (pod, result) in chosen.iter().zip(results) {
+            match result {
+                Ok(()) => pods().retain(|other| other != pod),
+                Err(error) => left.push(format!("could not remove pod {}/{}: {error}", pod.1, pod.2)),
+            }
+        }
+        left
+    }
+}
+
+/// It mounts nothing of the node, which would hold other pods' mounts: the program goes there through process 1.
+fn manifest(name: &str, node: &str, image: &str) -> Value {
+    json!({
+        "metadata": {"name": name, "labels": {LABEL: "true"}},
+        "spec": {
+            "nodeName": node,
+            "hostPID": true,
+            // The node's network plugin may be what is broken.
+            "hostNetwork": true,
+            "restartPolicy": "Never",
+            "automountServiceAccountToken": false,
+            "activeDeadlineSeconds": LIFETIME_SECONDS,
+            "terminationGracePeriodSeconds": 1,
+            "tolerations": [{"operator": "Exists"}],
+            "containers": [{
+                "name": "shell",
+                "image": image,
+                "command": ["sh", "-c", format!("trap exit TERM; sleep {LIFETIME_SECONDS} & wait")],
+                "securityContext": {"privileged": true, "runAsUser": 0},
+            }],
+        },
+    })
+}
+
+fn advise(error: &Error, namespace: &str) -> Error {
+    let text = error.to_string();
+    let advice = if text.contains("violates PodSecurity") {
+        format!(
+            "Pod Security forbids privileged pods in namespace {namespace}; choose another with --via-namespace, or allow them: \
+             kubectl label namespace {namespace} pod-security.kubernetes.io/enforce=privileged --overwrite"
+        )
+    } else if text.contains("security context constraint") {
+        format!(
+            "no security context constraint allows a privileged pod in namespace {namespace}; log in as a user who may use one, or grant it: \
+             oc adm policy add-scc-to-user privileged -z default -n {namespace}"
+        )
+    } else {
+        format!("cannot create a pod in namespace {namespace}: {text}")
+    };
+    Error::Node(advice)
+}
+
+async fn wait_until_running(api: &Api, namespace: &str, name: &str) -> Result<()> {
+    let deadline = Instant::now() + START;
+    loop {
+        let json = api.get(&Resource::pods(), Some(namespace), name).await?.unwrap_or_default();
+        let (status, state) = (&json["status"], &json["status"]["containerStatuses"][0]["state"]);
+        let waiting = state["waiting"]["reason"].string();
+        let why = match status["phase"].as_str() {
+            _ if state.get("running").is_some() => return Ok(()),
+            _ if waiting.contains("Image") => {
+                format!("{waiting}; name an image that the node has or can pull with --image")
+            }
+            None | Some("Failed" | "Succeeded") => {
+                format!("it ended at once: {}{}", status["message"].string(), state["terminated"]["message"].string())
+            }
+            _ if Instant::now() > deadline => {
+                "a pod needs a working kubelet and runtime, so try --via 'ssh root@{node}'".to_owned()
+            }
+            _ => {
+                tokio::time::sleep(Duration::from_millis(250)).await;
+                continue;
+            }
+        };
+        return Err(Error::Node(format!("pod {namespace}/{name} did not start: {why}")));
+    }
+}
+
+async fn remove(api: &Api, namespace: &str, name: &str) -> Result<()> {
+    let resource = Resource::pods();
+    let Some(json) = api.get(&resource, Some(namespace), name).await? else { return Ok(()) };
+    let id = Reference::from_json("Pod", &json);
+    // One that never started would otherwise hang on the very fault that kept it from starting.
+    let has_started = Object::from_json(&resource, &json)
+        .pod()
+        .is_some_and(|pod| pod.containers.iter().any(|it| it.state == State::Running));
+    api.delete(&resource, &id, Some(u64::from(has_started))).await?;
+    let deadline = Instant::now() + END;
+    while api.get_same(&resource, &id).await?.is_some() {
+        if Instant::now() > deadline {
+            return Err(Error::Node("it is deleted, but its kubelet has not finished it".to_owned()));
+        }
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+    Ok(())
+}

@@ -1,0 +1,129 @@
+//! The types of object that a cluster has.
+
+use std::time::Duration;
+
+use futures::future::{join_all, try_join};
+use serde_json::Value;
+use unwedge_core::facts::{Json, Resource};
+
+use crate::api::{Api, Call, JSON};
+use crate::error::Result;
+use crate::list::Query;
+
+const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
+                          application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json";
+
+/// What a group that may be served by a dead backend gets to answer in.
+const SHORT_DEADLINE: Duration = Duration::from_secs(5);
+
+/// A type that can be listed and deleted.
+#[derive(Debug, Clone)]
+pub(crate) struct Kind {
+    pub resource: Resource,
+    pub is_namespaced: bool,
+    short_names: Vec<String>,
+}
+
+/// The cluster's types.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Catalogue {
+    pub kinds: Vec<Kind>,
+    /// The group versions that did not answer. They are unknown, not empty.
+    pub stale: Vec<String>,
+}
+
+impl Kind {
+    fn new(group_version: &str, plural: String, kind: &Value, is_namespaced: bool, json: &Value) -> Option<Self> {
+        let (group, version) = group_version.rsplit_once('/').unwrap_or(("", group_version));
+        let verbs = json["verbs"].strings();
+        // The second group of events is another view of the first.
+        let is_wanted =
+            ["list", "delete"].iter().all(|verb| verbs.iter().any(|it| it == verb)) && group != "events.k8s.io";
+        let resource = Resource { group: group.to_owned(), version: version.to_owned(), plural, kind: kind.string() };
+        is_wanted.then(|| Self { resource, is_namespaced, short_names: json["shortNames"].strings() })
+    }
+
+    /// Pods, which need no discovery.
+    pub fn pods() -> Self {
+        Self { resource: Resource::pods(), is_namespaced: true, short_names: vec!["po".to_owned()] }
+    }
+
+    /// Whether `word` is one of kubectl's names for it.
+    pub fn is_called(&self, word: &str) -> bool {
+        let (word, Resource { group, version, plural, kind }) = (word.to_lowercase(), &self.resource);
+        let (name, qualifier) = word.split_once('.').unwrap_or((&word, ""));
+        let is_name = name == plural || kind.eq_ignore_ascii_case(name) || self.short_names.iter().any(|it| it == name);
+        is_name && (group.starts_with(qualifier) || qualifier == format!("{version}.{group}"))
+    }
+
+    pub fn query(&self, namespace: Option<&str>) -> Query {
+        Query::new(self.resource.clone(), namespace.filter(|_| self.is_namespaced))
+    }
+}
+
+impl Catalogue {
+    pub async fn read(api: &Api) -> Result<Self> {
+        let (core, others) = (Call::get("/api", AGGREGATED), Call::get("/apis", AGGREGATED));
+        let (core, others) = try_join(api.json(&core), api.json(&others)).await?;
+        let mut catalogue = Self::default();
+        for group in core["items"].items().chain(others["items"].items()) {
+            group["versions"]
+                .items()
+                .for_each(|version| catalogue.add_aggregated(&group["metadata"]["name"].string(), version));
+        }
+        // Before Kubernetes 1.27 each group has to be asked.
+        let named =
+            others["groups"].items().flat_map(|group| group["versions"].items()).map(|it| it["groupVersion"].string());
+        let versions: Vec<String> = core["versions"].strings().into_iter().chain(named).collect();
+        let ask = async |version: &String| {
+            let path = format!("/{}/{version}", if version.contains('/') { "apis" } else { "api" });
+            api.json(&Call { deadline: Some(SHORT_DEADLINE), ..Call::get(path, JSON) }).await
+        };
+        for (version, answer) in versions.iter().zip(join_all(versions.iter().map(ask)).await) {
+            let Ok(answer) = answer else {
+                catalogue.stale.push(version.clone());
+                continue;
+            };
+            for it in answer["resources"].items() {
+                catalogue.add(Kind::new(version, it["name"].string(), &it["kind"], it["namespaced"] == true, it));
+            }
+        }
+        Ok(catalogue)
+    }
+
+    fn add_aggregated(&mut self, group: &str, json: &Value) {
+        let version = format!("{group}/{}", json["version"].string());
+        if json["freshness"] == "Stale" {
+            return self.stale.push(version);
+        }
+        for it in json["resources"].items() {
+            self.add(Kind::new(
+                &version,
+                it["resource"].string(),
+                &it["responseKind"]["kind"],
+                it["scope"] == "Namespaced",
+                it,
+            ));
+        }
+    }
+
+    /// Versions come best first, so the first of a type is kept.
+    fn add(&mut self, kind: Option<Kind>) {
+        let is_new = |kind: &Kind| {
+            self.kinds
+                .iter()
+                .all(|it| (&it.resource.group, &it.resource.plural) != (&kind.resource.group, &kind.resource.plural))
+        };
+        let kind = kind.filter(is_new);
+        self.kinds.extend(kind);
+    }
+
+    pub fn find(&self, word: &str) -> Option<&Kind> {
+        self.kinds.iter().find(|kind| kind.is_called(word))
+    }
+
+    pub fn of_owner(&self, api_version: &str, kind: &str) -> Option<&Kind> {
+        let group = api_version.rsplit_once('/').map_or("", |(group, _)| group);
+        self.kinds.iter().find(|it| it.resource.kind == kind && it.resource.group == group)
+    }
+}

@@ -1,0 +1,93 @@
+//! What can go wrong, in words that name the cause and the way out.
+
+use serde_json::Value;
+use unwedge_core::facts::Json;
+
+pub(crate) type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why something could not be read or done.
+#[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// There is no usable kubeconfig.
+    #[error("no cluster to talk to: {0}; give --kubeconfig or set KUBECONFIG, or read a saved bundle with `why -f`")]
+    Config(String),
+    /// The request did not get through.
+    #[error("cannot reach the API server at {server}: {cause}; check the context, the network and the credentials")]
+    Unreachable {
+        /// Its URL.
+        server: String,
+        /// The innermost error.
+        cause: String,
+    },
+    /// The API server said no.
+    #[error("{message}{}", match code {
+        401 => "; log in again, or check the kubeconfig's credentials",
+        403 if message.contains(" cannot ") => "; ask for that permission, or use another --context",
+        _ => "",
+    })]
+    Refused {
+        /// The HTTP status.
+        code: u16,
+        /// Its own words.
+        message: String,
+        /// The reasons in `details.causes`.
+        causes: Vec<String>,
+    },
+    /// The answer made no sense.
+    #[error("the API server's answer was not understood: {0}")]
+    Garbled(String),
+    /// The user asked for something that does not exist.
+    #[error("{0}")]
+    Usage(String),
+    /// A node could not be reached, or failed a request.
+    #[error("{0}")]
+    Node(String),
+    /// A machine was not shown to be the node.
+    #[error("{0}")]
+    WrongMachine(unwedge_core::identity::Mismatch),
+    /// A safety rule forbids the step.
+    #[error("{0}")]
+    Unsafe(String),
+    /// Safety rule 8: a step that cannot be recorded is not taken.
+    #[error("cannot write the journal, so the step was not taken: {0}; choose another folder with --journal")]
+    Journal(String),
+}
+
+impl Error {
+    pub(crate) fn refusal(code: u16, body: &[u8]) -> Self {
+        let status: Value =
+            crate::list::protobuf_status(body).or_else(|| serde_json::from_slice(body).ok()).unwrap_or_default();
+        let message = status["message"]
+            .text()
+            .unwrap_or_else(|| format!("status {code}: {}", String::from_utf8_lossy(body).trim()));
+        let causes = status["details"]["causes"].items().map(|cause| cause["reason"].string()).collect();
+        Self::Refused { code, message: unwedge_core::text::redact(&message), causes }
+    }
+
+    /// The HTTP status, if the API server answered.
+    pub(crate) fn code(&self) -> Option<u16> {
+        if let Self::Refused { code, .. } = self { Some(*code) } else { None }
+    }
+
+    /// Whether the user may not do this. A webhook's refusal has the same status, and other words.
+    pub fn is_lack_of_permission(&self) -> bool {
+        matches!(self, Self::Refused { code: 401 | 403, message, .. } if !message.contains("webhook"))
+    }
+
+    /// Whether there is no API server to be had, as opposed to one that refuses.
+    pub fn is_no_server(&self) -> bool {
+        matches!(self, Self::Config(_) | Self::Unreachable { .. })
+    }
+}
+
+/// The chain of an error's sources, without the parts that only repeat the next.
+pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut text = error.to_string();
+    for source in std::iter::successors(error.source(), |it| it.source()).map(ToString::to_string) {
+        if !text.contains(&source) {
+            text = format!("{text}: {source}");
+        }
+    }
+    unwedge_core::text::redact(&text)
+}

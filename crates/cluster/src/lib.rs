@@ -1,0 +1,34 @@
+//! How `unwedge` reads and changes a live cluster, and how it reaches the nodes.
+//!
+//! [`Cluster::observe`] turns a [`Scope`] into facts. [`Repair`] runs the loop of observing, diagnosing, planning and
+//! acting. Everything that decides is in `unwedge-core`; this crate only fetches and carries out.
+
+mod act;
+mod api;
+mod certificate;
+mod context;
+mod debug_pod;
+mod discovery;
+mod error;
+mod fence;
+mod kubelet_log;
+mod list;
+mod nodes;
+mod observe;
+mod related;
+mod repair;
+mod scope;
+mod session;
+mod standalone;
+mod visit;
+mod write;
+
+pub use api::{Api, Connection};
+pub use error::Error;
+pub use fence::Fencing;
+pub use nodes::{Access, Nodes};
+pub use observe::Cluster;
+pub use repair::{Ending, Operator, Repair};
+pub use scope::{Namespaces, Scope};
+pub use session::{Programs, Template, Via};
+pub use standalone::Standalone;

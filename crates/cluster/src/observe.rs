@@ -1,0 +1,324 @@
+//! From a scope to facts.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use serde_json::Value;
+use tokio::sync::OnceCell;
+use unwedge_core::facts::{DeadApi, Facts, Interest, Json, Object, Resource};
+use unwedge_core::text::{count, few};
+
+use crate::api::Api;
+use crate::discovery::{Catalogue, Kind};
+use crate::error::{Error, Result};
+use crate::list::{Query, Stub};
+use crate::nodes::{Access, Nodes};
+use crate::scope::{Namespaces, Scope, Selection};
+
+/// How many requests are in flight at once.
+const PARALLEL_REQUESTS: usize = 16;
+
+/// What a page of a type that an aggregated API serves gets. Such an API may hang long before it is marked as down.
+const AGGREGATED_DEADLINE: Duration = Duration::from_secs(5);
+
+/// A cluster: its API server, and a way to its nodes.
+pub struct Cluster {
+    /// The API server.
+    pub api: Api,
+    /// The nodes.
+    pub nodes: Nodes,
+    catalogue: OnceCell<Catalogue>,
+    /// The groups that a backend outside the API server serves.
+    aggregated: OnceCell<BTreeSet<String>>,
+}
+
+/// Runs the futures side by side, and gives their results in order.
+pub(crate) async fn together<T>(futures: impl IntoIterator<Item = impl Future<Output = T>>) -> Vec<T> {
+    stream::iter(futures).buffered(PARALLEL_REQUESTS).collect().await
+}
+
+/// One reading of a cluster, in progress.
+pub(crate) struct Reader<'a> {
+    pub cluster: &'a Cluster,
+    pub api: &'a Api,
+    pub scope: &'a Scope,
+    pub facts: Facts,
+    /// Where each UID is in the facts.
+    index: BTreeMap<String, usize>,
+    forbidden: BTreeSet<String>,
+    /// The named pods that the API does not have. They may be ghosts.
+    pub missing: Vec<(Kind, Option<String>, String)>,
+}
+
+/// The result of listing several types.
+pub(crate) struct Sweep {
+    pub found: Vec<(Resource, Stub)>,
+    /// The types that could not be listed.
+    pub failed: Vec<(Resource, Error)>,
+}
+
+impl Cluster {
+    /// `access` is the way to the nodes, if there is one.
+    pub fn new(api: Api, access: Option<Access>) -> Self {
+        Self { api, nodes: Nodes::new(access), catalogue: OnceCell::new(), aggregated: OnceCell::new() }
+    }
+
+    /// Reads all that bears on the deletions in `scope`. Changes nothing, apart from the pods of `--via pod`.
+    pub async fn observe(&self, scope: &Scope) -> Result<Facts> {
+        let (facts, missing) = self.observe_what_is_left(scope).await?;
+        if missing.is_empty() {
+            return Ok(facts);
+        }
+        let hint = if self.nodes.access().is_some() {
+            ""
+        } else {
+            "; if it was force-deleted, add --via to look for it on the nodes"
+        };
+        Err(Error::Usage(format!("{} not found: check the name and -n{hint}", few(missing))))
+    }
+
+    /// The facts, and the named objects that do not exist.
+    pub(crate) async fn observe_what_is_left(&self, scope: &Scope) -> Result<(Facts, Vec<String>)> {
+        let selection = self.select(&scope.words).await?;
+        let mut reader = Reader::new(self, scope);
+        match &selection {
+            Selection::Named(names) => reader.read_named(names).await?,
+            Selection::Kinds(kinds) => reader.read_kinds(kinds).await?,
+            Selection::Everything => reader.read_everything().await?,
+        }
+        if selection.takes_pods() {
+            reader.read_drains().await;
+        }
+        reader.complete(selection.takes_pods() && scope.labels.is_none()).await?;
+        let describe = |(kind, namespace, name): &(Kind, Option<String>, String)| {
+            format!(
+                "{} {}{name}",
+                kind.resource.kind.to_lowercase(),
+                namespace.as_ref().map(|it| format!("{it}/")).unwrap_or_default()
+            )
+        };
+        Ok((reader.facts, reader.missing.iter().map(describe).collect()))
+    }
+
+    /// How many pods and namespaces are being deleted outside `namespace`, as far as the user may see.
+    pub async fn deletions_outside(&self, namespace: &str) -> Vec<String> {
+        let is_outside = |stub: &Stub| stub.is_deleted() && stub.namespace().unwrap_or(&stub.name) != namespace;
+        let mut found = Vec::new();
+        for (resource, noun) in [(Resource::pods(), "pod"), (Resource::namespaces(), "namespace")] {
+            let stubs = self.api.scan(&Query::new(resource, None), is_outside).await.unwrap_or_default();
+            let places: BTreeSet<&str> = stubs.iter().map(|stub| stub.namespace().unwrap_or(&stub.name)).collect();
+            found.extend((!stubs.is_empty()).then(|| format!("{} ({})", count(stubs.len(), noun), few(places))));
+        }
+        found
+    }
+
+    pub(crate) async fn catalogue(&self) -> Result<&Catalogue> {
+        self.catalogue.get_or_try_init(|| Catalogue::read(&self.api)).await
+    }
+
+    /// Lists the metadata of several types at once.
+    pub(crate) async fn sweep(&self, queries: impl IntoIterator<Item = Query>, keep: impl Fn(&Stub) -> bool) -> Sweep {
+        let queries: Vec<Query> = queries.into_iter().collect();
+        let none = BTreeSet::new();
+        let aggregated =
+            if queries.iter().all(|query| query.resource.group.is_empty()) { &none } else { self.aggregated().await };
+        let scan = async |query: Query| {
+            let query =
+                Query { deadline: aggregated.contains(&query.resource.group).then_some(AGGREGATED_DEADLINE), ..query };
+            (self.api.scan(&query, &keep).await, query.resource)
+        };
+        let mut sweep = Sweep { found: Vec::new(), failed: Vec::new() };
+        for (result, resource) in together(queries.into_iter().map(scan)).await {
+            match result {
+                Ok(stubs) => sweep.found.extend(stubs.into_iter().map(|stub| (resource.clone(), stub))),
+                // The type has been removed since it was discovered.
+                Err(error) if error.code() == Some(404) && !aggregated.contains(&resource.group) => {}
+                Err(error) => sweep.failed.push((resource, error)),
+            }
+        }
+        sweep
+    }
+
+    async fn aggregated(&self) -> &BTreeSet<String> {
+        let group = |json: &Value| json["spec"]["service"].is_object().then(|| json["spec"]["group"].string());
+        let read = async || {
+            self.api.list(&Query::new(DeadApi::resource(), None), group).await.unwrap_or_default().into_iter().collect()
+        };
+        self.aggregated.get_or_init(read).await
+    }
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(cluster: &'a Cluster, scope: &'a Scope) -> Self {
+        // The time is taken first: a pod that is read later was at least this old.
+        let facts =
+            Facts { taken: cluster.api.now(), overdue: scope.overdue, hazards: scope.hazards, ..Facts::default() };
+        Self {
+            cluster,
+            api: &cluster.api,
+            scope,
+            facts,
+            index: BTreeMap::new(),
+            forbidden: BTreeSet::new(),
+            missing: Vec::new(),
+        }
+    }
+
+    /// Adds all that the objects read so far depend on.
+    pub async fn complete(&mut self, hunts_ghosts: bool) -> Result<()> {
+        self.follow_holders().await;
+        self.follow_waiters().await;
+        self.read_context().await;
+        self.visit_nodes(hunts_ghosts).await?;
+        if !self.forbidden.is_empty() {
+            let forbidden: Vec<&str> = self.forbidden.iter().map(String::as_str).collect();
+            // Not through `gap`, which would shorten the list.
+            self.facts.gaps.push(format!("not permitted to read {}", forbidden.join(", ")));
+        }
+        Ok(())
+    }
+
+    /// Adds an object, or raises the interest in it. Returns its place.
+    pub fn add(&mut self, object: Object, interest: Interest) -> usize {
+        let objects = &mut self.facts.objects;
+        let at = *self.index.entry(object.id.uid.clone()).or_insert_with(|| {
+            objects.push(object);
+            objects.len() - 1
+        });
+        objects[at].interest = objects[at].interest.max(interest);
+        at
+    }
+
+    /// The value, or else a gap that says that `what` could not be read.
+    pub fn or_gap<T>(&mut self, what: impl std::fmt::Display, result: Result<T>) -> Option<T> {
+        match &result {
+            Err(error) if error.code() == Some(403) => drop(self.forbidden.insert(what.to_string())),
+            Err(error) => self.facts.gap(format!("could not read {what}: {error}")),
+            Ok(_) => {}
+        }
+        result.ok()
+    }
+
+    /// Reads these objects in full, unless they are known or have gone. Returns their places.
+    pub async fn fetch(&mut self, stubs: &[(Resource, Stub)], interest: Interest) -> Vec<usize> {
+        let (api, index, objects) = (self.api, &self.index, &self.facts.objects);
+        let get = async |(resource, stub): &(Resource, Stub)| match index.get(&stub.uid) {
+            Some(at) => Ok(Some(objects[*at].clone())),
+            None => Ok(api
+                .get(resource, stub.namespace(), &stub.name)
+                .await?
+                .map(|json| Object::from_json(resource, &json))),
+        };
+        let mut places = Vec::new();
+        for ((resource, _), result) in stubs.iter().zip(together(stubs.iter().map(get)).await) {
+            self.facts.is_partial |= result.is_err();
+            places.extend(self.or_gap(resource, result).flatten().map(|object| self.add(object, interest)));
+        }
+        places
+    }
+
+    async fn read_named(&mut self, names: &[(Kind, String)]) -> Result<()> {
+        if self.scope.namespaces == Namespaces::All && names.iter().any(|(kind, _)| kind.is_namespaced) {
+            return Err(Error::Usage("a name cannot be looked up in all namespaces; give -n".to_owned()));
+        }
+        if self.scope.labels.is_some() {
+            return Err(Error::Usage("give names or a selector, not both".to_owned()));
+        }
+        for (kind, name) in names {
+            let namespace = kind.is_namespaced.then(|| self.scope.namespace().unwrap_or(self.api.default_namespace()));
+            let Some(json) = self.api.get(&kind.resource, namespace, name).await? else {
+                self.missing.push((kind.clone(), namespace.map(str::to_owned), name.clone()));
+                continue;
+            };
+            let object = Object::from_json(&kind.resource, &json);
+            if let Some(node) =
+                self.scope.node.as_deref().filter(|node| object.node().is_some_and(|other| other != *node))
+            {
+                return Err(Error::Usage(format!("{} is not on node {node}", object.id)));
+            }
+            self.add(object, Interest::Named);
+        }
+        Ok(())
+    }
+
+    async fn read_everything(&mut self) -> Result<()> {
+        let catalogue = self.cluster.catalogue().await?;
+        for version in &catalogue.stale {
+            self.facts.gap(format!("the API {version} does not answer, so its objects were not listed"));
+        }
+        // Nothing ever waits for an event, and they are the largest type of all.
+        let mut kinds: Vec<Kind> =
+            catalogue.kinds.iter().filter(|kind| kind.resource != Resource::events()).cloned().collect();
+        if self.scope.node.is_some() {
+            kinds
+                .retain(|kind| [Resource::pods(), Resource::nodes(), Resource::attachments()].contains(&kind.resource));
+        }
+        if let Some(namespace) = self.scope.namespace() {
+            kinds.retain(|kind| kind.is_namespaced);
+            let result = self.api.get(&Resource::namespaces(), None, namespace).await;
+            match self.or_gap("namespaces", result) {
+                Some(None) => self.facts.gap(format!("there is no namespace {namespace}")),
+                Some(Some(json)) if self.scope.labels.is_none() && self.scope.node.is_none() => {
+                    self.add(Object::from_json(&Resource::namespaces(), &json), Interest::Selected);
+                }
+                _ => {}
+            }
+        }
+        self.read_kinds(&kinds).await
+    }
+
+    async fn read_kinds(&mut self, kinds: &[Kind]) -> Result<()> {
+        let scope = self.scope;
+        if let Some(node) = &scope.node {
+            self.read_nodes([node.clone()]).await;
+        }
+        let query = |kind: &Kind, namespace| match (
+            Query { labels: scope.labels.clone(), ..kind.query(namespace) },
+            &scope.node,
+        ) {
+            (query, Some(node)) if query.resource == Resource::pods() => query.with_field("spec.nodeName", node),
+            (query, _) => query,
+        };
+        let mut sweep =
+            self.cluster.sweep(kinds.iter().map(|kind| query(kind, scope.namespace())), Stub::is_deleted).await;
+        let is_refused = |kind: &&Kind| {
+            kind.is_namespaced
+                && sweep.failed.iter().any(|(it, error)| *it == kind.resource && error.code() == Some(403))
+        };
+        let refused: Vec<&Kind> = kinds.iter().filter(is_refused).collect();
+        if scope.namespaces == Namespaces::Permitted && !refused.is_empty() {
+            let own = self.api.default_namespace();
+            let retry = self.cluster.sweep(refused.iter().map(|kind| query(kind, Some(own))), Stub::is_deleted).await;
+            if retry.failed.len() < refused.len() {
+                self.facts.gap(format!(
+                    "not permitted to list every namespace, so only {own} was read; name another with -n"
+                ));
+            }
+            sweep.failed.retain(|(resource, _)| refused.iter().all(|kind| kind.resource != *resource));
+            sweep.failed.extend(retry.failed);
+            sweep.found.extend(retry.found);
+        }
+        // Without pods, or without anything, "nothing is stuck" would be a guess.
+        let is_vital = |resource: &Resource| *resource == Resource::pods() || sweep.failed.len() == kinds.len();
+        if let Some((_, error)) = sweep.failed.iter().find(|(resource, _)| is_vital(resource)) {
+            return Err(error.clone());
+        }
+        for (resource, error) in sweep.failed {
+            self.facts.is_partial |= error.code() != Some(403) && resource.group.is_empty();
+            self.or_gap::<()>(resource, Err(error));
+        }
+        for at in self.fetch(&sweep.found, Interest::Related).await {
+            let object = &mut self.facts.objects[at];
+            if scope.node.is_none() || object.node() == scope.node.as_deref() {
+                object.interest = Interest::Selected;
+            }
+        }
+        match &scope.node {
+            Some(node) if self.facts.nodes[node].deleted && sweep.found.is_empty() => {
+                Err(Error::Usage(format!("node {node} not found")))
+            }
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,239 @@
+//! Following a deletion down to what it waits for, and up to what waits for it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use jiff::SignedDuration;
+use serde_json::Value;
+use unwedge_core::facts::{Detail, Interest, Json, Message, Object, Resource};
+use unwedge_core::finalizers::{CLAIM_PROTECTION, FOREGROUND};
+use unwedge_protocol::VolumeRef;
+
+use crate::api::Api;
+use crate::discovery::Catalogue;
+use crate::error::Result;
+use crate::list::{Query, Stub};
+use crate::observe::{Cluster, Reader, Sweep, together};
+
+/// With more namespaces than this, one list across all of them is cheaper than one in each.
+const FEW_NAMESPACES: usize = 3;
+
+impl Cluster {
+    /// All that is left in these namespaces. Their conditions can claim that nothing is, while pods remain.
+    pub(crate) async fn content(&self, catalogue: &Catalogue, namespaces: &BTreeSet<String>) -> Sweep {
+        let places = if namespaces.len() > FEW_NAMESPACES {
+            vec![None]
+        } else {
+            namespaces.iter().map(|it| Some(it.as_str())).collect()
+        };
+        let kinds = catalogue.kinds.iter().filter(|kind| kind.is_namespaced);
+        let queries = kinds.flat_map(|kind| places.iter().map(|place| kind.query(*place)));
+        self.sweep(queries, |stub| stub.namespace().is_some_and(|it| namespaces.contains(it))).await
+    }
+}
+
+impl Reader<'_> {
+    pub async fn follow_holders(&mut self) {
+        let is_due = |object: &Object| {
+            let margin = if object.interest == Interest::Named { SignedDuration::ZERO } else { self.facts.overdue };
+            object.interest != Interest::Related && object.is_past_deadline(self.facts.taken, margin)
+        };
+        let mut next: Vec<usize> =
+            (0..self.facts.objects.len()).filter(|at| is_due(&self.facts.objects[*at])).collect();
+        let mut seen: BTreeSet<usize> = next.iter().copied().collect();
+        while !next.is_empty() {
+            let objects: Vec<Object> = next.iter().map(|at| self.facts.objects[*at].clone()).collect();
+            let mut found = self.read_content(&objects).await;
+            found.extend(self.read_dependents(&objects).await);
+            found.extend(self.read_users(&objects).await);
+            for object in &objects {
+                found.extend(self.read_holders(object).await);
+            }
+            next =
+                found.into_iter().filter(|at| self.facts.objects[*at].deletion.is_some() && seen.insert(*at)).collect();
+        }
+    }
+
+    async fn read_content(&mut self, objects: &[Object]) -> Vec<usize> {
+        let namespaces: BTreeSet<String> =
+            objects.iter().filter(|it| it.is("Namespace")).map(|it| it.id.name.clone()).collect();
+        let Some(catalogue) = self.catalogue_if(!namespaces.is_empty()).await else { return Vec::new() };
+        let mut sweep = self.cluster.content(&catalogue, &namespaces).await;
+        for object in self.facts.objects.iter_mut().filter(|it| it.is("Namespace") && namespaces.contains(&it.id.name))
+        {
+            if let Detail::Namespace { content, content_is_whole, .. } = &mut object.detail {
+                *content_is_whole = sweep.failed.is_empty() && catalogue.stale.is_empty();
+                for (resource, _) in sweep.found.iter().filter(|(_, stub)| stub.namespace() == Some(&object.id.name)) {
+                    *content.entry(resource.to_string()).or_default() += 1;
+                }
+            }
+        }
+        sweep.found.retain(|(_, stub)| stub.is_deleted());
+        self.take(sweep).await
+    }
+
+    async fn read_dependents(&mut self, objects: &[Object]) -> Vec<usize> {
+        let owners: Vec<&Object> = objects.iter().filter(|object| object.has_finalizer(FOREGROUND)).collect();
+        let Some(catalogue) = self.catalogue_if(!owners.is_empty()).await else { return Vec::new() };
+        let places: BTreeSet<Option<&str>> = owners.iter().map(|owner| owner.id.namespace.as_deref()).collect();
+        let places = if places.contains(&None) || places.len() > FEW_NAMESPACES { [None].into() } else { places };
+        let kinds = catalogue.kinds.iter().filter(|kind| kind.resource != Resource::events());
+        let queries = kinds.flat_map(|kind| {
+            places.iter().filter(|place| kind.is_namespaced || place.is_none()).map(|place| kind.query(*place))
+        });
+        let sweep =
+            self.cluster.sweep(queries, |stub| owners.iter().any(|owner| stub.is_owned_by(&owner.id.uid))).await;
+        self.take(sweep).await
+    }
+
+    /// The pods that name these claims.
+    async fn read_users(&mut self, objects: &[Object]) -> Vec<usize> {
+        let claims: Vec<&Object> = objects.iter().filter(|object| object.has_finalizer(CLAIM_PROTECTION)).collect();
+        let mut found = Vec::new();
+        for namespace in claims.iter().map(|claim| claim.id.namespace.as_deref()).collect::<BTreeSet<_>>() {
+            let is_asked =
+                |name: &String| claims.iter().any(|it| it.id.namespace.as_deref() == namespace && it.id.name == *name);
+            let query = Query::new(Resource::pods(), namespace);
+            found.extend(
+                self.add_listed(&query, |object| object.pod().is_some_and(|pod| pod.claims.iter().any(is_asked))).await,
+            );
+        }
+        found
+    }
+
+    async fn read_holders(&mut self, object: &Object) -> Vec<usize> {
+        let (name, attachments) = (&object.id.name, Query::new(Resource::attachments(), None));
+        match &object.detail {
+            Detail::Volume { claim } => {
+                let is_of_it = |it: &Object| matches!(&it.detail, Detail::Attachment { volume, .. } if volume == name);
+                let mut found = self.add_listed(&attachments, is_of_it).await;
+                if let Some(claim) = claim {
+                    let query = Query::new(Resource::claims(), claim.namespace.as_deref())
+                        .with_field("metadata.name", &claim.name);
+                    found.extend(self.add_listed(&query, |_| true).await);
+                }
+                found
+            }
+            Detail::Attachment { node, .. } => {
+                self.add_listed(&Query::pods_on(node), |pod| pod.deletion.is_some()).await
+            }
+            Detail::Definition => {
+                let Some(catalogue) = self.catalogue_if(true).await else { return Vec::new() };
+                let kinds = catalogue.kinds.iter().filter(|kind| kind.resource.to_string() == *name);
+                let sweep = self.cluster.sweep(kinds.map(|kind| kind.query(None)), Stub::is_deleted).await;
+                // A dead conversion webhook shows only here.
+                let refusals = sweep
+                    .failed
+                    .iter()
+                    .map(|(resource, error)| Message::new(format!("listing {resource}"), &error.to_string(), None));
+                let at = self.add(object.clone(), Interest::Related);
+                refusals.for_each(|message| self.facts.objects[at].hear(message));
+                self.take(sweep).await
+            }
+            _ if object.is("Node") => {
+                let mut found = self.add_listed(&Query::pods_on(name), |pod| pod.deletion.is_some()).await;
+                found.extend(self.add_listed(&attachments, |it| it.node() == Some(name)).await);
+                found
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Adds the namespaces, the claims and the owners that may be waiting, and identifies the pods' volumes.
+    pub async fn follow_waiters(&mut self) {
+        let deleted = |object: &&Object| object.deletion.is_some();
+        let namespaces: BTreeSet<String> =
+            self.facts.objects.iter().filter(deleted).filter_map(|it| it.id.namespace.clone()).collect();
+        let api = self.api;
+        for result in
+            together(namespaces.iter().map(async |name| api.get(&Resource::namespaces(), None, name).await)).await
+        {
+            if let Some(json) = self.or_gap("namespaces", result).flatten() {
+                self.add(Object::from_json(&Resource::namespaces(), &json), Interest::Related);
+            }
+        }
+        self.read_volumes().await;
+        let mut asked: BTreeSet<String> = self.facts.objects.iter().map(|object| object.id.uid.clone()).collect();
+        loop {
+            let owners = self
+                .facts
+                .objects
+                .iter()
+                .filter(deleted)
+                .flat_map(|it| it.owners.iter().map(|owner| (it.id.namespace.clone(), owner.clone())));
+            let owners: Vec<_> = owners.filter(|(_, owner)| owner.blocked && asked.insert(owner.uid.clone())).collect();
+            let Some(catalogue) = self.catalogue_if(!owners.is_empty()).await else { break };
+            let get = async |(namespace, owner): &(Option<String>, unwedge_core::facts::Owner)| {
+                let kind = catalogue.of_owner(&owner.api_version, &owner.kind)?;
+                let json = api
+                    .get(&kind.resource, namespace.as_deref().filter(|_| kind.is_namespaced), &owner.name)
+                    .await
+                    .ok()??;
+                Some(Object::from_json(&kind.resource, &json)).filter(|object| object.has_finalizer(FOREGROUND))
+            };
+            for owner in together(owners.iter().map(get)).await.into_iter().flatten() {
+                self.add(owner, Interest::Related);
+            }
+        }
+    }
+
+    async fn read_volumes(&mut self) {
+        let pods = self.facts.pods().filter(|(object, _)| object.deletion.is_some());
+        let claims: BTreeSet<(Option<String>, String)> = pods
+            .flat_map(|(object, pod)| pod.claims.iter().map(|claim| (object.id.namespace.clone(), claim.clone())))
+            .collect();
+        let api = self.api;
+        let results =
+            together(claims.iter().map(|(namespace, name)| claim_and_volume(api, namespace.as_deref(), name))).await;
+        let mut volumes = BTreeMap::new();
+        for (key, result) in claims.into_iter().zip(results) {
+            let Some(Some((claim, volume))) = self.or_gap("claims and their volumes", result) else { continue };
+            let name = volume["metadata"]["name"].text();
+            let csi = volume["spec"]["csi"]["driver"].text().zip(volume["spec"]["csi"]["volumeHandle"].text());
+            volumes.insert(key.clone(), name.map(|name| VolumeRef { name, claim: key.1, csi, shared: false }));
+            for object in
+                [Object::from_json(&Resource::claims(), &claim), Object::from_json(&Resource::volumes(), &volume)]
+            {
+                if object.deletion.is_some() {
+                    self.add(object, Interest::Related);
+                }
+            }
+        }
+        for object in self.facts.objects.iter_mut().filter(|object| object.deletion.is_some()) {
+            let Detail::Pod(pod) = &mut object.detail else { continue };
+            for claim in &pod.claims {
+                match volumes.get(&(object.id.namespace.clone(), claim.clone())) {
+                    Some(volume) => pod.volumes.extend(volume.clone()),
+                    None => pod.has_unidentified_volumes = true,
+                }
+            }
+        }
+    }
+
+    async fn catalogue_if(&mut self, is_needed: bool) -> Option<Catalogue> {
+        if !is_needed {
+            return None;
+        }
+        let result = self.cluster.catalogue().await.cloned();
+        self.or_gap("the cluster's types", result)
+    }
+
+    async fn take(&mut self, sweep: Sweep) -> Vec<usize> {
+        for (resource, error) in sweep.failed {
+            self.or_gap::<()>(resource, Err(error));
+        }
+        self.fetch(&sweep.found, Interest::Related).await
+    }
+
+    async fn add_listed(&mut self, query: &Query, keep: impl Fn(&Object) -> bool) -> Vec<usize> {
+        let result = self.api.list(query, |json| Some(Object::from_json(&query.resource, json)).filter(&keep)).await;
+        let objects = self.or_gap(&query.resource, result).unwrap_or_default();
+        objects.into_iter().map(|object| self.add(object, Interest::Related)).collect()
+    }
+}
+
+/// A claim and its volume, which is null if the claim is not bound.
+async fn claim_and_volume(api: &Api, namespace: Option<&str>, name: &str) -> Result<Option<(Value, Value)>> {
+    let Some(claim) = api.get(&Resource::claims(), namespace, name).await? else { return Ok(None) };
+    let Some(volume) = claim["spec"]["volumeName"].text() else { return Ok(Some((claim, Value::Null))) };
+    Ok(api.get(&Resource::volumes(), None, &volume).await?.map(|volume| (claim, volume)))
+}

@@ -1,0 +1,92 @@
+//! What the user asked about.
+
+use jiff::SignedDuration;
+
+use crate::discovery::Kind;
+use crate::error::{Error, Result};
+use crate::observe::Cluster;
+
+/// kubectl's ways of choosing objects, and `--node`.
+#[derive(Debug, Clone)]
+pub struct Scope {
+    /// `TYPE/NAME...`, `TYPE NAME...`, `TYPE[,TYPE]`, or the names of pods.
+    pub words: Vec<String>,
+    /// Where to look.
+    pub namespaces: Namespaces,
+    /// A label selector.
+    pub labels: Option<String>,
+    /// Only what is on this node.
+    pub node: Option<String>,
+    /// How long past its deadline an object must be to count as stuck.
+    pub overdue: SignedDuration,
+    /// Whether to look for hazards too.
+    pub hazards: bool,
+}
+
+/// Which namespaces to look in.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Namespaces {
+    /// This one.
+    One(String),
+    /// All of them.
+    All,
+    /// All of them if that is permitted, or else the context's. A name is looked for in the context's.
+    Permitted,
+}
+
+/// The words of a scope, looked up.
+#[derive(Debug, Clone)]
+pub(crate) enum Selection {
+    Named(Vec<(Kind, String)>),
+    Kinds(Vec<Kind>),
+    Everything,
+}
+
+impl Scope {
+    pub(crate) fn namespace(&self) -> Option<&str> {
+        if let Namespaces::One(namespace) = &self.namespaces { Some(namespace) } else { None }
+    }
+}
+
+impl Selection {
+    pub fn takes_pods(&self) -> bool {
+        match self {
+            Self::Named(_) => false,
+            Self::Kinds(kinds) => kinds.iter().any(|kind| kind.resource == Kind::pods().resource),
+            Self::Everything => true,
+        }
+    }
+}
+
+impl Cluster {
+    pub(crate) async fn select(&self, words: &[String]) -> Result<Selection> {
+        let Some((first, rest)) = words.split_first() else { return Ok(Selection::Everything) };
+        let unknown = |word: &str| Error::Usage(format!("the cluster has no type called {word:?} that can be deleted"));
+        if words.iter().any(|word| word.contains('/')) {
+            let mut named = Vec::new();
+            for word in words {
+                let parts =
+                    word.split_once('/').filter(|(_, name)| !["", ".", ".."].contains(name) && !name.contains('/'));
+                let (kind, name) =
+                    parts.ok_or_else(|| Error::Usage(format!("{word:?} is not of the form TYPE/NAME")))?;
+                named.push((self.kind(kind).await?.ok_or_else(|| unknown(kind))?, name.to_owned()));
+            }
+            return Ok(Selection::Named(named));
+        }
+        let mut kinds = Vec::new();
+        for word in first.split(',') {
+            match self.kind(word).await? {
+                Some(kind) => kinds.push(kind),
+                None if first.contains(',') => return Err(unknown(word)),
+                None => return Ok(Selection::Named(words.iter().map(|name| (Kind::pods(), name.clone())).collect())),
+            }
+        }
+        let named = kinds.iter().flat_map(|kind| rest.iter().map(|name| (kind.clone(), name.clone()))).collect();
+        Ok(if rest.is_empty() { Selection::Kinds(kinds) } else { Selection::Named(named) })
+    }
+
+    async fn kind(&self, word: &str) -> Result<Option<Kind>> {
+        let pods = Kind::pods();
+        Ok(if pods.is_called(word) { Some(pods) } else { self.catalogue().await?.find(word).cloned() })
+    }
+}

@@ -1,0 +1,220 @@
+//! Asking the nodes about the stuck pods, and looking for ghosts.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use unwedge_core::facts::{Detail, Interest, Message, Neighbour, NodeFacts, Object, Resource, Visit};
+use unwedge_core::{diagnose, ghost};
+use unwedge_protocol::view::NodeView;
+use unwedge_protocol::{Inspection, Request, Resident, Site};
+
+use crate::error::{Error, Result};
+use crate::list::Query;
+use crate::nodes::{READ, Tenants};
+use crate::observe::{Cluster, Reader, together};
+use crate::scope::Namespaces;
+use crate::session::Via;
+
+const PARALLEL_NODES: usize = 32;
+/// A question about one namespace does not justify going to more nodes than this.
+const SMALL_CLUSTER: usize = 50;
+/// A healthy kubelet has ended a force-deleted pod by then, unless the pod is slow to stop.
+const SETTLE: Duration = Duration::from_secs(3);
+
+/// What one node showed.
+struct Findings {
+    inspection: Inspection,
+    ghosts: Vec<Object>,
+    tenants: Tenants,
+    /// Why no ghost could be established.
+    blind: Option<String>,
+}
+
+impl Reader<'_> {
+    pub async fn visit_nodes(&mut self, hunts_ghosts: bool) -> Result<()> {
+        let mut pods: BTreeMap<String, Vec<Object>> = BTreeMap::new();
+        for (object, _) in diagnose(&self.facts).verdicts().filter(|(object, _)| object.deletion.is_some()) {
+            if let Some(on_node) =
+                object.pod().and_then(|pod| pod.node.clone()).map(|node| pods.entry(node).or_default())
+                && on_node.last().is_none_or(|last| last.id != object.id)
+            {
+                on_node.push(object.clone());
+            }
+        }
+        let only = self.cluster.nodes.only_node(self.api).await?;
+        let mut hunted = self.hunting_grounds(hunts_ghosts, only).await;
+        self.read_nodes(hunted.clone()).await;
+        // Going to a node whose machine is known to be gone would only cost a deadline.
+        hunted.retain(|node| pods.contains_key(node) || !self.facts.nodes[node].is_out_of_service());
+        let is_in_reach =
+            |node: &&String| self.cluster.nodes.access().is_some() && only.is_none_or(|only| only == *node);
+        let names: BTreeSet<&String> = pods.keys().chain(&hunted).filter(is_in_reach).collect();
+
+        let reader = &*self;
+        let visit = async |name: &String| {
+            let asked = pods.get(name).map_or(&[][..], Vec::as_slice);
+            let is_wanted = hunted.contains(name).then_some(|ghost: &Object| reader.wants(ghost));
+            (name.clone(), reader.cluster.visit(name, &reader.facts.nodes[name], asked, is_wanted).await)
+        };
+        let visits: Vec<_> = stream::iter(names).map(visit).buffer_unordered(PARALLEL_NODES).collect().await;
+        self.facts.is_partial |= !visits.is_empty() && visits.iter().all(|(_, result)| result.is_err());
+        for (name, result) in visits.into_iter().collect::<BTreeMap<_, _>>() {
+            let visit = match result {
+                Ok(findings) => Visit::Seen(Box::new(self.absorb(&name, findings))),
+                Err(Error::WrongMachine(why)) => Visit::WrongMachine(why.to_string()),
+                Err(error) => Visit::Failed(error.to_string()),
+            };
+            self.facts.nodes.entry(name).or_default().visit = visit;
+        }
+        self.read_kubelet_logs(&pods).await;
+        Ok(())
+    }
+
+    /// The nodes on which to look for ghosts.
+    async fn hunting_grounds(&mut self, hunts_ghosts: bool, only: Option<&str>) -> BTreeSet<String> {
+        let misses_pod = self.missing.iter().any(|(kind, ..)| kind.resource == Resource::pods());
+        let Some(access) = self.cluster.nodes.access().filter(|_| hunts_ghosts || misses_pod) else {
+            return BTreeSet::new();
+        };
+        if let Some(node) = self.scope.node.as_deref().or(only) {
+            return [node.to_owned()].into();
+        }
+        let is_narrow = matches!(self.scope.namespaces, Namespaces::One(_)) || misses_pod;
+        if is_narrow && matches!(access.via, Via::Pod { .. }) {
+            return BTreeSet::new();
+        }
+        let result = self.api.scan(&Query::new(Resource::nodes(), None), |_| true).await;
+        let nodes = self.or_gap("nodes", result).unwrap_or_default();
+        if is_narrow && nodes.len() > SMALL_CLUSTER {
+            self.facts.gap("did not go to every node to look for ghosts; give --node or -A for that");
+            return BTreeSet::new();
+        }
+        nodes.into_iter().map(|node| node.name).collect()
+    }
+
+    fn wants(&self, ghost: &Object) -> bool {
+        if self.missing.is_empty() {
+            self.scope.namespace().is_none_or(|namespace| ghost.id.namespace.as_deref() == Some(namespace))
+        } else {
+            self.missing.iter().any(|(_, namespace, name)| *namespace == ghost.id.namespace && *name == ghost.id.name)
+        }
+    }
+
+    fn absorb(&mut self, node: &str, findings: Findings) -> NodeView {
+        let Findings { inspection: Inspection { view, mut log }, ghosts, tenants, blind } = findings;
+        if let Some(why) = blind {
+            self.facts.gap(format!("could not look for ghosts on node {node}: {why}"));
+        }
+        for ghost in ghosts {
+            self.missing.retain(|(_, namespace, name)| *namespace != ghost.id.namespace || *name != ghost.id.name);
+            self.add(ghost, Interest::Selected);
+        }
+        for object in self.facts.objects.iter_mut().filter(|object| view.pods.contains_key(&object.id.uid)) {
+            tenants.mark_shared(object);
+            for line in log.remove(&object.id.uid).unwrap_or_default() {
+                object.hear(Message::new(format!("{} on {node}", line.source), &line.text, line.at));
+            }
+        }
+        let mounts = view.pods.values().flat_map(|pod| pod.mounts.seen());
+        let keepers: BTreeSet<&String> =
+            mounts.flat_map(|it| it.holders.iter().chain(&it.foreign)).filter_map(|it| it.pod.as_ref()).collect();
+        let neighbour = |object: &Object| {
+            let host_mounts = object.pod()?.host_mounts.clone();
+            (!host_mounts.is_empty() || keepers.contains(&object.id.uid))
+                .then(|| Neighbour { id: object.id.clone(), host_mounts })
+        };
+        if !view.pods.is_empty() {
+            self.facts.nodes.entry(node.to_owned()).or_default().neighbours =
+                tenants.0.iter().filter_map(neighbour).collect();
+        }
+        view
+    }
+
+    /// Where the node itself was not read, its kubelet may still serve its log.
+    async fn read_kubelet_logs(&mut self, pods: &BTreeMap<String, Vec<Object>>) {
+        let is_worth = |(node, pods): &(&String, &Vec<Object>)| {
+            let (node, now) = (&self.facts.nodes[*node], self.facts.taken);
+            let waits = |it: &Object| {
+                it.deletion.is_some_and(|deletion| deletion.grace_seconds > 0 && deletion.deadline <= now)
+            };
+            node.view().is_none() && !node.is_silent(now) && pods.iter().any(waits)
+        };
+        let nodes: Vec<&String> = pods.iter().filter(is_worth).map(|(node, _)| node).collect();
+        let api = self.api;
+        for (node, result) in nodes.iter().zip(together(nodes.iter().map(|node| api.kubelet_log(node))).await) {
+            let Some(log) = self.or_gap("the kubelets' logs (nodes/proxy)", result) else { continue };
+            for object in self.facts.objects.iter_mut().filter(|object| pods[*node].iter().any(|it| it.id == object.id))
+            {
+                for line in crate::kubelet_log::about(&log, object) {
+                    object.hear(Message::new(format!("the kubelet's log on {node}"), line, None));
+                }
+            }
+        }
+    }
+}
+
+impl Tenants {
+    /// Notes which of a pod's volumes a live pod on the same node may be about to use.
+    pub fn mark_shared(&self, object: &mut Object) {
+        let Detail::Pod(pod) = &mut object.detail else { return };
+        let is_live_neighbour = |other: &&Object| other.deletion.is_none() && other.id.namespace == object.id.namespace;
+        let others: Vec<&String> = self
+            .0
+            .iter()
+            .filter(is_live_neighbour)
+            .filter_map(Object::pod)
+            .filter(|it| !it.is_terminal())
+            .flat_map(|it| &it.claims)
+            .collect();
+        pod.volumes.iter_mut().for_each(|volume| volume.shared = others.contains(&&volume.claim));
+    }
+}
+
+impl Cluster {
+    async fn visit(
+        &self,
+        name: &str,
+        node: &NodeFacts,
+        asked: &[Object],
+        is_wanted: Option<impl Fn(&Object) -> bool>,
+    ) -> Result<Findings> {
+        let listed = Tenants::read(&self.api, name).await;
+        let mut blind = listed.as_ref().err().map(ToString::to_string);
+        let mut tenants = listed.unwrap_or_else(|_| Tenants(asked.to_vec()));
+        let kubelet = self.nodes.reach(&self.api, name, node.record.as_ref(), &tenants.uids(|_| true)).await?;
+        if !kubelet.serves_this_cluster {
+            blind = Some("its kubelet was not shown to serve this cluster".to_owned());
+        }
+        let mut ghosts = Vec::new();
+        if let (Some(is_wanted), None) = (&is_wanted, &blind) {
+            let residents: Vec<Resident> =
+                self.nodes.call(name, &Request::Inventory(tenants.site(&kubelet)), READ).await?;
+            tenants = Tenants::read(&self.api, name).await?;
+            ghosts = ghost::suspects(name, &residents, &tenants.uids(|_| true));
+            // A pod that has just been finished was read as an object a moment ago.
+            ghosts.retain(|ghost| is_wanted(ghost) && asked.iter().all(|it| it.id.uid != ghost.id.uid));
+        }
+        let mut asked = asked.to_vec();
+        for object in &mut asked {
+            tenants.mark_shared(object);
+        }
+        let site = tenants.site(&kubelet);
+        let mut inspection = self.inspect(name, &site, asked.iter().chain(&ghosts)).await?;
+        let haunts = |view: &NodeView, it: &Object| view.pods.get(&it.id.uid).is_some_and(ghost::haunts);
+        if ghosts.iter().any(|it| haunts(&inspection.view, it)) {
+            tokio::time::sleep(SETTLE).await;
+            inspection = self.inspect(name, &site, asked.iter().chain(&ghosts)).await?;
+        }
+        ghosts.retain(|it| haunts(&inspection.view, it));
+        inspection.view.pods.retain(|uid, _| asked.iter().chain(&ghosts).any(|it| it.id.uid == *uid));
+        if inspection.view.pods.is_empty() && inspection.view.seals == 0 {
+            self.nodes.leave(&self.api, name).await;
+        }
+        Ok(Findings { inspection, ghosts, tenants, blind: blind.filter(|_| is_wanted.is_some()) })
+    }
+
+    async fn inspect(&self, node: &str, site: &Site, pods: impl Iterator<Item = &Object>) -> Result<Inspection> {
+        self.nodes.call(node, &Request::Inspect(site.clone(), pods.filter_map(Object::target).collect()), READ).await
+    }
+}
