@@ -1,0 +1,251 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use jiff::SignedDuration;
+use unwedge_core::Cause;
+use unwedge_core::remedy::Allow;
+
+/// Finish Kubernetes and OpenShift deletions that are stuck
+#[derive(Debug, Parser)]
+#[command(name = "unwedge", version, propagate_version = true, after_help = AFTER_HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+const AFTER_HELP: &str = "\
+With no command, `why` runs.
+
+Examples:
+  unwedge                                              what is stuck, anywhere
+  unwedge why pod/db-0 -n shop --via 'ssh root@{node}'  the same, with the node's own evidence
+  unwedge fix pod/db-0 -n shop --via 'ssh root@{node}'  show the plan, ask, and carry it out
+
+Exit status: 0 nothing is stuck; 1 something is, or a node's fault outlives the fix; 2 the job could not be done.";
+
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Say what is stuck, its root cause, the evidence and the next step
+    Why(Why),
+    /// Show the plan, ask, carry it out, and check the result
+    Fix(Fix),
+    /// Save all the facts as one bundle that `why -f` reads
+    Collect(Collect),
+    /// Show the manual page of a cause, or list the causes
+    Explain(Explain),
+}
+
+#[derive(Debug, Args)]
+pub struct Why {
+    /// Read these files, folders or archives instead of a cluster; - is standard input
+    #[arg(short, long = "filename", visible_alias = "file", value_name = "PATH", num_args = 1.., conflicts_with_all = ["via", "local"])]
+    pub files: Vec<PathBuf>,
+    /// Also list what will hold up a later deletion or drain
+    #[arg(long)]
+    pub hazards: bool,
+    /// The form of the report
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    pub output: Format,
+    #[command(flatten)]
+    pub scope: ScopeFlags,
+    #[command(flatten)]
+    pub live: LiveFlags,
+}
+
+#[derive(Debug, Args)]
+pub struct Fix {
+    /// Do not ask
+    #[arg(short, long)]
+    pub yes: bool,
+    /// Show the plan and stop
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Declare that this silent node is switched off; sets the out-of-service taint
+    #[arg(long, value_name = "NODE")]
+    pub fenced: Vec<String>,
+    /// The form of the report
+    #[arg(short, long, value_name = "FORMAT", default_value = "text")]
+    pub output: Format,
+    #[command(flatten)]
+    pub repair: RepairFlags,
+    #[command(flatten)]
+    pub scope: ScopeFlags,
+    #[command(flatten)]
+    pub live: LiveFlags,
+}
+
+#[derive(Debug, Args)]
+pub struct Collect {
+    /// Where to save it; - is standard output [default: a new file here, unless standard output is redirected]
+    #[arg(short, long, value_name = "PATH")]
+    pub output: Option<PathBuf>,
+    /// Also look for what will hold up a later deletion or drain
+    #[arg(long)]
+    pub hazards: bool,
+    #[command(flatten)]
+    pub scope: ScopeFlags,
+    #[command(flatten)]
+    pub live: LiveFlags,
+}
+
+#[derive(Debug, Args)]
+pub struct Explain {
+    /// A cause's id, such as cgroup-frozen
+    pub cause: Option<Cause>,
+    /// Print the page as Markdown; with no cause, all pages
+    #[arg(long)]
+    pub markdown: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Scope")]
+pub struct ScopeFlags {
+    /// Objects or types, as for kubectl: pod/db-0, namespace shop, pods
+    #[arg(value_name = "TYPE/NAME")]
+    pub words: Vec<String>,
+    /// Only this namespace
+    #[arg(short, long, conflicts_with = "all_namespaces", value_parser = word)]
+    pub namespace: Option<String>,
+    /// All namespaces
+    #[arg(short = 'A', long)]
+    pub all_namespaces: bool,
+    /// Only objects with these labels
+    #[arg(short = 'l', long)]
+    pub selector: Option<String>,
+    /// Only what is on this node
+    #[arg(long, value_parser = word)]
+    pub node: Option<String>,
+    /// How long past its deadline a deletion must be to count as stuck [default: 30s]
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    pub overdue: Option<SignedDuration>,
+}
+
+#[derive(Debug, Args)]
+pub struct RepairFlags {
+    /// Permit a remedy that touches more than the stuck pod: restart-kubelet, restart-runtime, stop-holder,
+    /// leak-address, leak-device, remove-finalizer=NAME, remove-webhook=NAME, remove-apiservice=NAME
+    #[arg(long, value_name = "NAME[=TARGET]", value_delimiter = ',')]
+    pub allow: Vec<Allow>,
+    /// Restart daemons with this shell command on the node, instead of systemd; {service} is the daemon's name
+    #[arg(long, value_name = "COMMAND")]
+    pub restart_command: Option<String>,
+    /// The folder for the journal and for saved objects [default: ~/.local/state/unwedge]
+    #[arg(long, value_name = "FOLDER", env = "UNWEDGE_JOURNAL")]
+    pub journal: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub struct LiveFlags {
+    /// A command that gives a root shell on a node once `sh` is appended, with {node} or {address} in it; or `pod`
+    #[arg(long, value_name = "COMMAND", help_heading = "Reaching the nodes")]
+    pub via: Option<String>,
+    /// This machine is the node
+    #[arg(long, conflicts_with = "via", help_heading = "Reaching the nodes")]
+    pub local: bool,
+    /// The image for --via pod; any with a shell will do
+    #[arg(long, default_value = "busybox:1.37", help_heading = "Reaching the nodes")]
+    pub image: String,
+    /// The namespace for --via pod [default: the context's]
+    #[arg(long, value_name = "NAMESPACE", value_parser = word, help_heading = "Reaching the nodes")]
+    pub via_namespace: Option<String>,
+    /// Send this node program instead of the one that is built in
+    #[arg(long, value_name = "PATH", help_heading = "Reaching the nodes")]
+    pub node_binary: Option<PathBuf>,
+    /// The kubeconfig file
+    #[arg(long, value_name = "PATH", help_heading = "Cluster")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context
+    #[arg(long, help_heading = "Cluster")]
+    pub context: Option<String>,
+    /// The kubeconfig's cluster
+    #[arg(long, help_heading = "Cluster")]
+    pub cluster: Option<String>,
+    /// The kubeconfig's user
+    #[arg(long, help_heading = "Cluster")]
+    pub user: Option<String>,
+    /// Act as this user
+    #[arg(long = "as", value_name = "USER", help_heading = "Cluster")]
+    pub impersonate: Option<String>,
+    /// Act as a member of this group
+    #[arg(long, value_name = "GROUP", requires = "impersonate", help_heading = "Cluster")]
+    pub as_group: Vec<String>,
+    /// How long one request to the API server may take [default: 45s]
+    #[arg(long, value_name = "DURATION", value_parser = duration, help_heading = "Cluster")]
+    pub request_timeout: Option<SignedDuration>,
+}
+
+/// The default of `--overdue`.
+pub const OVERDUE: SignedDuration = SignedDuration::from_secs(30);
+
+pub fn duration(text: &str) -> Result<SignedDuration, String> {
+    let duration = if text == "0" { Ok(SignedDuration::ZERO) } else { text.parse() };
+    let is_sane =
+        |duration: &SignedDuration| (0..=i64::from(u32::MAX)).contains(&duration.as_secs()) && !duration.is_negative();
+    duration.ok().filter(is_sane).ok_or_else(|| "expected a duration such as 30s, 10m or 1h30m".to_owned())
+}
+
+/// An empty name would widen the scope to everything, which a script with an unset variable does not mean.
+pub fn word(text: &str) -> Result<String, String> {
+    let is_name = !["", ".", ".."].contains(&text) && !text.contains(['/', '%']);
+    if is_name { Ok(text.to_owned()) } else { Err("expected a name".to_owned()) }
+}
+
+/// Parses the arguments, or exits. As with kubectl, flags may come before the command.
+pub fn parse(arguments: impl Iterator<Item = OsString>) -> Command {
+    let mut arguments: Vec<OsString> = arguments.collect();
+    let cli = Cli::command();
+    let takes_value = |word: &str| {
+        let is_called = |flag: &&clap::Arg| {
+            word.strip_prefix("--").is_some_and(|long| flag.get_long() == Some(long))
+                || flag.get_short().is_some_and(|short| word == format!("-{short}"))
+        };
+        cli.get_subcommands()
+            .flat_map(clap::Command::get_arguments)
+            .find(is_called)
+            .is_some_and(|flag| flag.get_action().takes_values())
+    };
+    let mut at = 1;
+    while let Some(flag) = arguments.get(at).and_then(|word| word.to_str()).filter(|word| word.starts_with('-')) {
+        at += if takes_value(flag) { 2 } else { 1 };
+    }
+    let is_about_program =
+        arguments.get(1).is_some_and(|word| ["-h", "--help", "-V", "--version"].iter().any(|flag| word == flag));
+    if arguments.get(at).is_some_and(|word| word == "help" || cli.find_subcommand(word).is_some()) {
+        arguments[1..=at].rotate_right(1);
+    } else if !is_about_program {
+        arguments.insert(1.min(arguments.len()), "why".into());
+    }
+    Cli::parse_from(arguments).command
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn parsed(line: &str) -> Command {
+        parse(line.split(' ').map(OsString::from))
+    }
+
+    #[test]
+    fn why_is_the_default_command() {
+        assert!(matches!(parsed("unwedge"), Command::Why(_)));
+        assert!(matches!(parsed("unwedge -A pods"), Command::Why(why) if why.scope.words == ["pods"]));
+    }
+
+    #[test]
+    fn a_flags_value_is_never_taken_for_the_command() {
+        assert!(matches!(parsed("unwedge -n fix"), Command::Why(why) if why.scope.namespace.as_deref() == Some("fix")));
+        assert!(
+            matches!(parsed("unwedge --context why fix -y"), Command::Fix(fix) if fix.live.context.as_deref() == Some("why"))
+        );
+    }
+}

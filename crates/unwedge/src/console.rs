@@ -1,0 +1,88 @@
+//! The terminal: printing, asking, and showing a repair as it goes.
+
+use std::cell::{Cell, RefCell};
+use std::io::{self, ErrorKind, Write};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use unwedge_cluster::Operator;
+use unwedge_core::facts::Reference;
+use unwedge_core::journal::{Entry, State};
+use unwedge_core::plan::Treatment;
+use unwedge_core::text::plain;
+use unwedge_files::journal::Journal;
+
+use crate::render::{self, ALERT, Paint};
+
+/// Prints a command's result. A reader that has seen enough is no error.
+pub fn print(text: &str) -> Result<()> {
+    let mut out = anstream::stdout().lock();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write to standard output"),
+    }
+}
+
+pub fn eprint(text: &str) {
+    let _ = anstream::stderr().write_all(text.as_bytes());
+}
+
+pub fn error(message: &str) {
+    eprint(&format!("{} {}\n", "error:".paint(ALERT), plain(message)));
+}
+
+/// The user at the keyboard, and their journal.
+#[derive(Debug)]
+pub struct Console {
+    pub journal: Journal,
+    pub is_unattended: bool,
+    /// Whether standard output is kept for a report that a program will read.
+    pub is_aside: bool,
+    pub entries: RefCell<Vec<Entry>>,
+    /// Whether a question met the end of the input.
+    pub was_unanswered: Cell<bool>,
+}
+
+impl Console {
+    pub fn new(journal: Journal, is_unattended: bool, is_aside: bool) -> Self {
+        Self { journal, is_unattended, is_aside, entries: RefCell::default(), was_unanswered: Cell::new(false) }
+    }
+
+    /// A repair goes on even if nobody can read about it.
+    pub fn say(&self, text: &str) {
+        if self.is_aside { eprint(text) } else { drop(print(text)) }
+    }
+
+    pub async fn confirm(&self, question: &str) -> bool {
+        if self.is_unattended {
+            return true;
+        }
+        eprint(&format!("{question} [y/N] "));
+        let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next()?.ok()).await.ok().flatten();
+        self.was_unanswered.set(answer.is_none());
+        eprint("\n");
+        answer.is_some_and(|answer| ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+    }
+}
+
+impl Operator for Console {
+    async fn approve(&self, treatments: &[Treatment]) -> bool {
+        self.say(&render::plan(treatments));
+        self.confirm("Carry this out?").await
+    }
+
+    fn record(&self, entries: &[Entry]) -> io::Result<()> {
+        let written = self.journal.record(entries);
+        for entry in entries.iter().filter(|entry| entry.state != State::Intended) {
+            self.say(&render::entry(entry));
+        }
+        self.entries
+            .borrow_mut()
+            .extend(entries.iter().filter(|entry| written.is_ok() || entry.state != State::Intended).cloned());
+        written
+    }
+
+    fn save(&self, id: &Reference, object: &Value) -> io::Result<String> {
+        self.journal.save(id, object)
+    }
+}

@@ -1,0 +1,206 @@
+//! `unwedge fix`.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Result, bail};
+use serde::Serialize;
+use unwedge_cluster::{Cluster, Ending, Error, Namespaces, Repair, Scope, Standalone};
+use unwedge_core::facts::{Facts, Reference, Visit};
+use unwedge_core::journal::Entry;
+use unwedge_core::plan::{History, Policy, Treatment, plan};
+use unwedge_core::report::Report;
+use unwedge_core::text::plain;
+use unwedge_core::{Cause, diagnose};
+use unwedge_files::journal::Journal;
+
+use crate::cli::{Fix, Format};
+use crate::console::{self, Console};
+use crate::{Status, live, render, why};
+
+/// The JSON of `fix`: the report on what is left, and what was done.
+#[derive(Serialize)]
+struct Outcome<'a> {
+    #[serde(flatten)]
+    report: &'a Report,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    plan: Option<Vec<Planned<'a>>>,
+    steps: &'a [Entry],
+    aftermath: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Planned<'a> {
+    object: &'a Reference,
+    cause: Cause,
+    remedy: &'static str,
+    steps: Vec<String>,
+    warnings: Vec<String>,
+}
+
+pub async fn run(fix: &Fix) -> Result<Status> {
+    let console = Console::new(Journal::new(fix.repair.journal.clone()), fix.yes, fix.output != Format::Text);
+    let status = match fix.live.connect(fix.repair.restart_command.as_deref()).await? {
+        Ok(cluster) => live::guarded(&cluster, in_cluster(fix, &console, &cluster)).await?,
+        Err(error) if fix.live.local && error.is_no_server() => {
+            live::interruptible(alone(fix, &console, &error)).await?
+        }
+        Err(error) => return Err(error.into()),
+    };
+    if console.was_unanswered.get() {
+        bail!("there is nobody to ask, so the plan was not carried out; give --yes");
+    }
+    Ok(status)
+}
+
+async fn in_cluster(fix: &Fix, console: &Console, cluster: &Cluster) -> Result<Status> {
+    let scope = scope(fix, cluster);
+    let policy = Policy { allowed: fix.repair.allow.clone(), fenced: fix.fenced.iter().cloned().collect() };
+    let facts = cluster.observe(&scope).await?;
+    let is_agreed = fence(fix, console, cluster).await?;
+    if fix.dry_run || !is_agreed {
+        let treatments = plan(&diagnose(&facts), &policy, &History::default());
+        return conclude(
+            fix,
+            console,
+            &Ending { facts, ..Ending::default() },
+            Some(&treatments),
+            elsewhere(fix, cluster, &scope).await.as_deref(),
+        );
+    }
+    let ending = Repair::new(cluster, console, &policy).run(&scope, facts).await?;
+    conclude(fix, console, &ending, None, elsewhere(fix, cluster, &scope).await.as_deref())
+}
+
+/// A node has no namespace, so naming one takes in all of them.
+fn scope(fix: &Fix, cluster: &Cluster) -> Scope {
+    let is_by_node = fix.scope.node.is_some() || !fix.fenced.is_empty();
+    let mut scope = fix.scope.scope(
+        if is_by_node { Namespaces::Permitted } else { Namespaces::One(cluster.api.default_namespace().to_owned()) },
+        false,
+    );
+    if let ([node], None, true) =
+        (&fix.fenced[..], &scope.node, scope.words.is_empty() && scope.namespaces == Namespaces::Permitted)
+    {
+        scope.node = Some(node.clone());
+    } else if scope.node.is_none() && scope.namespaces == Namespaces::Permitted {
+        scope.namespaces = Namespaces::One(cluster.api.default_namespace().to_owned());
+    }
+    scope
+}
+
+/// Returns whether the user has agreed to every fence.
+async fn fence(fix: &Fix, console: &Console, cluster: &Cluster) -> Result<bool> {
+    let mut fencings = Vec::new();
+    for node in fix.fenced.iter().collect::<BTreeSet<_>>() {
+        fencings.push(cluster.plan_fencing(node).await?);
+    }
+    for fencing in fencings.iter().filter(|fencing| fencing.is_new) {
+        console.say(&render::fencing(fencing, &fix.live.suffix()));
+        if fix.dry_run {
+            continue;
+        }
+        if !console
+            .confirm(&format!("Is {} switched off, so that nothing on it can be running?", plain(&fencing.node)))
+            .await
+        {
+            return Ok(false);
+        }
+        cluster.fence(fencing, console).await?;
+    }
+    Ok(true)
+}
+
+async fn elsewhere(fix: &Fix, cluster: &Cluster, scope: &Scope) -> Option<String> {
+    let (Namespaces::One(namespace), true) =
+        (&scope.namespaces, fix.scope.namespace.is_none() && scope.words.is_empty())
+    else {
+        return None;
+    };
+    let others = cluster.deletions_outside(namespace).await;
+    (!others.is_empty()).then(|| {
+        format!(
+            "only namespace {namespace} was in scope; being deleted elsewhere: {}; `unwedge why -A` explains them",
+            others.join(" and ")
+        )
+    })
+}
+
+async fn alone(fix: &Fix, console: &Console, why: &Error) -> Result<Status> {
+    let pod = Standalone::open(&fix.live.programs()?, &fix.scope.scope(Namespaces::Permitted, false), why).await?;
+    let mut ending = Ending { facts: pod.facts.clone(), ..Ending::default() };
+    if fix.dry_run {
+        return conclude(fix, console, &ending, Some(&[pod.treatment()?]), None);
+    }
+    console.say("The API server cannot say whether this pod is deleted. Once it is stopped it never starts again.\n");
+    if pod.stop(console).await? {
+        ending.facts = Facts { gaps: ending.facts.gaps, ..Facts { taken: ending.facts.taken, ..Facts::default() } };
+        ending.aftermath.insert(
+            "the pod is stopped, but not released; run fix again once the API server can be reached".to_owned(),
+        );
+    }
+    conclude(fix, console, &ending, None, None)
+}
+
+fn conclude(
+    fix: &Fix,
+    console: &Console,
+    ending: &Ending,
+    plan: Option<&[Treatment]>,
+    note: Option<&str>,
+) -> Result<Status> {
+    let mut report = diagnose(&ending.facts).report();
+    report.notes.extend(note.map(plain));
+    let (steps, aftermath) =
+        (console.entries.borrow(), ending.aftermath.iter().map(|text| plain(text)).collect::<Vec<_>>());
+    let status = status(&report, ending);
+    if fix.output == Format::Json {
+        let plan = plan.map(|plan| plan.iter().map(planned).collect());
+        console::print(&render::json(&Outcome { report: &report, plan, steps: &steps, aftermath })?)?;
+        return Ok(status);
+    }
+    if !steps.is_empty() {
+        console.say(&format!("\nThe journal is {}\n\n", plain(&console.journal.path().to_string_lossy())));
+    } else if !report.findings.is_empty() && plan.is_none_or(<[_]>::is_empty) && !ending.was_declined {
+        console.say("Nothing was changed: no remedy is both permitted and within reach.\n\n");
+    }
+    report.notes.extend(aftermath);
+    if !ending.was_declined {
+        console::print(&render::report(&report, fix.output, &fix.live.suffix(), ending.facts.is_partial)?)?;
+    }
+    if let Some(plan) = plan.filter(|plan| !plan.is_empty()) {
+        console.say(&format!("\n{}Nothing was changed.\n", render::plan(plan)));
+    }
+    Ok(status)
+}
+
+fn planned(treatment: &Treatment) -> Planned<'_> {
+    let Treatment { object, verdict, remedy, .. } = treatment;
+    let steps = remedy.steps.iter().map(ToString::to_string).collect();
+    Planned { object: &object.id, cause: verdict.cause, remedy: remedy.name, steps, warnings: treatment.warnings() }
+}
+
+/// A guard that refuses has done its job. A node or an API that fails has kept the job from being done.
+fn status(report: &Report, ending: &Ending) -> Status {
+    let facts = &ending.facts;
+    let is_missed = |name: &String| {
+        facts.nodes.get(name).is_some_and(|node| match node.visit {
+            Visit::WrongMachine(_) => true,
+            Visit::Failed(_) => !node.is_silent(facts.taken),
+            Visit::NotTried | Visit::Seen(_) => false,
+        })
+    };
+    let is_barred =
+        |error: &Error| matches!(error, Error::Journal(_) | Error::Unreachable { .. }) || error.is_lack_of_permission();
+    let is_left = |id: &Reference| report.findings.iter().any(|finding| finding.subjects.contains(id));
+    if report.findings.iter().filter_map(|it| it.node.as_ref()).any(is_missed)
+        || ending.failures.iter().any(|(id, error)| is_barred(error) && is_left(id))
+    {
+        Status::Failed
+    } else if !ending.aftermath.is_empty() {
+        Status::Stuck
+    } else if ending.has_acted && report.findings.is_empty() {
+        Status::Clear
+    } else {
+        why::status(report, facts)
+    }
+}

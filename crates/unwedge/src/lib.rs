@@ -1,0 +1,50 @@
+//! The `unwedge` program. It only wires the other crates together, and prints.
+
+mod cli;
+mod collect;
+mod console;
+mod explain;
+mod fix;
+mod live;
+mod render;
+mod why;
+
+use std::process::ExitCode;
+
+use cli::Command;
+
+/// How a command ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Status {
+    /// Nothing is stuck.
+    Clear = 0,
+    /// Something is stuck, or a node's fault has outlived the repair.
+    Stuck = 1,
+    /// The job could not be done.
+    Failed = 2,
+}
+
+/// Runs the program with the process's arguments.
+pub fn main() -> ExitCode {
+    let command = cli::parse(std::env::args_os());
+    let status =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
+            let status = runtime.block_on(run(command));
+            // A prompt may still be waiting for its line.
+            runtime.shutdown_background();
+            status
+        });
+    ExitCode::from(status.unwrap_or_else(|error| {
+        console::error(&format!("{error:#}"));
+        Status::Failed
+    }) as u8)
+}
+
+async fn run(command: Command) -> anyhow::Result<Status> {
+    match command {
+        Command::Why(arguments) => why::run(&arguments).await,
+        Command::Fix(arguments) => Box::pin(fix::run(&arguments)).await,
+        Command::Collect(arguments) => collect::run(&arguments).await,
+        Command::Explain(arguments) => explain::run(&arguments),
+    }
+}

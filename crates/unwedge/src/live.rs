@@ -1,0 +1,125 @@
+//! From flags to a connected cluster.
+
+use anyhow::{Result, anyhow, bail};
+use unwedge_cluster::{Access, Api, Cluster, Connection, Namespaces, Programs, Scope, Via};
+use unwedge_core::text::quote;
+
+use crate::cli::{LiveFlags, OVERDUE, ScopeFlags};
+use crate::console;
+
+const EMBEDDED: &[&[u8]] = include!(concat!(env!("OUT_DIR"), "/programs.rs"));
+
+impl ScopeFlags {
+    /// `otherwise` is where to look if no flag says.
+    pub fn scope(&self, otherwise: Namespaces, hazards: bool) -> Scope {
+        let namespaces = match &self.namespace {
+            Some(namespace) => Namespaces::One(namespace.clone()),
+            None if self.all_namespaces => Namespaces::All,
+            None => otherwise,
+        };
+        let (words, labels, node) = (self.words.clone(), self.selector.clone(), self.node.clone());
+        Scope { words, namespaces, labels, node, overdue: self.overdue.unwrap_or(OVERDUE), hazards }
+    }
+}
+
+impl LiveFlags {
+    pub fn programs(&self) -> Result<Programs> {
+        Ok(self.node_binary.as_deref().map_or_else(|| Ok(Programs::embedded(EMBEDDED)), Programs::from_file)?)
+    }
+
+    /// The outer error is about the flags, and the inner one about the API server.
+    pub async fn connect(&self, restart_command: Option<&str>) -> Result<Result<Cluster, unwedge_cluster::Error>> {
+        let template = self
+            .via
+            .as_deref()
+            .filter(|via| *via != "pod")
+            .map(str::parse)
+            .transpose()
+            .map_err(|why| anyhow!("--via: {why}"))?;
+        let programs = self.programs()?;
+        let connection = Connection {
+            kubeconfig: self.kubeconfig.clone(),
+            context: self.context.clone(),
+            cluster: self.cluster.clone(),
+            user: self.user.clone(),
+            impersonate: self.impersonate.clone(),
+            impersonate_groups: self.as_group.clone(),
+            deadline: self.request_timeout.map(jiff::SignedDuration::unsigned_abs),
+        };
+        Ok(Api::connect(&connection).await.map(|api| {
+            let namespace = self.via_namespace.clone().unwrap_or_else(|| api.default_namespace().to_owned());
+            let pod = self.via.is_some().then(|| Via::Pod { image: self.image.clone(), namespace });
+            let via = template.map(Via::Command).or(pod).or(self.local.then_some(Via::Local));
+            Cluster::new(
+                api,
+                via.map(|via| Access { via, programs, restart_command: restart_command.map(str::to_owned) }),
+            )
+        }))
+    }
+
+    /// The flags that a printed command needs to reach the same cluster and its nodes.
+    pub fn suffix(&self) -> Suffix {
+        let flags = |pairs: &[(&str, Option<String>)]| -> String {
+            pairs.iter().filter_map(|(flag, value)| Some([" ", flag, " ", &quote(value.as_ref()?)].concat())).collect()
+        };
+        let path = |path: &Option<std::path::PathBuf>| path.as_ref().map(|path| path.display().to_string());
+        let groups: Vec<_> = self.as_group.iter().map(|group| ("--as-group", Some(group.clone()))).collect();
+        let cluster = flags(&[
+            ("--kubeconfig", path(&self.kubeconfig)),
+            ("--context", self.context.clone()),
+            ("--cluster", self.cluster.clone()),
+            ("--user", self.user.clone()),
+            ("--as", self.impersonate.clone()),
+        ]);
+        let nodes = flags(&[
+            ("--via", self.via.clone()),
+            ("--image", Some(self.image.clone()).filter(|_| self.via.as_deref() == Some("pod"))),
+            ("--via-namespace", self.via_namespace.clone()),
+            ("--node-binary", path(&self.node_binary)),
+        ]);
+        Suffix {
+            cluster: cluster + &flags(&groups),
+            nodes: if self.local { format!(" --local{nodes}") } else { nodes },
+        }
+    }
+}
+
+/// Flags, each with a space before it.
+#[derive(Debug, Clone, Default)]
+pub struct Suffix {
+    pub cluster: String,
+    pub nodes: String,
+}
+
+/// Runs `work` until it ends or the user interrupts it, and then leaves the nodes as they were found.
+pub async fn guarded<T>(cluster: &Cluster, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let result = interruptible(work).await;
+    for problem in cluster.nodes.close(&cluster.api).await {
+        console::error(&problem);
+    }
+    result
+}
+
+pub async fn interruptible<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::select! {
+        // The handlers are in place before the work begins.
+        biased;
+        Ok(()) = interruption() => bail!("interrupted; running it again finishes what was begun"),
+        result = work => result,
+    }
+}
+
+#[cfg(unix)]
+async fn interruption() -> std::io::Result<()> {
+    use tokio::signal::unix::{SignalKind, signal};
+    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+    tokio::select! {
+        _ = interrupt.recv() => Ok(()),
+        _ = terminate.recv() => Ok(()),
+    }
+}
+
+#[cfg(not(unix))]
+async fn interruption() -> std::io::Result<()> {
+    tokio::signal::ctrl_c().await
+}

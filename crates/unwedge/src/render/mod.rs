@@ -1,0 +1,103 @@
+//! Turning reports and plans into what the user reads.
+
+mod steps;
+mod text;
+
+use std::fmt::{Display, Write};
+
+use anstyle::{AnsiColor, Style};
+use anyhow::Result;
+use serde::Serialize;
+pub use steps::{entry, fencing, plan};
+use unwedge_core::remedy::Grade;
+use unwedge_core::report::Confidence;
+use unwedge_core::report::{Advice, Finding, Report};
+
+use crate::cli::Format;
+use crate::live::Suffix;
+
+pub const STRONG: Style = Style::new().bold();
+pub const ALERT: Style = AnsiColor::Red.on_default().bold();
+const FAINT: Style = Style::new().dimmed();
+const COMMAND: Style = AnsiColor::Cyan.on_default();
+
+/// Colours are written always, and removed on the way out where there is no terminal.
+pub trait Paint: Display {
+    fn paint(&self, style: Style) -> String {
+        format!("{style}{self}{style:#}")
+    }
+}
+
+impl<T: Display + ?Sized> Paint for T {}
+
+pub fn report(report: &Report, format: Format, suffix: &Suffix, is_partial: bool) -> Result<String> {
+    let mut out = String::new();
+    match format {
+        Format::Text => text::write(&mut out, report, suffix, is_partial)?,
+        Format::Json => out = json(report)?,
+    }
+    Ok(out)
+}
+
+/// JSON lets a terminal's second set of control characters, and the marks that reorder text, through unescaped.
+pub fn json(value: &impl Serialize) -> Result<String> {
+    let mut out = String::new();
+    for c in serde_json::to_string_pretty(value)?.chars().chain(['\n']) {
+        match c {
+            '\u{7f}'..='\u{9f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+                write!(out, "\\u{:04x}", u32::from(c))?;
+            }
+            c => out.push(c),
+        }
+    }
+    Ok(out)
+}
+
+/// What is said when there is no finding.
+fn all_clear(is_partial: bool) -> &'static str {
+    if is_partial { "Nothing was found stuck, but not everything could be read." } else { "Nothing is stuck." }
+}
+
+/// The findings, with the candidates for one set of objects kept together.
+fn groups(report: &Report) -> Vec<Vec<&Finding>> {
+    let mut groups: Vec<Vec<&Finding>> = Vec::new();
+    for finding in &report.findings {
+        let is_rival = |other: &Finding| {
+            [other, finding].iter().all(|it| it.confidence == Confidence::Possible)
+                && other.subjects == finding.subjects
+        };
+        match groups.iter_mut().find(|group| is_rival(group[0])) {
+            Some(group) => group.push(finding),
+            None => groups.push(vec![finding]),
+        }
+    }
+    groups
+}
+
+/// A remedy's command, ready to paste where this run was made.
+fn command(advice: &Advice, suffix: &Suffix) -> String {
+    let (Advice { command, .. }, Suffix { cluster, nodes }) = (advice, suffix);
+    match command.split_once(' ') {
+        Some(("kubectl", rest)) => format!("kubectl{cluster} {rest}"),
+        Some(("unwedge", _)) if advice.needs_node && nodes.is_empty() => {
+            format!("{command}{cluster} --via 'ssh root@{{node}}'")
+        }
+        Some(("unwedge", _)) if advice.needs_node || advice.grade == Grade::Manual => {
+            format!("{command}{cluster}{nodes}")
+        }
+        Some(("unwedge", _)) => format!("{command}{cluster}"),
+        _ => command.clone(),
+    }
+}
+
+/// The remedies to show. Several may have one command, which tries them in turn.
+fn remedies<'a>(finding: &'a Finding, suffix: &Suffix) -> Vec<(String, &'a Advice)> {
+    let mut shown: Vec<(String, &Advice)> = Vec::new();
+    for advice in &finding.remedies {
+        let command = command(advice, suffix);
+        if shown.iter().all(|(other, _)| *other != command) {
+            shown.push((command, advice));
+        }
+    }
+    shown
+}

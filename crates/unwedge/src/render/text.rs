@@ -1,0 +1,122 @@
+//! A report for a terminal.
+
+use std::fmt::{Result, Write};
+
+use unwedge_core::facts::Reference;
+use unwedge_core::report::{Finding, Link, Report};
+use unwedge_core::text::{age, count, few};
+
+use super::{COMMAND, FAINT, Paint, STRONG, all_clear, groups, remedies};
+use crate::live::Suffix;
+
+/// The JSON has the rest.
+const MOST_EVIDENCE: usize = 5;
+
+pub(super) fn write(out: &mut String, report: &Report, suffix: &Suffix, is_partial: bool) -> Result {
+    if report.findings.is_empty() {
+        writeln!(out, "{}\n", all_clear(is_partial))?;
+    }
+    for group in groups(report) {
+        match group[..] {
+            [finding] => settled(out, report, finding, suffix)?,
+            _ => candidates(out, report, &group, suffix)?,
+        }
+        writeln!(out)?;
+    }
+    for chain in &report.chains {
+        tree(out, chain, "", "")?;
+        writeln!(out)?;
+    }
+    report.notes.iter().try_for_each(|note| writeln!(out, "{} {note}", "note:".paint(STRONG)))?;
+    report.gaps.iter().try_for_each(|gap| writeln!(out, "{} {gap}", "gap:".paint(STRONG)))?;
+    out.truncate(out.trim_end().len());
+    writeln!(out)
+}
+
+/// Lines under one label.
+fn rows(out: &mut String, label: &str, lines: impl IntoIterator<Item = String>) -> Result {
+    let labels = [label].into_iter().chain(std::iter::repeat(""));
+    labels.zip(lines).try_for_each(|(label, line)| writeln!(out, "  {}  {line}", format!("{label:8}").paint(FAINT)))
+}
+
+pub(super) fn objects(objects: &[Reference]) -> String {
+    match objects {
+        [first, _, ..] if objects.iter().all(|it| it.kind == first.kind) => {
+            format!(
+                "{}: {}",
+                count(objects.len(), &first.kind.to_lowercase()),
+                few(objects.iter().map(Reference::path))
+            )
+        }
+        _ => few(objects),
+    }
+}
+
+fn affected(out: &mut String, report: &Report, finding: &Finding) -> Result {
+    let ago = |since| {
+        report
+            .taken
+            .map(|taken| format!(", {} before this report", age(taken.duration_since(since))))
+            .unwrap_or_default()
+    };
+    rows(out, "affects", (!finding.subjects.is_empty()).then(|| objects(&finding.subjects)))?;
+    rows(out, "blocks", (!finding.blocks.is_empty()).then(|| objects(&finding.blocks)))?;
+    rows(out, "node", finding.node.clone().filter(|node| !finding.summary.contains(node.as_str())))?;
+    rows(out, "since", finding.since.map(|since| format!("{since:.0}{}", ago(since))))
+}
+
+fn evidence(out: &mut String, findings: &[&Finding]) -> Result {
+    let mut lines: Vec<String> = Vec::new();
+    for line in findings
+        .iter()
+        .flat_map(|it| &it.evidence)
+        .map(|it| format!("{} {}", format!("{}:", it.source).paint(FAINT), it.text))
+    {
+        if !lines.contains(&line) {
+            lines.push(line);
+        }
+    }
+    rows(out, "evidence", lines.into_iter().take(MOST_EVIDENCE))
+}
+
+fn settled(out: &mut String, report: &Report, finding: &Finding, suffix: &Suffix) -> Result {
+    writeln!(out, "{}", format!("{}{}", if finding.hazard { "Hazard: " } else { "" }, finding.summary).paint(STRONG))?;
+    rows(out, "cause", [format!("{} ({})", finding.cause, finding.confidence)])?;
+    affected(out, report, finding)?;
+    evidence(out, &[finding])?;
+    for (at, (command, advice)) in remedies(finding, suffix).into_iter().enumerate() {
+        rows(
+            out,
+            if at == 0 { "next" } else { "or" },
+            [format!("{}:", advice.purpose), format!("  {}", command.paint(COMMAND))],
+        )?;
+    }
+    Ok(())
+}
+
+fn candidates(out: &mut String, report: &Report, findings: &[&Finding], suffix: &Suffix) -> Result {
+    writeln!(out, "{}", "The deletion is stuck, and what was read does not settle why.".paint(STRONG))?;
+    affected(out, report, findings[0])?;
+    evidence(out, findings)?;
+    for finding in findings {
+        let checks = remedies(finding, suffix)
+            .into_iter()
+            .map(|(command, advice)| format!("  {}: {}", advice.purpose, command.paint(COMMAND)));
+        rows(
+            out,
+            "possible",
+            [format!("{}: {}", finding.cause.paint(STRONG), finding.summary)].into_iter().chain(checks),
+        )?;
+    }
+    Ok(())
+}
+
+pub(super) fn tree(out: &mut String, link: &Link, head: &str, indent: &str) -> Result {
+    let causes = if link.causes.is_empty() { String::new() } else { format!(": {}", few(&link.causes).paint(STRONG)) };
+    writeln!(out, "{head}{}{causes}", link.object)?;
+    for (at, next) in link.waits_for.iter().enumerate() {
+        let (head, rest) = if at + 1 == link.waits_for.len() { ("└─ ", "   ") } else { ("├─ ", "│  ") };
+        tree(out, next, &format!("{indent}{head}waits for "), &format!("{indent}{rest}"))?;
+    }
+    Ok(())
+}
