@@ -193,7 +193,7 @@ impl<O: Operator> Round<'_, O> {
         }
         for ((task, _), outcome) in work.iter_mut().zip(outcomes) {
             outcome.done.into_iter().for_each(|text| self.note(task.treatment, State::Done, text));
-            task.state = outcome.error.map_or(Ok(()), |why| Err(Error::Node(why)));
+            task.state = outcome.error.map_or(Ok(()), |why| Err(Error::Node(unwedge_core::text::redact(&why))));
         }
         work.retain(|(task, _)| task.state.is_ok() && task.treatment.remedy.steps.contains(&Step::Prove));
         self.prove(node, &site, work).await
@@ -253,7 +253,7 @@ impl<O: Operator> Round<'_, O> {
                 let is_fenced = object.node().is_some_and(|node| self.policy.fenced.contains(node));
                 let proven = || Inert::proven(object, proof.as_ref()?, Timestamp::now());
                 api.remove_finalizer(
-                    &Inert::check(object, node, is_fenced).or_else(proven).ok_or_else(unproven)?,
+                    &Inert::check(object, node, is_fenced, self.facts.taken).or_else(proven).ok_or_else(unproven)?,
                     &current,
                     name,
                 )

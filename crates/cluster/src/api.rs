@@ -1,6 +1,5 @@
 //! Requests to the API server. Safety rule 9: each has a deadline.
 
-use std::path::PathBuf;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -8,35 +7,16 @@ use bytes::Bytes;
 use http::{Method, Request, header};
 use http_body_util::BodyExt;
 use jiff::Timestamp;
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use serde_json::Value;
 use unwedge_core::facts::{Reference, Resource};
 
+use crate::connection::Connection;
 use crate::error::{Error, Result, describe};
 
 pub(crate) const JSON: &str = "application/json";
 
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(45);
 const MOST_ATTEMPTS: u32 = 8;
-
-/// kubectl's flags that choose a cluster and a user.
-#[derive(Debug, Clone, Default)]
-pub struct Connection {
-    /// `--kubeconfig`.
-    pub kubeconfig: Option<PathBuf>,
-    /// `--context`.
-    pub context: Option<String>,
-    /// `--cluster`.
-    pub cluster: Option<String>,
-    /// `--user`.
-    pub user: Option<String>,
-    /// `--as`.
-    pub impersonate: Option<String>,
-    /// `--as-group`.
-    pub impersonate_groups: Vec<String>,
-    /// `--request-timeout`.
-    pub deadline: Option<Duration>,
-}
 
 /// A connection to an API server.
 pub struct Api {
@@ -89,13 +69,7 @@ impl Call {
 impl Api {
     /// Reads the kubeconfig, or else the pod's service account, and checks that the server answers.
     pub async fn connect(connection: &Connection) -> Result<Self> {
-        let mut config = load(connection).await?;
-        if let Some(user) = &connection.impersonate {
-            config.auth_info.impersonate = Some(user.clone());
-        }
-        if !connection.impersonate_groups.is_empty() {
-            config.auth_info.impersonate_groups = Some(connection.impersonate_groups.clone());
-        }
+        let mut config = connection.config().await?;
         config.connect_timeout = Some(Duration::from_secs(10));
         // Its retries would stall on a refused eviction and on a dead aggregated API.
         config.default_retry = false;
@@ -212,23 +186,6 @@ impl Api {
             .get(resource, id.namespace.as_deref(), &id.name)
             .await?
             .filter(|json| json["metadata"]["uid"] == *id.uid))
-    }
-}
-
-async fn load(connection: &Connection) -> Result<kube::Config> {
-    let failed = |error: kube::config::KubeconfigError| Error::Config(describe(&error));
-    let file = connection.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from);
-    let is_explicit =
-        connection.kubeconfig.is_some() || connection.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
-    let options = KubeConfigOptions {
-        context: connection.context.clone(),
-        cluster: connection.cluster.clone(),
-        user: connection.user.clone(),
-    };
-    match file {
-        Ok(file) => kube::Config::from_custom_kubeconfig(file, &options).await.map_err(failed),
-        Err(error) if is_explicit => Err(failed(error)),
-        Err(error) => kube::Config::incluster().map_err(|_| failed(error)),
     }
 }
 

@@ -15,8 +15,8 @@ use crate::error::{Error, Result, describe};
 use crate::observe::together;
 use crate::session::Session;
 
-/// The label of these pods, so that a drain and a later look can tell them from others.
-pub(crate) const LABEL: &str = "unwedge.dev/visitor";
+/// The label by which a user can find these pods.
+const LABEL: &str = "unwedge.dev/visitor";
 
 const START: Duration = Duration::from_secs(60);
 const END: Duration = Duration::from_secs(10);
@@ -55,6 +55,11 @@ impl DebugPods {
         // Dropping the process would close its streams.
         tokio::spawn(shell.join());
         Ok(Session::over(format!("pod {namespace}/{name}"), input, output, errors))
+    }
+
+    pub fn contains(&self, pod: &Reference) -> bool {
+        let pods = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        pods.iter().any(|(_, namespace, name)| pod.namespace.as_ref() == Some(namespace) && pod.name == *name)
     }
 
     /// Removes the pods on `node`, or all of them. Returns those that could not be removed.

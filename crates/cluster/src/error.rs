@@ -40,7 +40,10 @@ pub enum Error {
     /// The user asked for something that does not exist.
     #[error("{0}")]
     Usage(String),
-    /// A node could not be reached, or failed a request.
+    /// Nothing answered on the way to a node.
+    #[error("{0}")]
+    Silence(String),
+    /// A node failed a request, or the way to it cannot be used.
     #[error("{0}")]
     Node(String),
     /// A machine was not shown to be the node.

@@ -2,7 +2,8 @@
 
 use serde_json::json;
 use unwedge_core::Cause;
-use unwedge_core::facts::{Json, NodeFacts, NodeRecord, OUT_OF_SERVICE, Reference, Resource};
+use unwedge_core::drain::Placement;
+use unwedge_core::facts::{NodeFacts, NodeRecord, OUT_OF_SERVICE, Reference, Resource};
 use unwedge_core::journal::{Entry, State, VERSION};
 use unwedge_core::safety::Fenced;
 use unwedge_core::text::quote;
@@ -21,6 +22,10 @@ pub struct Fencing {
     pub evicted: Vec<Reference>,
     /// Whether the taint has yet to be set.
     pub is_new: bool,
+}
+
+fn taint() -> serde_json::Value {
+    json!({"key": OUT_OF_SERVICE, "value": "nodeshutdown", "effect": "NoExecute"})
 }
 
 impl Fencing {
@@ -42,10 +47,10 @@ impl Cluster {
         };
         let answers = match self.nodes.only_node(&self.api).await? {
             Some(only) => only == name,
-            // A machine that answers in its place may be the node after all, so it counts too.
-            None => matches!(
+            // Any answer counts, even a refusal or one from a machine that was not shown to be the node.
+            None => !matches!(
                 self.nodes.reach(&self.api, name, node.record.as_ref(), &[].into()).await,
-                Ok(_) | Err(Error::WrongMachine(_))
+                Err(Error::Silence(_))
             ),
         };
         let fenced = Fenced::check(name, &node, answers, self.api.now());
@@ -63,14 +68,8 @@ impl Cluster {
     pub async fn plan_fencing(&self, name: &str) -> Result<Fencing> {
         let (_, json) = self.check_silence(name).await?;
         let evicted = |pod: &serde_json::Value| {
-            let tolerates = |it: &serde_json::Value| {
-                let is_key = it["key"] == OUT_OF_SERVICE || (it["key"].text().is_none() && it["operator"] == "Exists");
-                is_key
-                    && it["effect"].text().is_none_or(|effect| effect == "NoExecute")
-                    && it.get("tolerationSeconds").is_none()
-            };
             let stays =
-                pod["spec"]["tolerations"].items().any(tolerates) && pod["metadata"].get("deletionTimestamp").is_none();
+                Placement::from_json(pod).tolerates(&taint()) && pod["metadata"].get("deletionTimestamp").is_none();
             (!stays).then(|| Reference::from_json("Pod", pod))
         };
         let evicted = self.api.list(&Query::pods_on(name), evicted).await?;
@@ -106,7 +105,7 @@ impl Cluster {
         operator.record(std::slice::from_ref(&entry)).map_err(|error| Error::Journal(error.to_string()))?;
         let _ = self.api.post_event(&Resource::nodes(), fenced.node(), "Fenced", &entry.text).await;
 
-        let taint = json!({"key": OUT_OF_SERVICE, "value": "nodeshutdown", "effect": "NoExecute"});
+        let taint = taint();
         let add = match json["spec"].get("taints") {
             Some(_) => json!({"op": "add", "path": "/spec/taints/-", "value": taint}),
             None => json!({"op": "add", "path": "/spec/taints", "value": [taint]}),

@@ -6,9 +6,11 @@
 mod act;
 mod api;
 mod certificate;
+mod connection;
 mod context;
 mod debug_pod;
 mod discovery;
+pub mod drain;
 mod error;
 mod fence;
 mod kubelet_log;
@@ -21,9 +23,11 @@ mod scope;
 mod session;
 mod standalone;
 mod visit;
+mod watch;
 mod write;
 
-pub use api::{Api, Connection};
+pub use api::Api;
+pub use connection::Connection;
 pub use error::Error;
 pub use fence::Fencing;
 pub use nodes::{Access, Nodes};

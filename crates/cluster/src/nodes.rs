@@ -122,14 +122,14 @@ impl Nodes {
         let access = self
             .access
             .as_ref()
-            .ok_or_else(|| Error::Node("there is no way to it; add --via or --local".to_owned()))?;
+            .ok_or_else(|| Error::Silence("there is no way to it; add --via or --local".to_owned()))?;
         let shell = match &access.via {
             Via::Local => Session::spawn(&[])?,
             Via::Command(template) => {
                 Session::spawn(&template.fill(node, record.and_then(|it| it.address.as_deref()))?)?
             }
             Via::Pod { .. } if record.is_none_or(|record| record.ready != "True") => {
-                return Err(Error::Node(
+                return Err(Error::Silence(
                     "it is not ready, so no pod can start on it; try --via 'ssh root@{node}'".to_owned(),
                 ));
             }
@@ -216,6 +216,11 @@ impl Nodes {
             }
         }
         reached
+    }
+
+    /// Whether this is one of this run's own pods.
+    pub(crate) fn has_made(&self, pod: &unwedge_core::facts::Reference) -> bool {
+        self.debug_pods.contains(pod)
     }
 
     /// Ends the connection to a node that has nothing more to say.

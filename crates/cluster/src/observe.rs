@@ -80,6 +80,14 @@ impl Cluster {
 
     /// The facts, and the named objects that do not exist.
     pub(crate) async fn observe_what_is_left(&self, scope: &Scope) -> Result<(Facts, Vec<String>)> {
+        self.read(scope, scope.labels.is_none()).await
+    }
+
+    pub(crate) async fn observe_without_ghosts(&self, scope: &Scope) -> Result<Facts> {
+        Ok(self.read(scope, false).await?.0)
+    }
+
+    async fn read(&self, scope: &Scope, hunts_ghosts: bool) -> Result<(Facts, Vec<String>)> {
         let selection = self.select(&scope.words).await?;
         let mut reader = Reader::new(self, scope);
         match &selection {
@@ -90,7 +98,7 @@ impl Cluster {
         if selection.takes_pods() {
             reader.read_drains().await;
         }
-        reader.complete(selection.takes_pods() && scope.labels.is_none()).await?;
+        reader.complete(selection.takes_pods() && hunts_ghosts).await?;
         let describe = |(kind, namespace, name): &(Kind, Option<String>, String)| {
             format!(
                 "{} {}{name}",
@@ -300,8 +308,8 @@ impl<'a> Reader<'a> {
             sweep.found.extend(retry.found);
         }
         // Without pods, or without anything, "nothing is stuck" would be a guess.
-        let is_vital = |resource: &Resource| *resource == Resource::pods() || sweep.failed.len() == kinds.len();
-        if let Some((_, error)) = sweep.failed.iter().find(|(resource, _)| is_vital(resource)) {
+        let pods = sweep.failed.iter().find(|(resource, _)| *resource == Resource::pods());
+        if let Some((_, error)) = pods.or(sweep.failed.first().filter(|_| sweep.failed.len() == kinds.len())) {
             return Err(error.clone());
         }
         for (resource, error) in sweep.failed {

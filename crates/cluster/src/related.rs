@@ -187,9 +187,18 @@ impl Reader<'_> {
         let mut volumes = BTreeMap::new();
         for (key, result) in claims.into_iter().zip(results) {
             let Some(Some((claim, volume))) = self.or_gap("claims and their volumes", result) else { continue };
-            let name = volume["metadata"]["name"].text();
-            let csi = volume["spec"]["csi"]["driver"].text().zip(volume["spec"]["csi"]["volumeHandle"].text());
-            volumes.insert(key.clone(), name.map(|name| VolumeRef { name, claim: key.1, csi, shared: false }));
+            let spec = &volume["spec"];
+            let reference = volume["metadata"]["name"].text().map(|name| VolumeRef {
+                name,
+                claim: key.1.clone(),
+                csi: spec["csi"]["driver"].text().zip(spec["csi"]["volumeHandle"].text()),
+                local_path: spec["local"]["path"].text(),
+                shared: false,
+            });
+            // The staging mounts of the other kinds cannot be told by their name.
+            let is_identified = volume.is_null()
+                || ["csi", "local", "nfs", "hostPath", "cephfs"].iter().any(|kind| spec.get(kind).is_some());
+            volumes.insert(key, (reference, is_identified));
             for object in
                 [Object::from_json(&Resource::claims(), &claim), Object::from_json(&Resource::volumes(), &volume)]
             {
@@ -201,10 +210,10 @@ impl Reader<'_> {
         for object in self.facts.objects.iter_mut().filter(|object| object.deletion.is_some()) {
             let Detail::Pod(pod) = &mut object.detail else { continue };
             for claim in &pod.claims {
-                match volumes.get(&(object.id.namespace.clone(), claim.clone())) {
-                    Some(volume) => pod.volumes.extend(volume.clone()),
-                    None => pod.has_unidentified_volumes = true,
-                }
+                let (volume, is_identified) =
+                    volumes.get(&(object.id.namespace.clone(), claim.clone())).cloned().unwrap_or_default();
+                pod.volumes.extend(volume);
+                pod.has_unidentified_volumes |= !is_identified;
             }
         }
     }

@@ -145,6 +145,16 @@ fn loader(size: usize) -> String {
     steps.join("; ")
 }
 
+/// A machine that turns a login down is running.
+fn before_any_answer(error: Error) -> Error {
+    let text = error.to_string();
+    if ["Permission denied", "Host key", "sudo:"].iter().any(|words| text.contains(words)) {
+        error
+    } else {
+        Error::Silence(text)
+    }
+}
+
 /// The node program, running on one machine. It ends when this is dropped.
 pub(crate) struct Session {
     input: Box<dyn AsyncWrite + Unpin + Send>,
@@ -202,8 +212,10 @@ impl Session {
 
     /// Sends the program and starts it.
     pub async fn start(mut self, programs: &Programs) -> Result<Self> {
-        let machine =
-            self.exchange(b"echo; echo unwedge-machine $(uname -s) $(uname -m)\n", "unwedge-machine ", CONNECT).await?;
+        let machine = self
+            .exchange(b"echo; echo unwedge-machine $(uname -s) $(uname -m)\n", "unwedge-machine ", CONNECT)
+            .await
+            .map_err(before_any_answer)?;
         let Some(machine) = machine.strip_prefix("unwedge-machine Linux ") else {
             return Err(Error::Node(format!("{} does not lead to a Linux machine", self.way)));
         };

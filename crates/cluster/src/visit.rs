@@ -7,7 +7,7 @@ use futures::{StreamExt, stream};
 use unwedge_core::facts::{Detail, Interest, Message, Neighbour, NodeFacts, Object, Resource, Visit};
 use unwedge_core::{diagnose, ghost};
 use unwedge_protocol::view::NodeView;
-use unwedge_protocol::{Inspection, Request, Resident, Site};
+use unwedge_protocol::{Inspection, Reading, Request, Resident, Site};
 
 use crate::error::{Error, Result};
 use crate::list::Query;
@@ -102,7 +102,7 @@ impl Reader<'_> {
     }
 
     fn absorb(&mut self, node: &str, findings: Findings) -> NodeView {
-        let Findings { inspection: Inspection { view, mut log }, ghosts, tenants, blind } = findings;
+        let Findings { inspection: Inspection { mut view, mut log }, ghosts, tenants, blind } = findings;
         if let Some(why) = blind {
             self.facts.gap(format!("could not look for ghosts on node {node}: {why}"));
         }
@@ -114,6 +114,11 @@ impl Reader<'_> {
             tenants.mark_shared(object);
             for line in log.remove(&object.id.uid).unwrap_or_default() {
                 object.hear(Message::new(format!("{} on {node}", line.source), &line.text, line.at));
+            }
+        }
+        for pod in view.pods.values_mut() {
+            if let Reading::Known(mounts) = &mut pod.mounts {
+                mounts.iter_mut().for_each(|mount| mount.source = unwedge_core::text::redact(&mount.source));
             }
         }
         let mounts = view.pods.values().flat_map(|pod| pod.mounts.seen());
@@ -207,6 +212,21 @@ impl Cluster {
             inspection = self.inspect(name, &site, asked.iter().chain(&ghosts)).await?;
         }
         ghosts.retain(|it| haunts(&inspection.view, it));
+        if ghost::may_serve_another_cluster(node, &inspection.view, self.api.now()) && !ghosts.is_empty() {
+            (ghosts, blind) =
+                (Vec::new(), Some("its kubelet runs, but has not reported here since the machine booted".to_owned()));
+        }
+        let mut lost = Vec::new();
+        for mut ghost in ghosts {
+            // A kubelet that has been renamed has its pods under another node's name.
+            if self.api.get_same(&ghost.resource, &ghost.id).await?.is_none() {
+                if let Detail::Pod(pod) = &mut ghost.detail {
+                    pod.grace_seconds = inspection.view.pods[&ghost.id.uid].grace_seconds;
+                }
+                lost.push(ghost);
+            }
+        }
+        let ghosts = lost;
         inspection.view.pods.retain(|uid, _| asked.iter().chain(&ghosts).any(|it| it.id.uid == *uid));
         if inspection.view.pods.is_empty() && inspection.view.seals == 0 {
             self.nodes.leave(&self.api, name).await;

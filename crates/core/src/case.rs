@@ -87,7 +87,7 @@ impl<'a> Case<'a> {
             Some(_) if self.processes().next().is_some() || self.mounts().any(|mount| mount.persistent) => Stage::Node,
             Some(_) => {
                 let is_written_off = self.node().is_some_and(|node| node.deleted || node.is_out_of_service());
-                let is_done = self.is_stopped() || pod.has_ended() || is_written_off || !self.is_node_silent();
+                let is_done = self.is_stopped() || pod.has_ended(true) || is_written_off || !self.is_node_silent();
                 if is_done { Stage::Api } else { Stage::Node }
             }
         }
@@ -317,6 +317,8 @@ pub struct Verdict {
     pub aftermath: Option<String>,
     /// Whether Kubernetes may end it unaided, soon after something else is repaired.
     pub may_settle: bool,
+    /// Whether a controller may still be at work on it.
+    pub may_be_working: bool,
 }
 
 impl Verdict {
@@ -333,6 +335,7 @@ impl Verdict {
             remedies: Vec::new(),
             aftermath: None,
             may_settle: false,
+            may_be_working: false,
         }
     }
 

@@ -5,10 +5,10 @@
 
 use std::collections::BTreeSet;
 
-use unwedge_protocol::view::PodView;
+use unwedge_protocol::view::{NodeView, PodView};
 use unwedge_protocol::{Resident, is_api_uid};
 
-use crate::facts::{Detail, Interest, Object, Pod, Reference, Resource};
+use crate::facts::{Detail, Interest, NodeFacts, Object, Pod, Reference, Resource};
 
 /// The residents of `node` that are ghosts if anything of them is left. `known` holds the UID of every pod that the API
 /// bound to the node afterwards, and of every static pod that one of those mirrors.
@@ -27,6 +27,12 @@ pub fn suspects(node: &str, residents: &[Resident], known: &BTreeSet<String>) ->
         })
     };
     residents.iter().filter_map(suspect).collect()
+}
+
+/// A machine that has joined another cluster may have kept this one's certificate.
+pub fn may_serve_another_cluster(node: &NodeFacts, view: &NodeView, now: jiff::Timestamp) -> bool {
+    let is_same_boot = node.record.as_ref().is_none_or(|record| record.boot_id == view.boot_id);
+    node.is_silent(now) && !is_same_boot && view.kubelet_running.known() != Some(&false)
 }
 
 /// Whether enough of a suspect is left to call it a ghost.

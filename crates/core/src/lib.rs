@@ -13,6 +13,7 @@ mod case;
 mod causes;
 mod chain;
 mod diagnosis;
+pub mod drain;
 pub mod eviction;
 pub mod facts;
 pub mod finalizers;

@@ -134,6 +134,16 @@ pub struct Link {
 }
 
 impl Report {
+    /// Adds the report on another part of the cluster.
+    pub fn merge(&mut self, other: Self) {
+        self.taken = self.taken.max(other.taken);
+        self.findings.extend(other.findings);
+        self.chains.extend(other.chains);
+        self.notes.extend(other.notes);
+        let gaps: Vec<String> = other.gaps.into_iter().filter(|gap| !self.gaps.contains(gap)).collect();
+        self.gaps.extend(gaps);
+    }
+
     /// A report with nothing in it.
     pub fn empty() -> Self {
         Self {

@@ -14,6 +14,8 @@ pub struct Doomed {
     node: String,
     target: PodTarget,
     handler: Option<String>,
+    /// Whether it has persistent volumes, and nothing in the API shows that the kubelet is done with mounting them.
+    may_await_mounts: bool,
 }
 
 /// Why a pod may not be touched.
@@ -42,7 +44,15 @@ impl Doomed {
         if !pod.ghost && !object.is_past_deadline(now, SignedDuration::ZERO) {
             return Err(Spared::NotDue);
         }
-        Ok(Self { id: object.id.clone(), node: node.to_owned(), target, handler: pod.runtime_handler.clone() })
+        let has_volumes = !pod.volumes.is_empty() || pod.has_unidentified_volumes;
+        let may_await_mounts = has_volumes && !pod.is_terminal() && pod.containers.iter().all(|it| it.id.is_none());
+        Ok(Self {
+            id: object.id.clone(),
+            node: node.to_owned(),
+            target,
+            handler: pod.runtime_handler.clone(),
+            may_await_mounts,
+        })
     }
 
     /// Its node.
@@ -81,6 +91,9 @@ pub enum Doubt {
     /// A persistent volume is mounted.
     #[error("a persistent volume is still mounted at {0}")]
     Mounted(String),
+    /// A seal stops containers, but not the kubelet's attempts to mount a volume.
+    #[error("the kubelet may still be trying to mount its volumes; stop the kubelet first")]
+    MayMount,
     /// A block device is in use although no mount shows.
     #[error("the kernel still holds {0}")]
     DeviceHeld(String),
@@ -123,6 +136,9 @@ impl Proof {
         if let Some(device) = pod.held_devices.get().map_err(unknown("devices"))?.first() {
             return Err(Doubt::DeviceHeld(device.clone()));
         }
+        if doomed.may_await_mounts && !pod.got_past_mounting && node.kubelet_running.known() != Some(&false) {
+            return Err(Doubt::MayMount);
+        }
         Ok(Self { pod: doomed.id.clone(), asked })
     }
 
@@ -138,10 +154,12 @@ pub struct Inert<'a>(&'a Object);
 
 impl<'a> Inert<'a> {
     /// Holds for a deleted object that is not a pod, a pod that its kubelet saw end, and a pod on a fenced node.
-    pub fn check(object: &'a Object, node: Option<&NodeFacts>, is_fenced: bool) -> Option<Self> {
+    pub fn check(object: &'a Object, node: Option<&NodeFacts>, is_fenced: bool, now: Timestamp) -> Option<Self> {
+        let is_silent = node.is_some_and(|node| node.is_silent(now));
         let is_off = node
             .is_some_and(|node| node.view().is_none() && (is_fenced || (node.is_out_of_service() && !node.is_ready())));
-        (object.deletion.is_some() && object.pod().is_none_or(|pod| pod.has_ended() || is_off)).then_some(Self(object))
+        (object.deletion.is_some() && object.pod().is_none_or(|pod| pod.has_ended(is_silent) || is_off))
+            .then_some(Self(object))
     }
 
     /// Holds for a pod with a fresh proof.

@@ -26,7 +26,7 @@ pub fn plain(text: &str) -> String {
 
 /// Removes commands, environments and credentials from a message, and shortens it.
 pub fn redact(text: &str) -> String {
-    static RULES: LazyLock<[(Regex, &str); 7]> = LazyLock::new(|| {
+    static RULES: LazyLock<[(Regex, &str); 8]> = LazyLock::new(|| {
         [
             // Nothing says where a dumped spec or command ends, so everything up to the last bracket goes.
             (
@@ -37,9 +37,10 @@ pub fn redact(text: &str) -> String {
             (r#"(?i)\b(\w*(?:command|cmd|cmdline|proctitle))=\\*".*"#, "$1=[withheld]"),
             (r"://[^/\s@]+@", "://[withheld]@"),
             (
-                r#"(?i)((?:passw(?:or)?d|pwd|secret|token|api[_-]?key|access[_-]?key|credentials?|signature)\w*(?:\\*"?=\s?|\\*":\s?|:)\\*["']?)[^\s"'\\&,]+"#,
+                r#"(?i)((?:passw(?:or)?d|\bpass\b|pwd|secret|token|(?:api|access|account|private)[_-]?key|credentials?|signature)\w*(?:\\*"?=\s?|\\*":\s?|:)\\*["']?)[^\s"'\\&,]+"#,
                 "$1[withheld]",
             ),
+            (r"(?i)(--?(?:passw(?:or)?d|token|secret) |passw(?:or)?d: )\S+", "$1[withheld]"),
             (r"(?i)\b(bearer|basic) [\w.~+/=-]{12,}", "$1 [withheld]"),
             (r"\beyJ[\w-]{8,}\.[\w.-]+", "[withheld]"),
         ]
@@ -116,6 +117,7 @@ mod tests {
             "dial redis://user:hunter2@cache:6379: not found",
             r#"Get "https://x/?token=hunter2&a=b": not found"#,
             r#"{"password": "hunter2"} not found"#,
+            "mount -o user=a,pass=hunter2,AccountKey=hunter2 --password hunter2 password: hunter2 not found",
             "Authorization: Bearer hunter2hunter2hunter2 not found",
         ] {
             let kept = redact(line);

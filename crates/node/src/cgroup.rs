@@ -15,6 +15,8 @@ use crate::process::Task;
 
 /// The UID in a pod cgroup's name: `pod<uid>`, or `kubepods-burstable-pod<uid>.slice` with underscores.
 pub(crate) fn pod_uid(name: &str) -> Option<String> {
+    // Where the kubelet uses systemd and the runtime does not, a container's cgroup is `<slice>:cri-containerd:<id>`.
+    let name = name.split(':').next()?;
     let uid = match name.strip_suffix(".slice") {
         Some(slice) => slice.rsplit_once("-pod")?.1.replace('_', "-"),
         None => name.strip_prefix("pod")?.to_owned(),
@@ -25,7 +27,7 @@ pub(crate) fn pod_uid(name: &str) -> Option<String> {
 
 /// The container id in a cgroup's name: `<id>`, `cri-containerd-<id>.scope` or `crio-<id>.scope`.
 pub(crate) fn container_id(name: &str) -> Option<&str> {
-    let id = name.trim_end_matches(".scope").rsplit('-').next()?;
+    let id = name.trim_end_matches(".scope").rsplit(['-', ':']).next()?;
     (id.len() == 64 && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(id)
 }
 
@@ -72,7 +74,7 @@ impl Layout {
         let mut found = inside;
         for name in host.directories(hierarchy.join(below))? {
             let path = below.join(&name);
-            if let Some(uid) = pod_uid(&name).filter(|_| inside) {
+            if let Some(uid) = pod_uid(&name).filter(|_| inside || name.contains("kubepods")) {
                 self.pods.entry(uid).or_default().insert(path);
             } else if container_id(&name).is_none() && (inside || depth < 3 || name.contains("kubepods")) {
                 found |= self.search(host, hierarchy, &path, depth + 1)?;
@@ -173,6 +175,11 @@ impl PodCgroup {
     }
 
     pub fn block_forks(&self) -> Result<()> {
+        self.write_all("pids.max", "0")
+    }
+
+    /// Keeps systemd from lifting that block.
+    pub fn pin_block(&self) -> Result<()> {
         let unit = self.path.file_name().map(|name| name.to_string_lossy()).filter(|name| name.ends_with(".slice"));
         if let Some(unit) = unit.filter(|_| self.host.exists("/run/systemd/system")) {
             // systemd writes its own value back on a reload. It refuses 0, and with 1 no runtime can start anything.
@@ -180,7 +187,7 @@ impl PodCgroup {
             command.args(["set-property", "--runtime", "--", &unit, "TasksMax=1"]);
             deadline::run(Duration::from_secs(10), "systemctl set-property", &mut command)?;
         }
-        self.write_all("pids.max", "0")
+        self.block_forks()
     }
 
     /// Kills the whole tree at once where the kernel can (cgroup v2, from Linux 5.14), and otherwise does nothing.

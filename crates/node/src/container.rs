@@ -95,12 +95,23 @@ pub(crate) fn shims<'a>(host: &Host, tasks: &'a [Task]) -> Vec<(String, &'a Task
 pub(crate) fn stop_signal(host: &Host, id: &str, bundle: Option<&Bundle>) -> Signal {
     let names = ["org.opencontainers.image.stopSignal", "io.kubernetes.cri-o.StopSignal"];
     let annotated = bundle.and_then(|bundle| bundle.annotation(&names)).map(str::to_owned);
-    let stored = || FLAVOURS.iter().find_map(|flavour| stored_stop_signal(host, Path::new(flavour.store), id));
+    let stored = || stored_record(host, id)?["StopSignal"].as_str().map(str::to_owned);
     annotated.or_else(stored).and_then(|name| parse_signal(&name)).unwrap_or(Signal::TERM)
 }
 
-/// containerd keeps the stop signal nowhere but in its database, inside a record of plain JSON.
-fn stored_stop_signal(host: &Host, store: &Path, id: &str) -> Option<String> {
+/// The grace period that the kubelet gave the container when it was created.
+pub(crate) fn grace_seconds(host: &Host, id: &str) -> Option<u64> {
+    const NAME: &str = "io.kubernetes.pod.terminationGracePeriod";
+    let annotated = Bundle::read(host, id).and_then(|bundle| bundle.annotation(&[NAME])?.parse().ok());
+    annotated.or_else(|| stored_record(host, id)?["Config"]["annotations"][NAME].as_str()?.parse().ok())
+}
+
+fn stored_record(host: &Host, id: &str) -> Option<Value> {
+    FLAVOURS.iter().find_map(|flavour| record_in(host, Path::new(flavour.store), id))
+}
+
+/// containerd keeps a container's settings nowhere but in its database, inside a record of plain JSON.
+fn record_in(host: &Host, store: &Path, id: &str) -> Option<Value> {
     const STEP: u64 = 4 << 20;
     const LONGEST_RECORD: usize = 1 << 20;
     let mut file = File::open(host.path(store.join("io.containerd.metadata.v1.bolt/meta.db"))).ok()?;
@@ -109,7 +120,7 @@ fn stored_stop_signal(host: &Host, store: &Path, id: &str) -> Option<String> {
     while (&mut file).take(STEP).read_to_end(&mut window).ok()? > 0 {
         for at in memmem::find_iter(&window, &start) {
             if let Some(Ok(record)) = serde_json::Deserializer::from_slice(&window[at..]).into_iter::<Value>().next() {
-                return record["Metadata"]["StopSignal"].as_str().map(str::to_owned);
+                return Some(record["Metadata"].clone());
             }
         }
         window.drain(..window.len().saturating_sub(LONGEST_RECORD));

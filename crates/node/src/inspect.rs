@@ -19,7 +19,7 @@ use crate::mounts::{self, Survey};
 use crate::namespaces::{self, Namespace};
 use crate::process::{self, Task};
 use crate::seal::{self, Notes};
-use crate::{deadline, log};
+use crate::{deadline, devices, log};
 
 /// One kubelet's share of a machine.
 #[derive(Debug)]
@@ -130,18 +130,21 @@ impl Node {
         let host = &self.host;
         let census = readings.census.as_ref().map_err(Error::clone);
         let cgroup = census.clone().map(|census| census.layout.pod(host, &pod.uid));
-        let running = census.clone().and_then(|census| self.running(census, pod));
         let listed = readings.runtime.as_ref().map(|it| it.of(&pod.uid)).map_err(|_| "the runtime does not answer");
+        let running =
+            census.clone().and_then(|census| self.running(census, pod, listed.as_deref().unwrap_or_default()));
         let ids = self.ids(pod, running.as_deref().unwrap_or_default(), listed.as_deref().unwrap_or_default());
         let notes = Notes::read(host, &pod.uid);
         let survey = readings.namespaces.as_ref().map_err(Error::clone).and_then(|namespaces| {
             self.survey(pod, &census.clone()?.tasks, namespaces, &notes.as_ref().map_err(Error::clone)?.volumes, &ids)
         });
         let held_devices = survey.as_ref().map_err(Error::clone).and_then(|survey| {
-            let mut held = mounts::raw_devices(host, &self.kubelet.pod_directory(&pod.uid))?;
+            let mut held = devices::raw(host, &self.kubelet.pod_directory(&pod.uid))?;
             // An exclusive open could get in the way of a mount, so it is tried only as the last step of a proof.
             if sealed.as_ref().is_ok_and(|sealed| *sealed) && !survey.mounts.iter().any(|it| it.persistent) {
-                held.extend(mounts::held_devices(host, &survey.volumes)?);
+                let namespaces = readings.namespaces.as_deref().unwrap_or_default();
+                held.extend(devices::held(host, pod, &survey.volumes, namespaces)?);
+                held.extend(devices::unfinished_unmounts(host, &census.clone()?.tasks)?);
             }
             Ok(held)
         });
@@ -154,6 +157,12 @@ impl Node {
         let opaque_runtime = self.opaque_runtime(&ids, listed.as_deref().unwrap_or_default());
         let view = PodView {
             log_blocked: sealed.into(),
+            got_past_mounting: seal::had_log_directory(host, &self.kubelet, pod),
+            grace_seconds: self.grace_seconds(
+                pod,
+                running.as_deref().unwrap_or_default(),
+                listed.as_deref().unwrap_or_default(),
+            ),
             cgroup: cgroup.and_then(|cgroup| cgroup.as_ref().map(PodCgroup::view).transpose()).into(),
             processes: running.map(|running| members::describe(host, &running)).into(),
             containers: listed.map(|listed| self.containers(&listed)).into(),
@@ -166,9 +175,12 @@ impl Node {
     }
 
     /// The pod's processes, and if it shows none, any that may be its own.
-    pub(crate) fn running(&self, census: &Census, pod: &PodTarget) -> Result<Vec<Task>> {
+    fn running(&self, census: &Census, pod: &PodTarget, listed: &[&Listed]) -> Result<Vec<Task>> {
         let cgroup = census.layout.pod(&self.host, &pod.uid);
-        let running = members::members(&self.host, pod, cgroup.as_ref(), &census.tasks)?;
+        let mut running = members::members(&self.host, pod, cgroup.as_ref(), &census.tasks)?;
+        if running.is_empty() {
+            running = members::outliers(&self.host, &self.ids(pod, &[], listed), &census.tasks);
+        }
         match cgroup {
             Some(cgroup) if running.is_empty() => members::stragglers(&cgroup, &census.tasks),
             _ => Ok(running),
@@ -183,6 +195,12 @@ impl Node {
         let bundles: Vec<Bundle> = ids.iter().filter_map(|id| Bundle::read(&self.host, id)).collect();
         ids.extend(bundles.iter().filter_map(Bundle::sandbox_id).map(str::to_owned));
         ids
+    }
+
+    /// A ghost's grace period is known only to its runtime, and to the files that the runtime keeps.
+    pub(crate) fn grace_seconds(&self, pod: &PodTarget, running: &[Task], listed: &[&Listed]) -> Option<u64> {
+        let stored = || members::leaders(running).into_keys().find_map(|id| container::grace_seconds(&self.host, id));
+        pod.grace_seconds.or_else(|| listed.iter().find_map(|it| it.grace_seconds)).or_else(stored)
     }
 
     pub(crate) fn opaque_runtime(&self, ids: &BTreeSet<String>, listed: &[&Listed]) -> Option<String> {

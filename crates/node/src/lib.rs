@@ -10,6 +10,7 @@ mod cgroup;
 mod container;
 mod cri;
 mod deadline;
+mod devices;
 mod helper;
 mod holders;
 mod host;

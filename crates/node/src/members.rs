@@ -8,7 +8,7 @@ use unwedge_protocol::view::Process;
 use crate::cgroup::{PodCgroup, container_id};
 use crate::host::{Error, Host, Result};
 use crate::process::Task;
-use crate::sleep;
+use crate::{container, sleep};
 
 /// The living processes of a pod: those in its cgroup, and those in a cgroup that is named for one of its containers.
 pub(crate) fn members(host: &Host, pod: &PodTarget, cgroup: Option<&PodCgroup>, tasks: &[Task]) -> Result<Vec<Task>> {
@@ -43,6 +43,19 @@ pub(crate) fn stragglers(cgroup: &PodCgroup, tasks: &[Task]) -> Result<Vec<Task>
         return Err(Error::Refused(format!("the pod's cgroup counts {charged} tasks that cannot be seen")));
     }
     Ok(exiting)
+}
+
+/// The processes of the containers in `ids`, found without understanding the names of cgroups. They stand in the way of
+/// a proof, but this is too little to kill them on.
+pub(crate) fn outliers(host: &Host, ids: &BTreeSet<String>, tasks: &[Task]) -> Vec<Task> {
+    let shims: Vec<&Task> =
+        container::shims(host, tasks).into_iter().filter(|(id, _)| ids.contains(id)).map(|(_, shim)| shim).collect();
+    let is_outlier = |task: &&Task| {
+        // A shim's own helpers stay in its cgroup.
+        shims.iter().any(|shim| task.parent == shim.id.pid && task.cgroups != shim.cgroups)
+            || task.cgroups.iter().any(|path| ids.iter().any(|id| path.contains(id.as_str())))
+    };
+    tasks.iter().filter(|task| !task.is_dead() && !container::is_supervisor(task)).filter(is_outlier).cloned().collect()
 }
 
 /// The container whose cgroup the task is in. CRI-O's monitor has a cgroup with the same id, but is not part of it.

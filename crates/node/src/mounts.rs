@@ -1,17 +1,13 @@
 //! Which mounts are a pod's, in every namespace.
 
 use std::collections::BTreeSet;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::OFlags;
-use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use unwedge_protocol::view::Role;
 use unwedge_protocol::{PodTarget, VolumeRef};
 
-use crate::deadline;
-use crate::host::{At, Error, Host, Result};
+use crate::host::{Error, Host, Result};
 use crate::mountinfo::{Entry, Place, Table};
 use crate::namespaces::Namespace;
 
@@ -37,6 +33,11 @@ impl Volume {
 
     fn is_block_device(&self) -> bool {
         !self.device.starts_with("0:")
+    }
+
+    /// Its device number and the name that it was mounted by, if it is a block device that is the pod's alone.
+    pub fn own_device(&self) -> Option<(&str, &str)> {
+        (self.is_block_device() && !self.node_owned).then_some((&self.device, &self.source))
     }
 
     fn is_on(&self, mount: &Entry) -> bool {
@@ -189,7 +190,9 @@ fn stages(context: &Context<'_>, path: &Path, volume: &VolumeRef) -> bool {
     let Some((driver, handle)) = &volume.csi else {
         return path == plugins.join("local-volume/mounts").join(&volume.name);
     };
-    let data = context.host.hint(path.with_file_name("vol_data.json")).filter(|_| path.ends_with("globalmount"));
+    // Ceph's driver mounts one level further down.
+    let staged = path.ancestors().find(|folder| folder.ends_with("globalmount"));
+    let data = staged.and_then(|staged| context.host.hint(staged.with_file_name("vol_data.json")));
     data.and_then(|data| serde_json::from_str::<serde_json::Value>(&data).ok())
         .is_some_and(|data| data["driverName"] == **driver && data["volumeHandle"] == **handle)
 }
@@ -207,36 +210,4 @@ fn is_used_by_live_pod(context: &Context<'_>, own: &Table, volume: &Volume) -> b
 
 fn is_used_by_any_pod(root: &Path, own: &Table, volume: &Volume) -> bool {
     users(root, own, volume).next().is_some()
-}
-
-/// The devices among `volumes` that the kernel still holds. A mount that was detached lazily, or that lives in a
-/// namespace which only a descriptor keeps, is in no table, but it still denies an exclusive open.
-pub(crate) fn held_devices(host: &Host, volumes: &[Volume]) -> Result<Vec<String>> {
-    let mut held = BTreeSet::new();
-    for volume in volumes.iter().filter(|volume| volume.is_block_device() && !volume.node_owned) {
-        let Some(uevent) = host.text(format!("/sys/dev/block/{}/uevent", volume.device))? else { continue };
-        let name = uevent.lines().find_map(|line| line.strip_prefix("DEVNAME="));
-        let device = name.map_or_else(|| volume.source.clone(), |name| format!("/dev/{name}"));
-        let (path, shown) = (host.path(&device), device.clone());
-        let busy = deadline::within(deadline::READ, &format!("opening {device}"), move || {
-            let flags = (OFlags::EXCL | OFlags::NONBLOCK).bits().cast_signed();
-            match std::fs::OpenOptions::new().read(true).custom_flags(flags).open(path) {
-                Err(error) if Errno::from_io_error(&error) == Some(Errno::BUSY) => Ok(true),
-                Err(error) if Errno::from_io_error(&error) == Some(Errno::NXIO) => Ok(false),
-                other => other.map(|_| false).at("open", shown),
-            }
-        })?;
-        held.extend(busy.then_some(device));
-    }
-    Ok(held.into_iter().collect())
-}
-
-/// The pod's raw block volumes. Only their driver knows when their writes have left the node.
-pub(crate) fn raw_devices(host: &Host, directory: &Path) -> Result<Vec<String>> {
-    let mut devices = Vec::new();
-    for plugin in host.names(directory.join("volumeDevices"))? {
-        let names = host.names(directory.join("volumeDevices").join(plugin))?;
-        devices.extend(names.iter().map(|name| format!("the raw block volume {name}")));
-    }
-    Ok(devices)
 }

@@ -111,6 +111,7 @@ impl Node {
     /// Clears the seals of the pods that the kubelet has forgotten, and returns the UIDs of the others.
     pub fn clear_seals(&self) -> Result<Vec<String>> {
         let seals = seal::all(&self.host, &self.kubelet)?;
+        seal::clear_spent_notes(&self.host, &self.kubelet, &seals)?;
         if seals.is_empty() {
             return Ok(Vec::new());
         }
@@ -177,7 +178,7 @@ impl Repair<'_> {
         let (host, pod) = (&self.node.host, self.pod);
         let running = self.block_and_thaw(census)?;
         let cgroup = census.layout.pod(host, &pod.uid);
-        let grace = pod.grace_seconds.or_else(|| self.listed.iter().find_map(|it| it.grace_seconds));
+        let grace = self.node.grace_seconds(pod, &running, &self.listed);
         let grace = Duration::from_secs(grace.unwrap_or(DEFAULT_GRACE_SECONDS));
         let sandboxes: Vec<&str> = self.listed.iter().filter(|it| it.name.is_none()).map(|it| it.id.as_str()).collect();
         self.done.extend(stop::ask_to_end(host, pod, &running, &sandboxes, grace)?);
@@ -190,13 +191,19 @@ impl Repair<'_> {
             1 => self.done.push("killed the 1 process that was left".to_owned()),
             count => self.done.push(format!("killed the {count} processes that were left")),
         }
-        Ok(())
+        // Last, so that a systemd that hangs costs the release and not the stop.
+        cgroup.as_ref().map_or(Ok(()), crate::cgroup::PodCgroup::pin_block)
     }
 
     /// Taking a shim or a mount from a running workload ends it with no warning.
     fn check_stopped(&self, census: &Census) -> Result<()> {
         let cgroup = census.layout.pod(&self.node.host, &self.pod.uid);
-        match members::members(&self.node.host, self.pod, cgroup.as_ref(), &census.tasks)?.first() {
+        let members = members::members(&self.node.host, self.pod, cgroup.as_ref(), &census.tasks)?;
+        match members
+            .iter()
+            .chain(&members::outliers(&self.node.host, &self.node.ids(self.pod, &[], &self.listed), &census.tasks))
+            .next()
+        {
             Some(task) => {
                 Err(Error::Refused(format!("process {} ({}) of the pod still exists", task.id.pid, task.name)))
             }
@@ -252,6 +259,8 @@ impl Repair<'_> {
                         let _ = std::fs::remove_dir(host.path(&owned.mount.path));
                     }
                 }
+                // The mount has left the table by now, but what it held in memory has not reached the disk.
+                Err(error @ Error::Timeout(_)) => return Err(error),
                 Err(error) => {
                     failed.insert(owned.mount.id);
                     errors.push(error);
@@ -286,7 +295,7 @@ impl Repair<'_> {
             let is_daemon = node.kubelet.process.as_ref().is_some_and(|kubelet| kubelet.id == task.id)
                 || container::is_supervisor(task)
                 || ["containerd", "crio", "dockerd"].contains(&task.name.as_str());
-            if is_daemon {
+            if is_daemon || task.pod().is_some_and(|uid| !is_api_uid(&uid)) {
                 return Err(Error::Refused(format!("the holder is {}, which stop-holder does not end", task.name)));
             }
             for signal in [Signal::TERM, Signal::KILL] {

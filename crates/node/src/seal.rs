@@ -142,3 +142,19 @@ pub(crate) fn clear(host: &Host, seal: &Path, uid: &str) -> Result<()> {
     }
     Ok(())
 }
+
+/// The kubelet's own clean-up of logs may take a seal away before [`clear`] does.
+pub(crate) fn clear_spent_notes(host: &Host, kubelet: &Kubelet, seals: &[(PathBuf, String)]) -> Result<()> {
+    for uid in host.names("/run/unwedge")?.iter().filter_map(|name| name.strip_suffix(".json")) {
+        let is_sealed = seals.iter().any(|(_, sealed)| sealed == uid);
+        if !is_sealed && !host.exists(kubelet.pod_directory(uid)) && Notes::read(host, uid)?.known_to_kubelet {
+            unless_gone(fs::remove_file(host.path(Notes::path(uid)))).at("remove", Notes::path(uid))?;
+        }
+    }
+    Ok(())
+}
+
+/// Whether the kubelet ever made the pod's log directory, which it does only after mounting all its volumes.
+pub(crate) fn had_log_directory(host: &Host, kubelet: &Kubelet, pod: &PodTarget) -> bool {
+    [log_directory(kubelet, pod), aside(kubelet, &pod.uid)].iter().any(|path| host.path(path).is_dir())
+}

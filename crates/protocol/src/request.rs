@@ -106,6 +106,9 @@ pub struct VolumeRef {
     /// Its CSI driver and volume handle.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub csi: Option<(String, String)>,
+    /// Its path on the node, if it is a local volume.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub local_path: Option<String>,
     /// Whether a live pod on the same node names the same claim.
     #[serde(default)]
     pub shared: bool,

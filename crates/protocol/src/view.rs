@@ -62,6 +62,12 @@ pub enum Health {
 pub struct PodView {
     /// Whether a file stands where the kubelet needs the pod's log directory.
     pub log_blocked: Reading<bool>,
+    /// Whether the kubelet is known to have mounted all its volumes at some time.
+    #[serde(default)]
+    pub got_past_mounting: bool,
+    /// The seconds that it gets to shut down, if anything knows.
+    #[serde(default)]
+    pub grace_seconds: Option<u64>,
     /// Its cgroup. `None` if the layout was recognised and has none for this pod.
     pub cgroup: Reading<Option<Cgroup>>,
     /// Its processes, the sandbox's included and zombies left out.

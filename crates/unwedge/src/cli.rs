@@ -32,6 +32,8 @@ pub enum Command {
     Why(Why),
     /// Show the plan, ask, carry it out, and check the result
     Fix(Fix),
+    /// Drain nodes as kubectl does, but explain, repair and always end
+    Drain(crate::drain::Flags),
     /// Save all the facts as one bundle that `why -f` reads
     Collect(Collect),
     /// Show the manual page of a cause, or list the causes
@@ -178,6 +180,23 @@ pub struct LiveFlags {
     /// Act as a member of this group
     #[arg(long, value_name = "GROUP", requires = "impersonate", help_heading = "Cluster")]
     pub as_group: Vec<String>,
+    #[arg(long, requires = "impersonate", hide = true)]
+    pub as_uid: Option<String>,
+    /// The API server's address. kubectl's flags for credentials and TLS work too
+    #[arg(short, long, value_name = "URL", help_heading = "Cluster")]
+    pub server: Option<String>,
+    #[arg(long, hide = true)]
+    pub token: Option<String>,
+    #[arg(long, hide = true)]
+    pub certificate_authority: Option<PathBuf>,
+    #[arg(long, requires = "client_key", hide = true)]
+    pub client_certificate: Option<String>,
+    #[arg(long, requires = "client_certificate", hide = true)]
+    pub client_key: Option<String>,
+    #[arg(long, hide = true)]
+    pub tls_server_name: Option<String>,
+    #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub insecure_skip_tls_verify: Option<bool>,
     /// How long one request to the API server may take [default: 45s]
     #[arg(long, value_name = "DURATION", value_parser = duration, help_heading = "Cluster")]
     pub request_timeout: Option<SignedDuration>,
@@ -211,7 +230,7 @@ pub fn parse(arguments: impl Iterator<Item = OsString>) -> Command {
         cli.get_subcommands()
             .flat_map(clap::Command::get_arguments)
             .find(is_called)
-            .is_some_and(|flag| flag.get_action().takes_values())
+            .is_some_and(|flag| flag.get_action().takes_values() && !flag.is_require_equals_set())
     };
     let mut at = 1;
     while let Some(flag) = arguments.get(at).and_then(|word| word.to_str()).filter(|word| word.starts_with('-')) {
@@ -224,7 +243,18 @@ pub fn parse(arguments: impl Iterator<Item = OsString>) -> Command {
     } else if !is_about_program {
         arguments.insert(1.min(arguments.len()), "why".into());
     }
-    Cli::parse_from(arguments).command
+    Cli::try_parse_from(&arguments).map_or_else(
+        |error| {
+            let _ = error.print();
+            // kubectl has no status 2.
+            std::process::exit(error.exit_code().min(if arguments.get(1).is_some_and(|word| word == "drain") {
+                1
+            } else {
+                2
+            }))
+        },
+        |cli| cli.command,
+    )
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 mod cli;
 mod collect;
 mod console;
+mod drain;
 mod explain;
 mod fix;
 mod live;
@@ -44,6 +45,7 @@ async fn run(command: Command) -> anyhow::Result<Status> {
     match command {
         Command::Why(arguments) => why::run(&arguments).await,
         Command::Fix(arguments) => Box::pin(fix::run(&arguments)).await,
+        Command::Drain(arguments) => Ok(Box::pin(drain::run(&arguments)).await),
         Command::Collect(arguments) => collect::run(&arguments).await,
         Command::Explain(arguments) => explain::run(&arguments),
     }

@@ -44,6 +44,13 @@ impl LiveFlags {
             user: self.user.clone(),
             impersonate: self.impersonate.clone(),
             impersonate_groups: self.as_group.clone(),
+            impersonate_uid: self.as_uid.clone(),
+            server: self.server.clone(),
+            token: self.token.clone(),
+            authority: self.certificate_authority.clone(),
+            identity: self.client_certificate.clone().zip(self.client_key.clone()),
+            tls_server_name: self.tls_server_name.clone(),
+            is_insecure: self.insecure_skip_tls_verify == Some(true),
             deadline: self.request_timeout.map(jiff::SignedDuration::unsigned_abs),
         };
         Ok(Api::connect(&connection).await.map(|api| {
@@ -68,6 +75,7 @@ impl LiveFlags {
             ("--kubeconfig", path(&self.kubeconfig)),
             ("--context", self.context.clone()),
             ("--cluster", self.cluster.clone()),
+            ("--server", self.server.as_deref().map(unwedge_core::text::redact)),
             ("--user", self.user.clone()),
             ("--as", self.impersonate.clone()),
         ]);
@@ -94,10 +102,14 @@ pub struct Suffix {
 /// Runs `work` until it ends or the user interrupts it, and then leaves the nodes as they were found.
 pub async fn guarded<T>(cluster: &Cluster, work: impl Future<Output = Result<T>>) -> Result<T> {
     let result = interruptible(work).await;
+    leave(cluster).await;
+    result
+}
+
+pub async fn leave(cluster: &Cluster) {
     for problem in cluster.nodes.close(&cluster.api).await {
         console::error(&problem);
     }
-    result
 }
 
 pub async fn interruptible<T>(work: impl Future<Output = Result<T>>) -> Result<T> {

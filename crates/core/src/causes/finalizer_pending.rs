@@ -46,6 +46,11 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         .evidence(object.finalizers.iter().flat_map(|it| ownership(case, it)))
         .evidence(case.pod().map(|_| Evidence::new("Kubernetes", forced)))
         .remedies(object.finalizers.iter().map(|it| removal(case, it)));
+    let may_have_controller = |finalizer: &Finalizer| {
+        let keywords = finalizers::keywords(finalizer);
+        !keywords.is_empty() && case.facts.controllers.as_ref().is_none_or(|all| all.iter().any(|it| it.ready > 0 && it.resembles(&keywords)))
+    };
+    let verdict = Verdict { may_be_working: object.finalizers.iter().all(may_have_controller), ..verdict };
     let is_built_in = |it: &Finalizer| finalizers::well_known(&it.name).is_some();
     Some(if object.finalizers.iter().all(is_built_in) { verdict.settling() } else { verdict })
 }
@@ -106,7 +111,7 @@ pub(super) fn removal(case: &Case<'_>, finalizer: &Finalizer) -> Remedy {
     let step = Step::RemoveFinalizer(finalizer.name.clone());
     let purpose = format!("if its controller is gone for good, save the object and {step}");
     let node = case.node();
-    let is_settled = Inert::check(case.object, node, false).is_some();
+    let is_settled = Inert::check(case.object, node, false, case.facts.taken).is_some();
     let mut remedy = Remedy::new("", purpose, [step]);
     if !is_settled && node.is_some_and(|node| node.deleted && node.view().is_none()) {
         remedy.consents.push(Consent::Fenced(case.node_name().to_owned()));

@@ -11,6 +11,7 @@ use sign::Sign;
 
 use crate::case::{Case, Stage, Verdict};
 use crate::facts::{Facts, Reference};
+use crate::remedy::Step;
 use crate::report::Confidence;
 
 /// Declares each cause's module, variant and id.
@@ -134,6 +135,13 @@ impl Cause {
     fn try_on(self, case: &Case<'_>) -> Option<Verdict> {
         let rule = self.rule();
         let mut verdict = rule.stages.contains(&case.stage()).then(|| (rule.judge)(case))??;
+        // Whatever the cause, a holder stands in the way of the release, and has to be dealt with first.
+        if let (Some(at), Some(stop)) =
+            (verdict.remedies.iter().position(|it| it.steps.contains(&Step::Release)), case.stop_holders())
+            && !verdict.remedies.contains(&stop)
+        {
+            verdict.remedies.insert(at, stop);
+        }
         if verdict.confidence != Confidence::Proven || verdict.remedies.is_empty() {
             verdict.remedies.push(candidates::check(self, case));
         }

@@ -33,6 +33,12 @@ pub struct Pod {
     pub node: Option<String>,
     /// Its `status.phase`.
     pub phase: String,
+    /// Whether the pod garbage collector has given it up.
+    pub is_written_off: bool,
+    /// Whether its `restartPolicy` is `Never`.
+    pub runs_once: bool,
+    /// Its priority.
+    pub priority: i64,
     /// Whether it is Ready.
     pub ready: bool,
     /// Its `terminationGracePeriodSeconds`. A ghost's is not known.
@@ -162,6 +168,9 @@ impl Pod {
             grace_seconds: Some(spec["terminationGracePeriodSeconds"].as_u64().unwrap_or(DEFAULT_GRACE_SECONDS)),
             mirror_of: json["metadata"]["annotations"].get("kubernetes.io/config.mirror").map(Json::string),
             ghost: false,
+            priority: spec["priority"].as_i64().unwrap_or(0),
+            is_written_off: json.condition("DisruptionTarget").is_some_and(|it| it["reason"] == "DeletionByPodGC"),
+            runs_once: spec["restartPolicy"] == "Never",
             containers: [
                 containers("initContainers", "initContainerStatuses"),
                 containers("containers", "containerStatuses"),
@@ -186,12 +195,15 @@ impl Pod {
 
     /// Whether it never had a node, or its own kubelet saw it end and so will never start it again.
     ///
-    /// The phase alone does not show that: the pod garbage collector sets it for pods on a lost node.
-    pub fn has_ended(&self) -> bool {
+    /// The phase alone does not show that. The pod garbage collector sets `Failed` for the pods of a lost node, and leaves
+    /// their containers as they were last reported.
+    pub fn has_ended(&self, is_node_silent: bool) -> bool {
         let states = || self.containers.iter().map(|container| &container.state);
         let has_exited = states().any(|state| *state == State::Exited)
             && states().all(|state| matches!(state, State::Exited | State::Waiting(_)));
-        self.node.is_none() || (self.is_terminal() && has_exited)
+        let is_spent = self.runs_once && states().all(|state| *state == State::Exited);
+        let is_kubelets_word = self.phase == "Succeeded" || (!self.is_written_off && !is_node_silent);
+        self.node.is_none() || (self.is_terminal() && has_exited && (is_spent || is_kubelets_word))
     }
 }
 

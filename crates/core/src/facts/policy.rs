@@ -183,6 +183,10 @@ pub struct Budget {
     pub lets_unhealthy_go: bool,
     /// Whether its controller has yet to see its latest spec.
     pub is_stale: bool,
+    /// Whether it asks for every pod, however many there are.
+    pub needs_all: bool,
+    /// Whether a controller owns it, and so may change it in answer to a cordon.
+    pub is_managed: bool,
 }
 
 impl Budget {
@@ -193,6 +197,7 @@ impl Budget {
 
     /// Reads a budget.
     pub fn from_json(json: &Value) -> Self {
+        let spec = &json["spec"];
         let number = |name: &str| json["status"][name].as_i64().unwrap_or(0);
         Self {
             id: Reference::from_json("PodDisruptionBudget", json),
@@ -202,6 +207,8 @@ impl Budget {
             needed: number("desiredHealthy"),
             expected: number("expectedPods"),
             lets_unhealthy_go: json["spec"]["unhealthyPodEvictionPolicy"] == "AlwaysAllow",
+            needs_all: spec["minAvailable"] == "100%" || spec["maxUnavailable"] == 0 || spec["maxUnavailable"] == "0%",
+            is_managed: json["metadata"]["ownerReferences"].items().next().is_some(),
             is_stale: number("observedGeneration") < json["metadata"]["generation"].as_i64().unwrap_or(0),
         }
     }

@@ -16,6 +16,8 @@ use unwedge_core::report::{Advice, Finding, Report};
 use crate::cli::Format;
 use crate::live::Suffix;
 
+pub const ALL_CLEAR: &str = "Nothing is stuck.";
+
 pub const STRONG: Style = Style::new().bold();
 pub const ALERT: Style = AnsiColor::Red.on_default().bold();
 const FAINT: Style = Style::new().dimmed();
@@ -55,7 +57,7 @@ pub fn json(value: &impl Serialize) -> Result<String> {
 
 /// What is said when there is no finding.
 fn all_clear(is_partial: bool) -> &'static str {
-    if is_partial { "Nothing was found stuck, but not everything could be read." } else { "Nothing is stuck." }
+    if is_partial { "Nothing was found stuck, but not everything could be read." } else { ALL_CLEAR }
 }
 
 /// The findings, with the candidates for one set of objects kept together.

@@ -1,0 +1,89 @@
+//! Finding a cluster the way kubectl does.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use kube::Config;
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+
+use crate::error::{Error, Result, describe};
+
+/// kubectl's flags that choose a cluster and a user.
+#[derive(Clone, Default)]
+pub struct Connection {
+    /// `--kubeconfig`.
+    pub kubeconfig: Option<PathBuf>,
+    /// `--context`.
+    pub context: Option<String>,
+    /// `--cluster`.
+    pub cluster: Option<String>,
+    /// `--user`.
+    pub user: Option<String>,
+    /// `--as`.
+    pub impersonate: Option<String>,
+    /// `--as-group`.
+    pub impersonate_groups: Vec<String>,
+    /// `--as-uid`.
+    pub impersonate_uid: Option<String>,
+    /// `--server`.
+    pub server: Option<String>,
+    /// `--token`.
+    pub token: Option<String>,
+    /// `--certificate-authority`.
+    pub authority: Option<PathBuf>,
+    /// `--client-certificate` and `--client-key`.
+    pub identity: Option<(String, String)>,
+    /// `--tls-server-name`.
+    pub tls_server_name: Option<String>,
+    /// `--insecure-skip-tls-verify`.
+    pub is_insecure: bool,
+    /// `--request-timeout`.
+    pub deadline: Option<Duration>,
+}
+
+impl Connection {
+    pub(crate) async fn config(&self) -> Result<Config> {
+        let server = self.server.as_deref().map(|url| {
+            let url = if url.contains("://") { url.to_owned() } else { format!("https://{url}") };
+            url.parse::<http::Uri>().map_err(|error| Error::Usage(format!("--server: {error}")))
+        });
+        let mut config = match (self.load().await, server.transpose()?) {
+            (Ok(mut config), server) => {
+                config.cluster_url = server.unwrap_or(config.cluster_url);
+                config
+            }
+            (Err(_), Some(server)) if self.kubeconfig.is_none() && self.context.is_none() => Config::new(server),
+            (Err(error), _) => return Err(Error::Config(describe(&error))),
+        };
+        if self.token.is_some() || self.identity.is_some() {
+            config.auth_info = kube::config::AuthInfo::default();
+            config.auth_info.token = self.token.clone().map(Into::into);
+            (config.auth_info.client_certificate, config.auth_info.client_key) = self.identity.clone().unzip();
+        }
+        if self.impersonate.is_some() {
+            config.auth_info.impersonate.clone_from(&self.impersonate);
+            config.auth_info.impersonate_uid.clone_from(&self.impersonate_uid);
+            config.auth_info.impersonate_groups = Some(self.impersonate_groups.clone());
+        }
+        if let Some(file) = &self.authority {
+            let pem = std::fs::read(file)
+                .map_err(|error| Error::Usage(format!("--certificate-authority {}: {error}", file.display())))?;
+            (config.root_cert, config.root_cert_file) = (Some(crate::certificate::from_pem(&pem)), None);
+        }
+        config.tls_server_name = self.tls_server_name.clone().or(config.tls_server_name);
+        config.accept_invalid_certs |= self.is_insecure;
+        Ok(config)
+    }
+
+    async fn load(&self) -> Result<Config, KubeconfigError> {
+        let is_explicit =
+            self.kubeconfig.is_some() || self.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
+        let options =
+            KubeConfigOptions { context: self.context.clone(), cluster: self.cluster.clone(), user: self.user.clone() };
+        match self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
+            Ok(file) => Config::from_custom_kubeconfig(file, &options).await,
+            Err(error) if is_explicit => Err(error),
+            Err(error) => Config::incluster().map_err(|_| error),
+        }
+    }
+}

@@ -1,0 +1,257 @@
+//! Draining nodes.
+//!
+//! For each node two loops run side by side over one [`ledger::Ledger`]. One follows a watch and evicts. The other
+//! keeps the time: it diagnoses and repairs the pods that are overdue, and decides when to give up.
+
+mod check;
+mod doctor;
+mod evict;
+mod ledger;
+mod node;
+mod surge;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use http::Method;
+use jiff::SignedDuration;
+pub use ledger::{PodState, Progress};
+use serde::Serialize;
+use serde_json::{Value, json};
+use unwedge_core::drain::Filters;
+use unwedge_core::facts::{Reference, Resource};
+use unwedge_core::plan::Policy;
+use unwedge_core::report::Report;
+
+use crate::api::{Call, path_of};
+use crate::error::{Error, Result};
+use crate::list::Query;
+use crate::observe::Cluster;
+use crate::repair::Operator;
+
+/// The flags of a drain.
+#[derive(Debug, Clone, Default)]
+pub struct Options {
+    /// Which pods it takes.
+    pub filters: Filters,
+    /// `--pod-selector`.
+    pub pod_selector: Option<String>,
+    /// `--grace-period`.
+    pub grace_seconds: Option<u64>,
+    /// `--disable-eviction`.
+    pub deletes: bool,
+    /// `--dry-run`.
+    pub dry_run: Option<DryRun>,
+    /// `--timeout`, for each node.
+    pub timeout: Option<Duration>,
+    /// `--stall-timeout`.
+    pub stall_timeout: Option<Duration>,
+    /// `--overdue`.
+    pub overdue: SignedDuration,
+    /// What repairs may do, or `None` for `--no-fix`.
+    pub policy: Option<Policy>,
+    /// `--surge`.
+    pub surges: bool,
+    /// `--wait-for-volumes`.
+    pub waits_for_volumes: bool,
+    /// `--uncordon-on-failure`.
+    pub uncordons: bool,
+    /// `--max-unavailable`.
+    pub max_unavailable: Option<usize>,
+}
+
+/// Who pretends.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum DryRun {
+    /// No change is sent.
+    Client,
+    /// The server checks each change and drops it.
+    Server,
+}
+
+/// What a drain has to tell.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// A line that kubectl prints on standard output.
+    Line(String),
+    /// A line that kubectl prints on standard error, or one of this program's own.
+    Complaint(String),
+    /// One of kubectl's lines that come again with every attempt, and whether it goes to standard error.
+    Attempt(String, bool),
+    /// The findings on pods that are overdue.
+    Findings(&'a Report),
+    /// Where a node's pods stand.
+    Progress(&'a str, &'a [Progress]),
+}
+
+/// Whoever watches a drain.
+pub trait Audience: Operator {
+    /// Hears of one event.
+    fn tell(&self, event: Event<'_>);
+}
+
+/// How one node's drain ended.
+#[derive(Debug, Clone, Default, Serialize)]
+pub struct NodeOutcome {
+    /// The node.
+    pub name: String,
+    /// Whether it is empty.
+    pub drained: bool,
+    /// Whether it is left cordoned.
+    pub cordoned: bool,
+    /// Why it is not drained. There is none if its turn never came.
+    pub errors: Vec<String>,
+    /// The pods that were to go.
+    pub pods: Vec<Progress>,
+    /// What is still wrong with it although it is drained.
+    pub aftermath: Vec<String>,
+    /// The findings on the pods that are left.
+    #[serde(skip)]
+    pub report: Option<Report>,
+    /// Whether this drain set the cordon.
+    #[serde(skip)]
+    owns_cordon: bool,
+}
+
+/// One drain of some nodes.
+pub struct Drain<'a, A> {
+    cluster: &'a Cluster,
+    audience: &'a A,
+    options: &'a Options,
+    nodes: Vec<Reference>,
+    outcomes: RefCell<BTreeMap<String, NodeOutcome>>,
+    surges: surge::Surges,
+}
+
+impl<'a, A: Audience> Drain<'a, A> {
+    /// Looks up the nodes with these names, or else those that `selector` selects.
+    pub async fn new(
+        cluster: &'a Cluster,
+        audience: &'a A,
+        options: &'a Options,
+        names: &[String],
+        selector: Option<&str>,
+    ) -> Result<Self> {
+        let query = Query { labels: selector.map(str::to_owned), ..Query::new(Resource::nodes(), None) };
+        let read = |json: &Value| Some((Reference::from_json("Node", json), json["spec"]["unschedulable"] == true));
+        let mut found = if names.is_empty() { cluster.api.list(&query, read).await? } else { Vec::new() };
+        for name in names {
+            let json = cluster
+                .api
+                .json(&Call::get(crate::api::path(&query.resource, None, Some(name)), crate::api::JSON))
+                .await?;
+            found.extend(read(&json).filter(|node| !found.contains(node)));
+        }
+        let outcome = |(id, cordoned): &(Reference, bool)| {
+            (id.name.clone(), NodeOutcome { name: id.name.clone(), cordoned: *cordoned, ..NodeOutcome::default() })
+        };
+        let outcomes = RefCell::new(found.iter().map(outcome).collect());
+        Ok(Self {
+            cluster,
+            audience,
+            options,
+            nodes: found.into_iter().map(|(id, _)| id).collect(),
+            outcomes,
+            surges: surge::Surges::default(),
+        })
+    }
+
+    /// Drains the nodes. However it ends, and also if it is dropped half-way, [`Self::conclude`] has to follow.
+    pub async fn run(&self) {
+        self.adopt_surges().await;
+        let Some(at_once) = self.options.max_unavailable else {
+            for node in &self.nodes {
+                if !self.cordon(node).await {
+                    return;
+                }
+            }
+            for node in &self.nodes {
+                self.drain_node(&node.name).await;
+            }
+            return;
+        };
+        let has_failed = Cell::new(false);
+        let turn = async |node: &Reference| {
+            if !has_failed.get() {
+                let is_drained = self.cordon(node).await && self.drain_node(&node.name).await;
+                has_failed.set(has_failed.get() || !is_drained);
+            }
+        };
+        stream::iter(&self.nodes).for_each_concurrent(at_once, turn).await;
+    }
+
+    /// Takes back the extra replicas, and the cordons that the user wants undone. Returns how each node ended, and what
+    /// could not be taken back.
+    pub async fn conclude(self) -> (Vec<NodeOutcome>, Vec<String>) {
+        let mut problems = self.end_surges().await;
+        for node in &self.nodes {
+            if self.options.uncordons && self.edit(&node.name, |it| it.owns_cordon && !it.drained) {
+                match self.set_unschedulable(node, false).await {
+                    Ok(()) => self.say(&format!("node/{} uncordoned", node.name)),
+                    Err(error) => problems.push(format!("unable to uncordon node {:?}: {error}", node.name)),
+                }
+            }
+        }
+        let mut outcomes = self.outcomes.into_inner();
+        (self.nodes.iter().filter_map(|node| outcomes.remove(&node.name)).collect(), problems)
+    }
+
+    fn edit<T>(&self, node: &str, change: impl FnOnce(&mut NodeOutcome) -> T) -> T {
+        change(self.outcomes.borrow_mut().entry(node.to_owned()).or_default())
+    }
+
+    fn dry_run_suffix(&self) -> &'static str {
+        match self.options.dry_run {
+            Some(DryRun::Client) => " (dry run)",
+            Some(DryRun::Server) => " (server dry run)",
+            None => "",
+        }
+    }
+
+    fn say(&self, line: &str) {
+        self.audience.tell(Event::Line(format!("{line}{}", self.dry_run_suffix())));
+    }
+
+    fn complain(&self, line: String) {
+        self.audience.tell(Event::Complaint(line));
+    }
+
+    /// On a node that still takes pods, each eviction could just bring the pod back.
+    async fn cordon(&self, node: &Reference) -> bool {
+        let name = &node.name;
+        if self.edit(name, |it| it.cordoned) {
+            self.say(&format!("node/{name} already cordoned"));
+            return true;
+        }
+        // Noted first, so that an interruption in between cannot leave a cordon that nobody owns.
+        self.edit(name, |it| it.owns_cordon = self.options.dry_run.is_none());
+        let result = self.set_unschedulable(node, true).await;
+        match &result {
+            Ok(()) => self.say(&format!("node/{name} cordoned")),
+            Err(error) => self.edit(name, |it| {
+                it.owns_cordon &= error.code().is_none();
+                it.errors.push(format!("error: unable to cordon node {name:?}: {error}"));
+            }),
+        }
+        result.is_ok()
+    }
+
+    async fn set_unschedulable(&self, node: &Reference, value: bool) -> Result<(), Error> {
+        let patch = json!([{"op": "test", "path": "/metadata/uid", "value": node.uid}, {"op": "add", "path": "/spec/unschedulable", "value": value}]);
+        let path = path_of(&Resource::nodes(), node);
+        match self.options.dry_run {
+            Some(DryRun::Client) => {}
+            Some(DryRun::Server) => drop(
+                self.cluster.api.send(&Call::with_body(Method::PATCH, format!("{path}?dryRun=All"), &patch)).await?,
+            ),
+            None => {
+                self.cluster.api.send(&Call::with_body(Method::PATCH, path, &patch)).await?;
+                self.edit(&node.name, |it| it.cordoned = value);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,215 @@
+//! One node's drain, from the first list to the last.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::StreamExt;
+use futures::future::{join, select};
+use serde_json::Value;
+use unwedge_core::drain::Sorting;
+use unwedge_core::facts::{Json, Object, Resource};
+use unwedge_core::text::few;
+
+use super::ledger::{Ledger, PodState};
+use super::{Audience, Drain, DryRun, Event};
+use crate::error::Result;
+use crate::list::Query;
+use crate::nodes::Tenants;
+use crate::watch::Change;
+
+/// Pods that tolerate the cordon can come back as fast as they go.
+const MOST_PASSES: usize = 4;
+
+/// Why a node was not drained.
+#[derive(Debug)]
+pub(super) enum Failure {
+    /// Nothing was evicted.
+    Refused(Vec<String>),
+    /// Some pods are left.
+    Unfinished(Vec<String>),
+}
+
+impl From<crate::Error> for Failure {
+    fn from(error: crate::Error) -> Self {
+        Self::Refused(vec![error.to_string()])
+    }
+}
+
+/// Go's way of joining errors.
+fn aggregate(errors: &[String]) -> String {
+    if let [error] = errors { error.clone() } else { format!("[{}]", errors.join(", ")) }
+}
+
+impl<A: Audience> Drain<'_, A> {
+    /// Returns whether the node is drained.
+    pub(super) async fn drain_node(&self, node: &str) -> bool {
+        let ledger = RefCell::new(Ledger::new());
+        let expiry = async {
+            let Some(limit) = self.options.timeout else { return std::future::pending().await };
+            tokio::time::sleep(limit).await;
+            Err(Failure::Unfinished(timeouts(&ledger.borrow(), limit)))
+        };
+        let result = select(Box::pin(self.passes(node, &ledger)), Box::pin(expiry)).await.factor_first().0;
+        let ledger = ledger.into_inner();
+        self.edit(node, |outcome| {
+            (outcome.drained, outcome.pods) = (result.is_ok(), ledger.progress(self.cluster.api.now()))
+        });
+        self.audience.tell(Event::Progress(node, &[]));
+        let errors = match result {
+            Ok(()) => {
+                self.say(&format!("node/{node} drained"));
+                return true;
+            }
+            Err(Failure::Refused(errors)) => errors,
+            Err(Failure::Unfinished(errors)) => {
+                self.explain_failure(node, &ledger).await;
+                self.complain(format!(
+                    "There are pending pods in node {node:?} when an error occurred: {}",
+                    aggregate(&errors)
+                ));
+                for entry in ledger.entries.values().filter(|entry| entry.is_open() || entry.state == PodState::Failed)
+                {
+                    self.complain(format!("pod/{}", entry.object.id.name));
+                }
+                errors
+            }
+        };
+        let next = if self.options.max_unavailable.is_some() { "stopping" } else { "continuing command..." };
+        self.complain(format!("error: unable to drain node {node:?} due to error: {}, {next}", aggregate(&errors)));
+        self.edit(node, |outcome| outcome.errors = errors);
+        false
+    }
+
+    async fn passes(&self, node: &str, ledger: &RefCell<Ledger>) -> Result<(), Failure> {
+        for pass in 0.. {
+            let (mut sorting, version) = self.sort(node, |_| ()).await?;
+            if !sorting.refused.is_empty() {
+                return Err(Failure::Refused(sorting.errors()));
+            }
+            if let Some(warning) = sorting.warning().filter(|_| pass == 0) {
+                self.complain(format!("Warning: {warning}"));
+            }
+            if self.options.dry_run == Some(DryRun::Client) {
+                sorting.taken.iter().for_each(|pod| self.say(&format!("evicting pod {}", pod.id.path())));
+                return Ok(());
+            }
+            sorting.taken.retain(|pod| !ledger.borrow().entries.contains_key(&pod.id.uid));
+            if sorting.taken.is_empty() {
+                break;
+            } else if pass == MOST_PASSES {
+                let pods = few(sorting.taken.iter().map(|pod| pod.id.path()));
+                return Err(Failure::Refused(vec![format!(
+                    "new pods keep arriving in spite of the cordon: {pods}; leave them out with --pod-selector"
+                )]));
+            }
+            ledger.borrow_mut().admit(sorting.taken);
+            let (errors, verdict) = join(self.evict_all(node, version, ledger), self.attend(node, ledger)).await;
+            let errors: Vec<String> = errors.into_iter().chain(verdict).collect();
+            if !errors.is_empty() {
+                return Err(Failure::Unfinished(errors));
+            }
+        }
+        self.cluster.nodes.leave(&self.cluster.api, node).await;
+        if self.options.waits_for_volumes && self.options.dry_run.is_none() {
+            self.wait_for_volumes(node).await
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(super) fn pods_of(&self, node: &str) -> Query {
+        Query { labels: self.options.pod_selector.clone(), ..Query::pods_on(node) }
+    }
+
+    /// Lists a node's pods and applies the filters. `see` is shown each pod in full.
+    pub(super) async fn sort(&self, node: &str, mut see: impl FnMut(&Value)) -> Result<(Sorting, String)> {
+        let api = &self.cluster.api;
+        let read = |json: &Value| {
+            see(json);
+            Some(Object::from_json(&Resource::pods(), json)).filter(|pod| !self.cluster.nodes.has_made(&pod.id))
+        };
+        let (pods, version) = api.list_at(&self.pods_of(node), read).await?;
+        let (mut exists, mut orphans) = (BTreeMap::new(), BTreeSet::new());
+        for (pod, owner) in pods.iter().filter_map(|pod| Some((pod, pod.daemon_set()?))) {
+            if !exists.contains_key(&owner.uid) {
+                let found = api
+                    .get(&Resource::v1("apps", "daemonsets", "DaemonSet"), pod.id.namespace.as_deref(), &owner.name)
+                    .await?;
+                exists.insert(&owner.uid, found.is_some());
+            }
+            orphans.extend((!exists[&owner.uid]).then(|| pod.id.uid.clone()));
+        }
+        Ok((self.options.filters.sort(pods.iter().cloned(), &orphans, api.now()), version))
+    }
+
+    /// Waits until no volume is attached but those of the pods that stay.
+    async fn wait_for_volumes(&self, node: &str) -> Result<(), Failure> {
+        let (api, mut kept) = (&self.cluster.api, BTreeSet::new());
+        for object in Tenants::read(api, node).await?.0 {
+            for claim in object.pod().iter().flat_map(|pod| &pod.claims) {
+                let claim = api.get(&Resource::claims(), object.id.namespace.as_deref(), claim).await?;
+                kept.extend(claim.and_then(|claim| claim["spec"]["volumeName"].text()));
+            }
+        }
+        let volume = |json: &Value| {
+            let volume = json["spec"]["source"]["persistentVolumeName"]
+                .text()
+                .unwrap_or_else(|| json["metadata"]["name"].string());
+            (json["spec"]["nodeName"] == node && !kept.contains(&volume)).then_some(volume)
+        };
+        let (mut changes, mut left) = (api.watch(Query::new(Resource::attachments(), None), None), BTreeSet::new());
+        let (stall, mut last_progress) =
+            (self.options.stall_timeout.unwrap_or(std::time::Duration::MAX), tokio::time::Instant::now());
+        loop {
+            let before = left.clone();
+            match tokio::time::timeout(stall.saturating_sub(last_progress.elapsed()), changes.next()).await {
+                Ok(Some(Change::Reset(all))) => left = all.iter().filter_map(volume).collect(),
+                Ok(Some(Change::Put(json))) => left.extend(volume(&json)),
+                Ok(Some(Change::Gone(json))) => left.retain(|it| volume(&json).as_ref() != Some(it)),
+                Ok(Some(Change::Trouble(error))) if error.code().is_some() || left.is_empty() => {
+                    return Err(error.into());
+                }
+                Ok(_) => {}
+                Err(_) => {
+                    return Err(Failure::Refused(vec![format!(
+                        "the volumes {} are still attached; see `unwedge why --node {node}`",
+                        few(&left)
+                    )]));
+                }
+            }
+            if left.is_empty() {
+                return Ok(());
+            } else if left != before {
+                last_progress = tokio::time::Instant::now();
+                self.complain(format!("waiting for volumes to detach from node {node:?}: {}", few(&left)));
+            }
+        }
+    }
+}
+
+fn timeouts(ledger: &Ledger, limit: std::time::Duration) -> Vec<String> {
+    let limit = go_duration(limit);
+    let describe = |entry: &super::ledger::Entry| {
+        let (name, namespace) = (&entry.object.id.name, entry.object.id.namespace.as_deref().unwrap_or_default());
+        match entry.state {
+            PodState::Failed => entry.refusal.clone(),
+            PodState::Terminating => format!(
+                "error when waiting for pod {name:?} in namespace {namespace:?} to terminate: context deadline exceeded"
+            ),
+            _ => format!("error when evicting pods/{name:?} -n {namespace:?}: global timeout reached: {limit}"),
+        }
+    };
+    let errors: Vec<String> =
+        ledger.entries.values().filter(|it| it.is_open() || it.state == PodState::Failed).map(describe).collect();
+    if errors.is_empty() { vec![format!("global timeout reached: {limit}")] } else { errors }
+}
+
+/// A duration as Go prints it.
+pub(super) fn go_duration(duration: std::time::Duration) -> String {
+    match duration.as_secs() {
+        0 => format!("{}ms", duration.as_millis()),
+        1..60 => format!("{}s", duration.as_secs_f64()),
+        seconds @ 60..3600 => format!("{}m{}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h{}m{}s", seconds / 3600, seconds / 60 % 60, seconds % 60),
+    }
+}

@@ -1,0 +1,187 @@
+//! `drain --check`. A dry run asks about each eviction alone, and so misses a budget that runs out half-way.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::Value;
+
+use super::Sorting;
+use crate::eviction::{self, Refusal};
+use crate::facts::{Budget, Json, NodeRecord, Object, Reference, Selector};
+use crate::remedy::Remedy;
+use crate::report::{Confidence, Evidence};
+use crate::text::{count, few, quote};
+use crate::{Cause, Diagnosis, Verdict};
+
+/// What a pod asks of a node, apart from room on it.
+#[derive(Debug, Clone, Default)]
+pub struct Placement {
+    labels: Selector,
+    /// A node has to match one of these, if there are any.
+    affinity: Vec<Selector>,
+    tolerations: Vec<Value>,
+}
+
+/// A node that takes new pods.
+#[derive(Debug, Clone)]
+pub struct Site {
+    labels: BTreeMap<String, String>,
+    taints: Vec<Value>,
+}
+
+impl Placement {
+    /// Reads a pod.
+    pub fn from_json(json: &Value) -> Self {
+        let spec = &json["spec"];
+        let terms =
+            &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"];
+        Self {
+            labels: Selector::from_json(&serde_json::json!({"matchLabels": spec["nodeSelector"]})),
+            affinity: terms.items().map(Selector::from_json).collect(),
+            tolerations: spec["tolerations"].items().cloned().collect(),
+        }
+    }
+
+    /// Whether the pod stays on a node with this taint, or may be put there.
+    pub fn tolerates(&self, taint: &Value) -> bool {
+        self.tolerations.iter().any(|it| {
+            let is_blank_or_same = |key: &str| it[key].text().is_none_or(|value| taint[key] == value);
+            let is_value = it["operator"] == "Exists" || it["value"].string() == taint["value"].string();
+            is_blank_or_same("key") && is_blank_or_same("effect") && is_value && it.get("tolerationSeconds").is_none()
+        })
+    }
+
+    fn fits(&self, site: &Site) -> bool {
+        self.labels.matches(&site.labels)
+            && (self.affinity.is_empty() || self.affinity.iter().any(|term| term.matches(&site.labels)))
+            && site.taints.iter().all(|taint| taint["effect"] == "PreferNoSchedule" || self.tolerates(taint))
+    }
+}
+
+impl Site {
+    /// Reads a Node, unless it takes no pods.
+    pub fn from_json(json: &Value) -> Option<Self> {
+        let record = NodeRecord::from_json(json);
+        let taints = json["spec"]["taints"].items().cloned().collect();
+        (record.ready == "True" && !record.draining)
+            .then(|| Self { labels: json["metadata"]["labels"].string_map(), taints })
+    }
+}
+
+/// What a drain of some nodes would meet.
+#[derive(Debug, Clone, Default)]
+pub struct Forecast {
+    /// The pods of each node.
+    pub nodes: BTreeMap<String, Sorting>,
+    /// What each pod asks of a node, by UID.
+    pub placements: BTreeMap<String, Placement>,
+    /// The other nodes.
+    pub sites: Vec<Site>,
+    /// The budgets that the drain has to keep.
+    pub budgets: Vec<Budget>,
+    /// The UIDs of the pods that would get an extra replica.
+    pub surged: BTreeSet<String>,
+}
+
+impl Forecast {
+    /// Adds what would block the drain to a diagnosis, as hazards.
+    pub fn add_to(&self, diagnosis: &mut Diagnosis<'_>) {
+        let mut charged: BTreeMap<&Reference, (&Budget, Vec<&Object>)> = BTreeMap::new();
+        for (node, sorting) in &self.nodes {
+            for (reason, pods) in &sorting.refused {
+                let verdict =
+                    verdict(Cause::DrainPrecheckRefused, format!("The drain would not start: cannot delete {reason}."));
+                let flag = reason.split(' ').find(|word| word.starts_with("--")).unwrap_or("--force");
+                let remedy = Remedy::manual(
+                    "override",
+                    "if these pods may go, say so",
+                    format!("unwedge drain {} {flag}", quote(node)),
+                );
+                diagnosis.hazards.extend(pods.iter().map(|pod| {
+                    (pod.clone(), Verdict { node: Some(node.clone()), ..verdict.clone() }.remedies([remedy.clone()]))
+                }));
+            }
+            for pod in &sorting.taken {
+                match eviction::charge(pod, &self.budgets) {
+                    Ok(Some(budget)) => charged.entry(&budget.id).or_insert((budget, Vec::new())).1.push(pod),
+                    Err(Refusal::Overlap(budgets)) => {
+                        let summary = format!(
+                            "The disruption budgets {} overlap, so the eviction would fail.",
+                            few(budgets.iter().map(|it| it.id.path()))
+                        );
+                        diagnosis.hazards.push((
+                            pod.id.clone(),
+                            verdict(Cause::PdbOverlap, summary).remedies([list_budgets(&pod.id)]),
+                        ));
+                    }
+                    Ok(None) | Err(Refusal::Exhausted(_)) => {}
+                }
+            }
+        }
+        for (budget, pods) in charged.into_values() {
+            match self.obstacle(budget, &pods) {
+                Some(why) => {
+                    let verdict = verdict(
+                        Cause::PdbBlocking,
+                        format!("The disruption budget {} would block the drain: {why}.", budget.id.path()),
+                    )
+                    .evidence([Evidence::new(budget.id.to_string(), budget.state())])
+                    .remedies([list_budgets(&budget.id)]);
+                    diagnosis.hazards.extend(pods.iter().map(|pod| (pod.id.clone(), verdict.clone())));
+                }
+                None if pods.len() > usize::try_from(budget.allowed).unwrap_or(0) => {
+                    diagnosis.notes.push(format!(
+                        "{} lets its {} go only as their replacements become ready",
+                        budget.id,
+                        count(pods.len(), "pod")
+                    ));
+                }
+                None => {}
+            }
+        }
+    }
+
+    fn obstacle(&self, budget: &Budget, pods: &[&Object]) -> Option<String> {
+        let extra = pods.iter().any(|pod| self.surged.contains(&pod.id.uid) && self.is_replaced(pod));
+        let allowed = usize::try_from(budget.allowed).unwrap_or(0) + usize::from(extra);
+        let lost = pods.iter().filter(|pod| !self.is_replaced(pod)).count();
+        if allowed == 0 {
+            Some(
+                if budget.never_allows() {
+                    "it can never allow an eviction"
+                } else {
+                    "it allows no eviction until its other pods are ready"
+                }
+                .to_owned(),
+            )
+        } else {
+            // Each pod that nothing replaces uses up a disruption for good, and the others need one to take turns with.
+            let needed = lost + usize::from(lost < pods.len());
+            (needed > allowed).then(|| {
+                format!(
+                    "it allows {allowed}, and the drain takes {}, of which {lost} would not come back on another node",
+                    count(pods.len(), "pod")
+                )
+            })
+        }
+    }
+
+    fn is_replaced(&self, pod: &Object) -> bool {
+        pod.controller().is_some()
+            && self
+                .placements
+                .get(&pod.id.uid)
+                .is_some_and(|placement| self.sites.iter().any(|site| placement.fits(site)))
+    }
+}
+
+fn verdict(cause: Cause, summary: String) -> Verdict {
+    Verdict { cause, ..Verdict::new(Confidence::Likely, summary) }
+}
+
+fn list_budgets(beside: &Reference) -> Remedy {
+    Remedy::manual(
+        "check",
+        "look at the budgets",
+        format!("kubectl get poddisruptionbudgets{}", beside.namespace_flag()),
+    )
+}

@@ -1,0 +1,56 @@
+//! The tests that need a real cluster. They share one lab, and each gets a namespace and nodes of its own.
+//!
+//! They believe the node and the API server, never what the product says of itself.
+
+mod access;
+mod drain;
+mod faults;
+mod node;
+mod objects;
+mod parity;
+mod safety;
+mod scene;
+
+use std::process::ExitCode;
+
+use libtest_mimic::{Arguments, Trial};
+use scene::Scene;
+
+/// A test's name, which is also its namespace, and its body.
+type Test = (&'static str, fn(&Scene));
+
+/// Most of a test is waiting, so more of them than cores can run at once.
+const THREADS: usize = 4;
+
+fn main() -> ExitCode {
+    let mut arguments = Arguments::from_args();
+    let trials = |groups: &[&[Test]]| -> Vec<Trial> {
+        let trial = |&(name, body): &Test| {
+            Trial::test(name, move || {
+                body(&Scene::new(name));
+                Ok(())
+            })
+        };
+        groups.iter().copied().flatten().map(trial).collect()
+    };
+    // These look at the whole cluster, or break it.
+    let alone = trials(&[safety::ALONE, faults::ALONE, objects::ALONE]);
+    let together = trials(&[parity::TESTS, drain::TESTS, safety::TESTS, faults::TESTS, objects::TESTS, access::TESTS]);
+
+    if let (Some(why), false) = (obstacle(), arguments.list) {
+        let rule = "!".repeat(100);
+        eprintln!("\n{rule}\n!! THE {} LAB TESTS DID NOT RUN: {why}\n{rule}\n", alone.len() + together.len());
+        return if std::env::var("CI").is_ok_and(|ci| ci == "true") { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+    }
+    let threads = arguments.test_threads.replace(1);
+    let first = libtest_mimic::run(&arguments, alone);
+    arguments.test_threads = threads.or(Some(THREADS));
+    let second = libtest_mimic::run(&arguments, together);
+    scene::stop_lab();
+    if first.has_failed() || second.has_failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}
+
+fn obstacle() -> Option<&'static str> {
+    let is_root = || std::process::Command::new("id").arg("-u").output().is_ok_and(|id| id.stdout == b"0\n");
+    if cfg!(target_os = "linux") { (!is_root()).then_some("the lab needs root") } else { Some("the lab needs Linux") }
+}

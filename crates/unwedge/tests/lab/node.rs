@@ -1,0 +1,62 @@
+//! Looking at a lab node with nothing but its own shell.
+
+use crate::scene::{Run, lab, until};
+
+pub struct Node {
+    pub name: String,
+}
+
+impl Node {
+    pub fn try_sh(&self, script: &str) -> Run {
+        lab(&["on", &self.name, "sh", "-c", script])
+    }
+
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        self.try_sh(script).ok()
+    }
+
+    pub fn has(&self, path: &str) -> bool {
+        self.try_sh(&format!("test -e {path}")).status == 0
+    }
+
+    /// The living processes in a pod's cgroup, each with its start time.
+    pub fn processes(&self, uid: &str) -> Vec<String> {
+        let list = format!(
+            "for file in $(grep -ls pod{uid} /proc/[0-9]*/cgroup); do cut -d' ' -f1-3,22 ${{file%cgroup}}stat 2>/dev/null; done; true"
+        );
+        let alive = |line: &str| {
+            let fields: Vec<&str> = line.split(' ').collect();
+            (fields[2] != "Z").then(|| format!("{} {} {}", fields[0], fields[1], fields[3]))
+        };
+        self.sh(&list).lines().filter_map(alive).collect()
+    }
+
+    /// The mounts that mention `words`, in every mount namespace.
+    pub fn mounts(&self, words: &str) -> Vec<String> {
+        self.sh(&format!("cat /proc/[0-9]*/mountinfo 2>/dev/null | grep -F -e '{words}' | sort -u"))
+            .lines()
+            .map(str::to_owned)
+            .collect()
+    }
+
+    pub fn signal(&self, daemon: &str, signal: &str) {
+        self.sh(&format!("kill -{signal} $(cat /run/{daemon}.pid)"));
+    }
+
+    pub fn start(&self, daemon: &str) {
+        lab(&["start", &self.name, daemon]).ok();
+    }
+
+    pub fn wait_until_forgotten(&self, uid: &str) {
+        until("the kubelet has forgotten the pod", || {
+            !self.has(&format!("/var/lib/kubelet/pods/{uid}"))
+                && self.sh(&format!("find /sys/fs/cgroup -name pod{uid} 2>/dev/null; true")).is_empty()
+        });
+    }
+
+    #[track_caller]
+    pub fn assert_dead(&self, uid: &str) {
+        assert_eq!(self.processes(uid), [""; 0], "the pod still has processes");
+    }
+}
