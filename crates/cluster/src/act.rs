@@ -237,10 +237,8 @@ impl<O: Operator> Round<'_, O> {
             Step::Release => {
                 let proof = proof.take().ok_or_else(unproven)?;
                 let mut entry = self.entry(treatment, State::Intended, step.to_string());
-                entry.evidence = vec![Evidence {
-                    source: format!("node {}", object.node().unwrap_or_default()),
-                    text: Proof::STATEMENT.to_owned(),
-                }];
+                entry.evidence =
+                    vec![Evidence::new(format!("node {}", object.node().unwrap_or_default()), Proof::STATEMENT)];
                 self.announce(&[(treatment, entry)]).await?;
                 api.release(proof).await?;
                 format!("released: {}", Proof::STATEMENT)

@@ -44,6 +44,7 @@ pub struct Repair<'a, O> {
     policy: &'a Policy,
     history: History,
     approved: BTreeSet<String>,
+    retried: BTreeSet<String>,
     /// The pods that were left to their kubelet to finish, and that it will soon forget.
     sealed: BTreeSet<String>,
     ending: Ending,
@@ -73,6 +74,7 @@ impl<'a, O: Operator> Repair<'a, O> {
             policy,
             history: History::default(),
             approved: BTreeSet::new(),
+            retried: BTreeSet::new(),
             sealed: BTreeSet::new(),
             ending: Ending::default(),
         }
@@ -128,7 +130,12 @@ impl<'a, O: Operator> Repair<'a, O> {
         }
         let round = Round { cluster: self.cluster, operator: self.operator, facts, policy: self.policy };
         for (treatment, result) in treatments.iter().zip(round.run(&treatments).await) {
-            self.history.record(treatment, result.is_ok());
+            // A runtime that is clearing up after the stop can get in the way for a moment, so a node gets a second try.
+            let is_first_snag =
+                matches!(result, Err(crate::Error::Node(_))) && self.retried.insert(treatment.object.id.uid.clone());
+            if !is_first_snag {
+                self.history.record(treatment, result.is_ok());
+            }
             self.ending.has_acted |= result.is_ok();
             let uid = &treatment.object.id.uid;
             match result {

@@ -76,12 +76,14 @@ impl<'a> Case<'a> {
     }
 
     pub fn stage(&self) -> Stage {
-        let Some(pod) = self.pod() else { return Stage::Api };
+        let Some(pod) = self.pod() else {
+            return if self.object.deletion.is_some() { Stage::Api } else { Stage::Eviction };
+        };
         match self.object.deletion {
             _ if pod.ghost => Stage::Ghost,
             None => Stage::Eviction,
             Some(deletion) if deletion.deadline > self.facts.taken => Stage::Grace,
-            Some(_) if pod.node.is_none() => Stage::Api,
+            Some(_) if !pod.is_scheduled() => Stage::Api,
             Some(deletion) if deletion.grace_seconds > 0 || self.object.finalizers.is_empty() => Stage::Node,
             // A grace of 0 means that the kubelet has finished, or that somebody has forced it.
             Some(_) if self.processes().next().is_some() || self.mounts().any(|mount| mount.persistent) => Stage::Node,
@@ -128,6 +130,12 @@ impl<'a> Case<'a> {
     /// A verdict that rests on a sign of `cause`, if there is one.
     pub fn heard(&self, cause: Cause, summary: impl Into<String>) -> Option<Verdict> {
         let message = self.said(cause)?;
+        let others = self
+            .object
+            .messages
+            .iter()
+            .filter(|it| it.sign == Some(cause) && !it.unlinked && it.source != message.source);
+        let others = others.take(2).map(|it| self.quoted(it));
         let first = self
             .object
             .messages
@@ -135,7 +143,7 @@ impl<'a> Case<'a> {
             .filter(|it| it.sign == Some(cause) && !it.unlinked)
             .filter_map(|it| it.first)
             .min();
-        Some(self.verdict(Confidence::Likely, summary).since(first).evidence([self.quoted(message)]))
+        Some(self.verdict(Confidence::Likely, summary).since(first).evidence([self.quoted(message)]).evidence(others))
     }
 
     /// The same, unless the node was read, and so would have shown the cause itself.
@@ -179,7 +187,7 @@ impl<'a> Case<'a> {
         let is_about_node = !matches!(self.stage(), Stage::Api);
         Verdict {
             node: self.object.node().filter(|_| is_about_node).map(str::to_owned),
-            since: self.object.deletion.map(|deletion| deletion.deadline),
+            since: self.object.deletion.and_then(crate::facts::Deletion::dated_deadline),
             ..Verdict::new(confidence, summary)
         }
     }
@@ -201,12 +209,13 @@ impl<'a> Case<'a> {
 
     pub fn quoted(&self, message: &Message) -> Evidence {
         let link = if message.unlinked { "near" } else { "for" };
-        let span = match (message.count, message.first, message.last) {
-            (..=1, ..) => String::new(),
-            (count, Some(first), Some(last)) => format!(", {count} times from {first:.0} to {last:.0}"),
-            (count, ..) => format!(", {count} times"),
-        };
-        Evidence::new(format!("{} {link} {}{span}", message.source, self.object.id.path()), &message.text)
+        let evidence = Evidence::new(format!("{} {link} {}", message.source, self.object.id.path()), &message.text);
+        Evidence {
+            count: Some(message.count).filter(|count| *count > 0),
+            first: message.first,
+            last: message.last,
+            ..evidence
+        }
     }
 
     /// The evidence of the latest sign of `cause`, if there is one.

@@ -15,14 +15,14 @@ pub(crate) fn holds(holder: &Object, object: &Object) -> bool {
             (Detail::Namespace { .. }, _) => holder.id.namespace.as_deref() == Some(name),
             (Detail::Definition, _) => holder.resource.to_string() == name,
             (Detail::Volume { .. }, Detail::Attachment { volume, .. }) => volume == name,
-            (Detail::Volume { claim }, _) => claim.as_ref() == Some(&holder.id),
+            (Detail::Volume { claim }, _) => claim.as_ref().is_some_and(|claim| claim.is_same(&holder.id)),
             (Detail::Attachment { node, volume, .. }, Detail::Pod(pod)) => {
                 pod.node.as_ref() == Some(node) && pod.volumes.iter().any(|it| it.name == *volume)
             }
             (_, Detail::Pod(pod)) if object.is("PersistentVolumeClaim") => {
                 object.has_finalizer(CLAIM_PROTECTION)
-                    && holder.id.namespace == object.id.namespace
-                    && pod.node.is_some()
+                    && (holder.id.namespace == object.id.namespace || holder.id.namespace.is_none())
+                    && pod.is_scheduled()
                     && pod.claims.iter().any(|claim| claim == name)
             }
             // A Node has a finalizer when something drains it before it goes.

@@ -96,6 +96,9 @@ fn why_not_stuck(facts: &Facts, object: &Object, holders: &[&Reference]) -> Stri
         }
         (None, None) => "is not being deleted".to_owned(),
         (Some(_), _) if !holders.is_empty() => format!("waits for {}, which is not overdue yet", few(holders)),
+        (Some(deletion), _) if facts.is_undated || deletion.dated_deadline().is_none() => {
+            "is inside its grace period".to_owned()
+        }
         (Some(deletion), _) => {
             format!("is inside its grace period, which ends in {}", age(deletion.deadline.duration_since(facts.taken)))
         }
@@ -113,6 +116,7 @@ fn gaps(facts: &Facts, verdicts: &[(usize, Verdict)]) -> Vec<String> {
                 "the machine that answered for node {name} was not shown to be that node, and was left alone: {why}; \
                  check where --via leads, and that it uses {{node}} or {{address}}"
             )),
+            Visit::NotTried if facts.is_from_files => {}
             Visit::NotTried => {
                 let is_on_node = |object| Case { facts, object, is_waiting: false }.stage() == Stage::Node;
                 unvisited.extend(pods.any(is_on_node).then_some(name));
@@ -130,6 +134,11 @@ fn gaps(facts: &Facts, verdicts: &[(usize, Verdict)]) -> Vec<String> {
              add --via 'ssh root@{{node}}' or --via pod, or run there with --local",
             few(unvisited)
         ));
+    }
+    if facts.is_from_files
+        && verdicts.iter().any(|(_, verdict)| verdict.confidence == crate::report::Confidence::Possible)
+    {
+        gaps.push("the input does not settle every cause; add the output of the commands above, or ask the cluster: unwedge why -A --via 'ssh root@{node}'".to_owned());
     }
     gaps.dedup();
     gaps

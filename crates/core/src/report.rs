@@ -95,11 +95,27 @@ pub struct Evidence {
     pub source: String,
     /// What it showed.
     pub text: String,
+    /// How often it was said.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub count: Option<u64>,
+    /// When it was first said.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first: Option<Timestamp>,
+    /// When it was last said.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last: Option<Timestamp>,
 }
 
 impl Evidence {
-    pub(crate) fn new(source: impl AsRef<str>, text: impl Into<String>) -> Self {
-        Self { source: plain(source.as_ref()), text: crate::text::redact(&text.into()) }
+    /// Something that was seen once, with its secrets removed.
+    pub fn new(source: impl AsRef<str>, text: impl Into<String>) -> Self {
+        Self {
+            source: plain(source.as_ref()),
+            text: crate::text::redact(&text.into()),
+            count: None,
+            first: None,
+            last: None,
+        }
     }
 }
 
@@ -184,7 +200,7 @@ impl Diagnosis<'_> {
         let tops = (0..objects.len()).filter(|index| !held.contains(index) && !below[*index].is_disjoint(&judged));
         let all_plain = |texts: &[String]| texts.iter().map(|text| plain(text)).collect();
         Report {
-            taken: Some(self.facts.taken),
+            taken: Some(self.facts.taken).filter(|_| !self.facts.is_undated),
             findings,
             chains: tops.map(|top| self.link(top, &below, &judged, &mut BTreeSet::new(), 0)).collect(),
             notes: all_plain(&self.notes),
@@ -278,8 +294,8 @@ fn advice(remedy: &Remedy, scope: &str) -> Advice {
 fn scope(subjects: &[&Object], node: Option<&str>) -> String {
     let first = &subjects[0].id;
     let is_one_namespace = subjects.iter().all(|it| it.id.namespace == first.namespace);
-    let has_ghost = subjects.iter().any(|it| it.pod().is_some_and(|pod| pod.ghost));
-    if is_one_namespace && !has_ghost && subjects.len() <= 3 {
+    let has_nameless = subjects.iter().any(|it| !it.has_name() || it.pod().is_some_and(|pod| pod.ghost));
+    if is_one_namespace && !has_nameless && subjects.len() <= 3 {
         let words: Vec<String> = subjects.iter().map(|it| it.word()).collect();
         return format!("{}{}", words.join(" "), first.namespace_flag());
     }

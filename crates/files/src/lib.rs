@@ -1,4 +1,5 @@
 //! The files that `unwedge` reads and writes.
 
 pub mod bundle;
+pub mod input;
 pub mod journal;

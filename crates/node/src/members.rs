@@ -50,9 +50,13 @@ pub(crate) fn stragglers(cgroup: &PodCgroup, tasks: &[Task]) -> Result<Vec<Task>
 pub(crate) fn outliers(host: &Host, ids: &BTreeSet<String>, tasks: &[Task]) -> Vec<Task> {
     let shims: Vec<&Task> =
         container::shims(host, tasks).into_iter().filter(|(id, _)| ids.contains(id)).map(|(_, shim)| shim).collect();
+    // It is read again, because it may have begun to exit between the reads of its state and of its cgroups.
+    let is_leaving = |task: &Task| {
+        Task::read(host, task.id.pid).is_ok_and(|now| now.is_none_or(|now| now.is_exiting() || now.is_dead()))
+    };
     let is_outlier = |task: &&Task| {
-        // A shim's own helpers stay in its cgroup.
-        shims.iter().any(|shim| task.parent == shim.id.pid && task.cgroups != shim.cgroups)
+        // A shim's own helpers stay in its cgroup until they exit. `stragglers` answers for those that are exiting.
+        shims.iter().any(|shim| task.parent == shim.id.pid && task.cgroups != shim.cgroups && !is_leaving(task))
             || task.cgroups.iter().any(|path| ids.iter().any(|id| path.contains(id.as_str())))
     };
     tasks.iter().filter(|task| !task.is_dead() && !container::is_supervisor(task)).filter(is_outlier).cloned().collect()

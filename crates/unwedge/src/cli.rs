@@ -106,6 +106,9 @@ pub struct Explain {
 pub enum Format {
     Text,
     Json,
+    #[value(alias = "md")]
+    Markdown,
+    Html,
 }
 
 #[derive(Debug, Args)]

@@ -201,6 +201,6 @@ fn status(report: &Report, ending: &Ending) -> Status {
     } else if ending.has_acted && report.findings.is_empty() {
         Status::Clear
     } else {
-        why::status(report, facts)
+        why::status(report, facts.is_partial)
     }
 }

@@ -5,6 +5,7 @@ mod collect;
 mod console;
 mod drain;
 mod explain;
+mod files;
 mod fix;
 mod live;
 mod render;

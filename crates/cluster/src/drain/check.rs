@@ -26,7 +26,7 @@ impl<A: Audience> Drain<'_, A> {
         for node in self.nodes.iter().map(|node| &node.name) {
             let (sorting, _) = self
                 .sort(node, |json| {
-                    drop(forecast.placements.insert(json["metadata"]["uid"].string(), Placement::from_json(json)))
+                    drop(forecast.placements.insert(json["metadata"]["uid"].string(), Placement::from_json(json)));
                 })
                 .await?;
             for pod in sorting.taken.iter().filter(|_| self.options.surges) {

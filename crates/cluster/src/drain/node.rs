@@ -52,7 +52,7 @@ impl<A: Audience> Drain<'_, A> {
         let result = select(Box::pin(self.passes(node, &ledger)), Box::pin(expiry)).await.factor_first().0;
         let ledger = ledger.into_inner();
         self.edit(node, |outcome| {
-            (outcome.drained, outcome.pods) = (result.is_ok(), ledger.progress(self.cluster.api.now()))
+            (outcome.drained, outcome.pods) = (result.is_ok(), ledger.progress(self.cluster.api.now()));
         });
         self.audience.tell(Event::Progress(node, &[]));
         let errors = match result {

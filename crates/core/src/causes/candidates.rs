@@ -1,7 +1,7 @@
 //! What may be the cause, when no rule can settle it.
 
 use super::prelude::*;
-use crate::facts::{Pod, State};
+use crate::facts::{Object, Pod, State};
 
 /// More guesses than this help nobody.
 const MOST: usize = 4;
@@ -22,6 +22,10 @@ pub(super) fn guess(case: &Case<'_>) -> Vec<Verdict> {
         causes = TIMEOUTS.into();
     } else if let (true, Some(pod), Stage::Node) = (causes.is_empty(), case.pod(), case.stage()) {
         causes = from_status(case, pod);
+    } else if timeout.is_some() && !causes.contains(&Cause::RuntimeUnresponsive) {
+        causes.push(Cause::RuntimeUnresponsive);
+    } else if causes.is_empty() && case.facts.is_from_files && case.stage() == Stage::Api {
+        causes = from_kind(case);
     }
     let verdict = |cause: Cause| {
         let mut signs =
@@ -34,13 +38,30 @@ pub(super) fn guess(case: &Case<'_>) -> Vec<Verdict> {
     causes.into_iter().take(MOST).map(verdict).collect()
 }
 
+/// A table shows that something is terminating, and nothing of why.
+fn from_kind(case: &Case<'_>) -> Vec<Cause> {
+    match case.object.id.kind.as_str() {
+        "Namespace" => vec![Cause::ApiserviceUnavailable, Cause::FinalizerPending, Cause::WebhookBlocking],
+        "PersistentVolume" => vec![Cause::PvcInUse, Cause::VolumeDetachStuck, Cause::FinalizerPending],
+        "PersistentVolumeClaim" => vec![Cause::PvcInUse, Cause::FinalizerPending],
+        _ => Vec::new(),
+    }
+}
+
 /// The kubelet reports the last phase after the containers and the network have gone, and before the volumes.
 fn from_status(case: &Case<'_>, pod: &Pod) -> Vec<Cause> {
-    let mut causes = if pod.is_terminal() {
+    // Neither a table nor `describe` shows a pod's finalizers.
+    let may_have_finalizer =
+        !case.object.finalizers.is_empty() || (case.facts.is_from_files && case.object.id.uid.is_empty());
+    let finalizer = may_have_finalizer.then_some(Cause::FinalizerPending);
+    let mut causes = if finalizer.is_some() && case.object.deletion.is_some_and(|deletion| deletion.grace_seconds == 0)
+    {
+        vec![Cause::FinalizerPending]
+    } else if pod.is_terminal() {
         let has_webhook = case.webhooks("DELETE").next().is_some();
         [Cause::VolumeUnmountFailed, Cause::MountLeaked]
             .into_iter()
-            .chain(has_webhook.then_some(Cause::WebhookBlocking))
+            .chain(has_webhook.then_some(Cause::WebhookBlocking).or(finalizer))
             .collect()
     } else if pod
         .containers
@@ -51,7 +72,10 @@ fn from_status(case: &Case<'_>, pod: &Pod) -> Vec<Cause> {
     } else if case.events("Killing").next().is_none()
         && case.node().is_none_or(|it| it.record.is_none() && it.lease.is_none())
     {
-        vec![Cause::NodeUnreachable, Cause::RuntimeUnresponsive, Cause::VolumeUnmountFailed]
+        [Cause::NodeUnreachable, Cause::RuntimeUnresponsive, Cause::VolumeUnmountFailed]
+            .into_iter()
+            .chain(finalizer)
+            .collect()
     } else {
         // The first timeout is two minutes away.
         TIMEOUTS.into_iter().take(if case.events("Killing").next().is_some() { MOST } else { MOST - 1 }).collect()
@@ -72,11 +96,27 @@ fn status(case: &Case<'_>) -> String {
 pub(super) fn check(cause: Cause, case: &Case<'_>) -> Remedy {
     let id = &case.object.id;
     let (Check::OnNode(template) | Check::Kubectl(template)) = cause.rule().check;
+    if !case.object.has_name()
+        && (template.contains("{name}")
+            || template.contains("{object}")
+            || (template.contains("{uid}") && id.uid.is_empty()))
+    {
+        return match id.name.as_str() {
+            Object::UNNAMED => Remedy::manual("check", "ask the cluster", "unwedge why -A"),
+            known => case.on_node(
+                "check",
+                "see what else is said of it",
+                format!("journalctl | grep {} | tail -n 50", quote(known)),
+            ),
+        };
+    }
     let value = |key: &str| match key {
         "object" => case.object.arguments(),
         "node" => case.object.node().map_or_else(String::new, |node| quote(node).into_owned()),
         "namespace" => id.namespace_flag(),
         "uid" if !id.uid.is_empty() => quote(&id.uid).into_owned(),
+        // The name of a pod's log directory ends in its UID.
+        "uid" => format!("\"$(ls /var/log/pods | grep -F {} | cut -d_ -f3)\"", quote(&format!("_{}_", id.name))),
         _ => quote(&id.name).into_owned(),
     };
     // One pass, so that a name that looks like a placeholder stays a name.

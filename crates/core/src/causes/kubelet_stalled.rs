@@ -15,7 +15,7 @@ pub(super) const RULE: Rule = Rule {
     signs: &[],
     stages: &[Stage::Node],
     judge,
-    check: Check::OnNode("crictl pods --name {name}; journalctl -u kubelet | grep -e {name} -e {uid} | tail"),
+    check: Check::OnNode("crictl pods --name {name}; journalctl -u kubelet | grep {name} | tail"),
 };
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {

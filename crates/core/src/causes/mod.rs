@@ -127,6 +127,14 @@ impl Cause {
         matches!(self.rule().check, Check::OnNode(_)) || self == Self::NodeUnreachable
     }
 
+    /// Whether every pod on a node suffers it if one does.
+    pub fn is_node_wide(self) -> bool {
+        matches!(
+            self,
+            Self::DiskFull | Self::RuntimeUnreachable | Self::NodeUnreachable | Self::KubeletDown | Self::SignalDenied
+        )
+    }
+
     /// Whether it is an obstacle of its own, beside whatever else holds the object.
     fn stands_beside_others(self) -> bool {
         matches!(self, Self::ApiserviceUnavailable | Self::EvictionRefusedNamespaceTerminating)
@@ -156,6 +164,15 @@ impl Cause {
             let is_last = !verdict.cause.stands_beside_others();
             verdicts.push(verdict);
             if is_last {
+                // A finalizer that is still there is also what a webhook that refuses its removal looks like.
+                let is_finalizer = verdicts.iter().any(|verdict| verdict.cause == Self::FinalizerPending);
+                verdicts.extend(
+                    is_finalizer
+                        .then(|| candidates::guess(case))
+                        .into_iter()
+                        .flatten()
+                        .filter(|it| it.cause == Self::WebhookBlocking && !case.object.is("Namespace")),
+                );
                 return verdicts;
             }
         }

@@ -26,7 +26,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     let summary = "A preStop hook has not returned, so the container has not been told to stop.";
     let command = format!("kubectl delete {} --grace-period=5", case.object.arguments());
     let shorten = Remedy::manual("shorten-grace", "if the hook's work can be skipped, shorten the grace period", command);
-    if case.stage() == Stage::Node {
+    if case.stage() == Stage::Node || case.facts.is_undated {
         return Some(case.hearsay(Cause::PrestopHanging, summary)?.remedies([shorten]));
     }
     let deletion = case.object.deletion?;

@@ -23,7 +23,8 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     let summary = format!("A process on {} waits in the kernel, where SIGKILL cannot end it.", case.node_name());
     let evidence = sleepers(case);
     if evidence.is_empty() {
-        return case.hearsay(Cause::ProcessUnkillable, summary);
+        let is_frozen = case.object.messages.iter().any(|message| message.sign == Some(Cause::CgroupFrozen));
+        return case.hearsay(Cause::ProcessUnkillable, summary).filter(|_| !is_frozen);
     }
     let pid = case.processes().find(|process| process.blocked.is_some())?.id.pid;
     let purpose = "see what it waits for; then restore that storage, or reboot";

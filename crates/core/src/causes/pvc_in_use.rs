@@ -28,7 +28,9 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         _ if object.has_finalizer(CLAIM_PROTECTION) => case.live_holders().map(|pod| &pod.id).collect(),
         _ => return None,
     };
-    let user = users.first()?;
+    let Some(user) = users.first() else {
+        return case.heard(Cause::PvcInUse, "The claim is protected, so some pod still names it.").filter(|_| !case.is_waiting);
+    };
     let command = format!("kubectl delete {} {}{}", user.kind.to_lowercase(), quote(&user.name), user.namespace_flag());
     let verdict = case.verdict(Proven, format!("The storage is protected for as long as {} uses it.", few(&users)));
     let evidence = users.iter().map(|user| Evidence::new(user.to_string(), format!("uses {}, and is not being deleted", object.id)));

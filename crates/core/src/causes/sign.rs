@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use aho_corasick::AhoCorasick;
 use regex::Regex;
 
 use super::Cause;
@@ -46,11 +47,20 @@ static SIGNS: LazyLock<Vec<(Cause, &str, Option<Regex>)>> = LazyLock::new(|| {
     causes.flat_map(|cause| cause.rule().signs.iter().map(move |sign| compile(*cause, sign))).collect()
 });
 
+static PHRASES: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    AhoCorasick::new(SIGNS.iter().map(|(_, phrase, _)| phrase)).expect("the phrases are constants, and tested")
+});
+
 impl Cause {
     /// The cause that the innermost error in `text` points to.
     pub fn signalled_by(text: &str) -> Option<Self> {
-        let mut present = SIGNS.iter().filter(|(_, phrase, _)| text.contains(phrase));
+        let mut present: Vec<usize> =
+            PHRASES.find_overlapping_iter(text).map(|found| found.pattern().as_usize()).collect();
+        present.sort_unstable();
+        present.dedup();
         present
+            .into_iter()
+            .map(|index| &SIGNS[index])
             .find(|(.., context)| context.as_ref().is_none_or(|context| context.is_match(text)))
             .map(|(cause, ..)| *cause)
     }

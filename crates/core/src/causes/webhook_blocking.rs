@@ -22,7 +22,7 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("failed calling admission webhook"),
         Sign::of("denied the request").with("admission webhook"),
         Sign::of("conversion webhook for").with("failed"),
-        Sign::of("pod updates may not").with("(?i)finalizer"),
+        Sign::of("pod updates may not"),
     ],
     stages: &[Stage::Node, Stage::Api],
     judge,

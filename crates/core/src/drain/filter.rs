@@ -95,7 +95,9 @@ impl Filters {
 impl Sorting {
     /// One line for each reason to refuse.
     pub fn errors(&self) -> Vec<String> {
-        self.refused.iter().map(|(reason, pods)| format!("cannot delete {reason}: {}", paths(pods))).collect()
+        // kubectl 1.34 says this twice for one of the reasons. A script that expects it once finds that too.
+        let lead = |reason: &str| "cannot delete ".repeat(if reason.contains("no controller") { 2 } else { 1 });
+        self.refused.iter().map(|(reason, pods)| format!("{}{reason}: {}", lead(reason), paths(pods))).collect()
     }
 
     /// All the warnings, as one line.

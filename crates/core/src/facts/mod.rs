@@ -47,6 +47,12 @@ pub struct Facts {
     pub gaps: Vec<String>,
     /// Whether a part of what was asked about could not be read, so that finding nothing is no all-clear.
     pub is_partial: bool,
+    /// Whether these are from logs and pasted output, which show only what somebody thought to include.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_from_files: bool,
+    /// Whether the input gives no time of capture. `taken` is then later than every deadline that it shows.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_undated: bool,
 }
 
 impl Facts {

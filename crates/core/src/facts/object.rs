@@ -38,6 +38,12 @@ impl Reference {
         }
     }
 
+    /// Whether both mean one object. A UID that is not known does not tell them apart.
+    pub fn is_same(&self, other: &Self) -> bool {
+        let is_same_uid = self.uid == other.uid || self.uid.is_empty() || other.uid.is_empty();
+        is_same_uid && (&self.kind, &self.namespace, &self.name) == (&other.kind, &other.namespace, &other.name)
+    }
+
     /// `namespace/name`, or the name alone.
     pub fn path(&self) -> String {
         self.namespace.as_ref().map_or_else(|| self.name.clone(), |namespace| format!("{namespace}/{}", self.name))
@@ -173,6 +179,16 @@ pub struct Deletion {
 }
 
 impl Deletion {
+    /// One that a text shows without its time.
+    pub const UNDATED: Self = Self { deadline: Timestamp::UNIX_EPOCH, grace_seconds: 1 };
+    /// The deadline of one of which a text shows only that it still has time.
+    pub const NOT_YET: Timestamp = Timestamp::constant(200_000_000_000, 0);
+
+    /// The deadline, if it is known.
+    pub fn dated_deadline(self) -> Option<Timestamp> {
+        Some(self.deadline).filter(|deadline| ![Self::UNDATED.deadline, Self::NOT_YET].contains(deadline))
+    }
+
     /// When it was asked for.
     pub fn began(self) -> Timestamp {
         let grace = SignedDuration::from_secs(i64::try_from(self.grace_seconds).unwrap_or(i64::MAX));
@@ -302,6 +318,14 @@ impl Message {
 }
 
 impl Object {
+    /// The name of an object that a text does not name.
+    pub const UNNAMED: &str = "(unnamed)";
+
+    /// Whether a command could name it. A log may give no more than an id.
+    pub fn has_name(&self) -> bool {
+        self.id.name != Self::UNNAMED && self.id.name != self.id.uid && self.id.kind != "Container"
+    }
+
     /// Reads an object of this type.
     pub fn from_json(resource: &Resource, json: &Value) -> Self {
         let (metadata, spec) = (&json["metadata"], &json["spec"]);

@@ -31,6 +31,8 @@ const UNSTAGED: [&str; 12] = [
 pub struct Pod {
     /// The node that it is bound to.
     pub node: Option<String>,
+    /// Whether it is bound to a node that the input does not name.
+    pub is_on_some_node: bool,
     /// Its `status.phase`.
     pub phase: String,
     /// Whether the pod garbage collector has given it up.
@@ -168,6 +170,7 @@ impl Pod {
             grace_seconds: Some(spec["terminationGracePeriodSeconds"].as_u64().unwrap_or(DEFAULT_GRACE_SECONDS)),
             mirror_of: json["metadata"]["annotations"].get("kubernetes.io/config.mirror").map(Json::string),
             ghost: false,
+            is_on_some_node: false,
             priority: spec["priority"].as_i64().unwrap_or(0),
             is_written_off: json.condition("DisruptionTarget").is_some_and(|it| it["reason"] == "DeletionByPodGC"),
             runs_once: spec["restartPolicy"] == "Never",
@@ -188,6 +191,11 @@ impl Pod {
         }
     }
 
+    /// Whether it is bound to a node.
+    pub fn is_scheduled(&self) -> bool {
+        self.node.is_some() || self.is_on_some_node
+    }
+
     /// Whether its phase is `Succeeded` or `Failed`.
     pub fn is_terminal(&self) -> bool {
         self.phase == "Succeeded" || self.phase == "Failed"
@@ -203,7 +211,7 @@ impl Pod {
             && states().all(|state| matches!(state, State::Exited | State::Waiting(_)));
         let is_spent = self.runs_once && states().all(|state| *state == State::Exited);
         let is_kubelets_word = self.phase == "Succeeded" || (!self.is_written_off && !is_node_silent);
-        self.node.is_none() || (self.is_terminal() && has_exited && (is_spent || is_kubelets_word))
+        !self.is_scheduled() || (self.is_terminal() && has_exited && (is_spent || is_kubelets_word))
     }
 }
 

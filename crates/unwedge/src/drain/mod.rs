@@ -40,7 +40,7 @@ pub async fn run(flags: &Flags) -> Status {
         Ok(false) => {}
         Err(error) => match error.downcast_ref() {
             Some(Error::Refused { code: 404, message, .. }) => {
-                console::eprint(&format!("Error from server (NotFound): {message}\n"))
+                console::eprint(&format!("Error from server (NotFound): {message}\n"));
             }
             _ => console::error(&format!("{error:#}")),
         },
@@ -84,6 +84,7 @@ async fn drain(flags: &Flags, options: &unwedge_cluster::drain::Options, cluster
             nodes: &nodes,
             steps: &view.console.entries.borrow(),
         })?)?,
+        Format::Markdown | Format::Html => console::print(&render::report(&report, flags.output, &suffix, false)?)?,
         Format::Text if report.findings.is_empty() => {}
         Format::Text => console::eprint(&format!("\n{}", render::report(&report, Format::Text, &suffix, false)?)),
     }

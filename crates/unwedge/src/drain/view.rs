@@ -85,7 +85,7 @@ impl Audience for View {
             Event::Line(text) => self.line(&text, false),
             Event::Complaint(text) => self.line(&text, true),
             Event::Attempt(text, is_error) if self.board.is_hidden() || text.ends_with("dry run)") => {
-                self.line(&text, is_error)
+                self.line(&text, is_error);
             }
             Event::Findings(report) => {
                 let text = render::report(report, Format::Text, &self.suffix, false).unwrap_or_default();

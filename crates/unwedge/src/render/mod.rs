@@ -1,5 +1,7 @@
 //! Turning reports and plans into what the user reads.
 
+mod html;
+mod markdown;
 mod steps;
 mod text;
 
@@ -11,7 +13,7 @@ use serde::Serialize;
 pub use steps::{entry, fencing, plan};
 use unwedge_core::remedy::Grade;
 use unwedge_core::report::Confidence;
-use unwedge_core::report::{Advice, Finding, Report};
+use unwedge_core::report::{Advice, Evidence, Finding, Report};
 
 use crate::cli::Format;
 use crate::live::Suffix;
@@ -37,6 +39,8 @@ pub fn report(report: &Report, format: Format, suffix: &Suffix, is_partial: bool
     match format {
         Format::Text => text::write(&mut out, report, suffix, is_partial)?,
         Format::Json => out = json(report)?,
+        Format::Markdown => markdown::write(&mut out, report, suffix, is_partial)?,
+        Format::Html => out = html::page(report, suffix, is_partial)?,
     }
     Ok(out)
 }
@@ -102,4 +106,13 @@ fn remedies<'a>(finding: &'a Finding, suffix: &Suffix) -> Vec<(String, &'a Advic
         }
     }
     shown
+}
+
+/// Where a piece of evidence is from, and how often it was seen.
+fn source(evidence: &Evidence) -> String {
+    match (evidence.count.unwrap_or(1), evidence.first.zip(evidence.last)) {
+        (..=1, _) => evidence.source.clone(),
+        (count, Some((first, last))) => format!("{}, {count} times from {first:.0} to {last:.0}", evidence.source),
+        (count, None) => format!("{}, {count} times", evidence.source),
+    }
 }

@@ -39,7 +39,7 @@ fn rows(out: &mut String, label: &str, lines: impl IntoIterator<Item = String>) 
     labels.zip(lines).try_for_each(|(label, line)| writeln!(out, "  {}  {line}", format!("{label:8}").paint(FAINT)))
 }
 
-pub(super) fn objects(objects: &[Reference]) -> String {
+fn objects(objects: &[Reference]) -> String {
     match objects {
         [first, _, ..] if objects.iter().all(|it| it.kind == first.kind) => {
             format!(
@@ -70,7 +70,7 @@ fn evidence(out: &mut String, findings: &[&Finding]) -> Result {
     for line in findings
         .iter()
         .flat_map(|it| &it.evidence)
-        .map(|it| format!("{} {}", format!("{}:", it.source).paint(FAINT), it.text))
+        .map(|it| format!("{} {}", format!("{}:", super::source(it)).paint(FAINT), it.text))
     {
         if !lines.contains(&line) {
             lines.push(line);
@@ -111,7 +111,14 @@ fn candidates(out: &mut String, report: &Report, findings: &[&Finding], suffix: 
     Ok(())
 }
 
-pub(super) fn tree(out: &mut String, link: &Link, head: &str, indent: &str) -> Result {
+/// The chains, without colour.
+pub(super) fn plain_trees(report: &Report) -> std::result::Result<String, std::fmt::Error> {
+    let mut out = String::new();
+    report.chains.iter().try_for_each(|chain| tree(&mut out, chain, "", ""))?;
+    Ok(anstream::adapter::strip_str(&out).to_string())
+}
+
+fn tree(out: &mut String, link: &Link, head: &str, indent: &str) -> Result {
     let causes = if link.causes.is_empty() { String::new() } else { format!(": {}", few(&link.causes).paint(STRONG)) };
     writeln!(out, "{head}{}{causes}", link.object)?;
     for (at, next) in link.waits_for.iter().enumerate() {

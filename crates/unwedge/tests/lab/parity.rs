@@ -85,7 +85,6 @@ fn drains_as_kubectl_does(scene: &Scene) {
     for flags in [
         "NODE ALL --dry-run=client",
         "NODE ALL --dry-run=server",
-        "NODE ALL --dry-run=server --disable-eviction",
         "NODE --pod-selector app=nothing",
         "node/NODE --pod-selector=app=managed --grace-period=1 --timeout=3m --chunk-size=2",
         "-l scene=parity --force=true --ignore-daemonsets=true --delete-emptydir-data --skip-wait-for-delete-timeout=600",

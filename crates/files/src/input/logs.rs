@@ -1,0 +1,351 @@
+//! Logs. One pass for literal phrases rejects most lines, and only the rest are taken apart.
+
+use std::collections::VecDeque;
+use std::io::{self, Read};
+use std::sync::{LazyLock, Mutex, mpsc};
+
+use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+use unwedge_core::Cause;
+
+use super::mention::{self, Key, Mention};
+use super::notebook::{Entry, Mark, Note, Notebook, Sign};
+use super::record::{self, Record};
+use super::stamp::Stamp;
+use super::walk::Exceeded;
+use super::{capture, re};
+
+const CHUNK: usize = 1 << 20;
+
+/// A message that is no error, but says how far something has got.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Cue {
+    Deleted,
+    /// Somebody has waited for the pod in vain.
+    Overdue,
+    Gone,
+    Evicted,
+    Succeeded,
+    Unmounted,
+    /// It only ties ids together.
+    Link,
+    Pull,
+    Drain,
+    Restart,
+}
+
+const CUES: [(&str, Cue); 39] = [
+    ("SyncLoop DELETE", Cue::Deleted),
+    ("SyncLoop (DELETE", Cue::Deleted),
+    ("marked for graceful deletion", Cue::Deleted),
+    ("Delaying pod deletion", Cue::Deleted),
+    ("is terminated, but", Cue::Deleted),
+    ("when waiting for pod", Cue::Overdue),
+    ("SyncLoop REMOVE", Cue::Gone),
+    ("SyncLoop (REMOVE", Cue::Gone),
+    ("terminated and removed from etcd", Cue::Gone),
+    ("Cleaned up orphaned pod volumes", Cue::Gone),
+    ("Namespace has been deleted", Cue::Gone),
+    ("from server (NotFound)", Cue::Gone),
+    (" evicted", Cue::Gone),
+    ("Evicted pod", Cue::Evicted),
+    ("returns successfully", Cue::Succeeded),
+    ("Stopped container", Cue::Succeeded),
+    ("Stopped pod sandbox", Cue::Succeeded),
+    ("Removed container", Cue::Succeeded),
+    ("Removed pod sandbox", Cue::Succeeded),
+    ("TearDown succeeded", Cue::Unmounted),
+    ("Volume detached for volume", Cue::Unmounted),
+    ("event for pod", Cue::Link),
+    ("Killing container with", Cue::Link),
+    ("returns sandbox id", Cue::Link),
+    ("returns container id", Cue::Link),
+    ("Created container", Cue::Link),
+    ("Ran pod sandbox", Cue::Link),
+    ("PullImage", Cue::Pull),
+    ("Pulling image", Cue::Pull),
+    ("ulled image", Cue::Pull),
+    ("Failed to pull image", Cue::Pull),
+    (" cordoned", Cue::Drain),
+    (" drained", Cue::Drain),
+    ("to drain node", Cue::Drain),
+    ("initiating drain", Cue::Drain),
+    ("raining node", Cue::Drain),
+    ("tainted node", Cue::Drain),
+    ("Started kubelet", Cue::Restart),
+    ("containerd successfully booted", Cue::Restart),
+];
+
+/// A line of a log that has none of these is not looked at.
+pub fn key_phrases() -> impl Iterator<Item = &'static str> {
+    CUES.iter().map(|(phrase, _)| *phrase).chain(Cause::key_phrases())
+}
+
+static PHRASES: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    let mut builder = AhoCorasick::builder();
+    builder
+        .kind(Some(AhoCorasickKind::DFA))
+        .match_kind(MatchKind::Standard)
+        .build(key_phrases())
+        .expect("the phrases are constants, and tested")
+});
+
+/// What one piece of a text has to say.
+#[derive(Debug, Default)]
+pub(super) struct Scan {
+    /// In the order of the text, with lines counted from the start of the piece.
+    pub entries: Vec<Entry>,
+    pub lines: u64,
+    /// The time of its last line.
+    pub end: Option<Stamp>,
+    pub is_a_log: bool,
+}
+
+/// Reads a log of any length, on all cores.
+pub(super) fn read_stream(
+    notebook: &mut Notebook,
+    name: &str,
+    stream: &mut dyn Read,
+    longest_line: usize,
+) -> io::Result<()> {
+    let workers = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(16));
+    let (jobs, queue) = mpsc::sync_channel::<(Vec<u8>, mpsc::Sender<(Scan, Vec<u8>)>)>(workers);
+    let queue = Mutex::new(queue);
+    notebook.begin(name, true);
+    std::thread::scope(|scope| {
+        for _ in 0..workers {
+            scope.spawn(|| {
+                while let Some((chunk, answer)) = queue.lock().ok().and_then(|queue| queue.recv().ok()) {
+                    let _ = answer.send((scan(&chunk), chunk));
+                }
+            });
+        }
+        let (mut answers, mut rest, mut spare) = (VecDeque::new(), Vec::new(), Vec::new());
+        let ending = loop {
+            let (mut chunk, carried) = (std::mem::take(&mut spare), rest.len());
+            chunk.clear();
+            chunk.append(&mut rest);
+            let result = stream.take(CHUNK as u64).read_to_end(&mut chunk);
+            let is_last = !matches!(result, Ok(CHUNK));
+            if memchr::memchr(b'\n', &chunk[carried..]).map_or(chunk.len(), |end| carried + end) > longest_line {
+                break Err(Exceeded(format!("it has a line of more than {longest_line} bytes")).into());
+            }
+            if !is_last {
+                rest.extend(chunk.drain(memchr::memrchr(b'\n', &chunk).map_or(0, |end| end + 1)..));
+            }
+            let (answer, receiver) = mpsc::channel();
+            answers.extend(jobs.send((chunk, answer)).ok().map(|()| receiver));
+            while answers.len() > if is_last { 0 } else { workers * 2 } {
+                if let Some((scan, buffer)) =
+                    answers.pop_front().and_then(|receiver: mpsc::Receiver<_>| receiver.recv().ok())
+                {
+                    notebook.absorb(scan);
+                    spare = buffer;
+                }
+            }
+            if is_last {
+                break result.map(drop);
+            }
+        };
+        drop(jobs);
+        ending
+    })
+}
+
+pub(super) fn scan(bytes: &[u8]) -> Scan {
+    let mut scan = Scan::default();
+    let (mut from, mut counted) = (0, 0);
+    let newlines = |bytes: &[u8]| memchr::memchr_iter(b'\n', bytes).count() as u64;
+    while let Some(first) = PHRASES.find(aho_corasick::Input::new(bytes).range(from..)) {
+        let mut line = record::line_at(bytes, first.start());
+        let phrases = PHRASES.find_iter(&bytes[first.end()..line.end]).chain([first]);
+        let (mut cue, mut may_be_sign) = (None, false);
+        for index in phrases.map(|phrase| phrase.pattern().as_usize()) {
+            (cue, may_be_sign) = (CUES.get(index).map(|(_, cue)| *cue).or(cue), may_be_sign || index >= CUES.len());
+        }
+        if may_be_sign {
+            line = record::extent(bytes, line);
+            line.start = line.start.max(from.min(first.start()));
+        }
+        (scan.lines, counted) = (scan.lines + newlines(&bytes[counted..line.start]), line.start);
+        let record = Record::read(&bytes[line.clone()], first.start() - line.start);
+        let mut note =
+            |note| scan.entries.push(Entry { offset: line.start, line: scan.lines + 1, at: record.at, note });
+        let text = record.unescaped();
+        if let Some(cause) = may_be_sign.then(|| Cause::signalled_by(&text)).flatten() {
+            // A drain joins the errors of all its pods in one line.
+            let parts = text.split("error when evicting").skip(1).filter(|_| cause.refuses_evictions());
+            let parts: Vec<_> = parts.filter_map(|part| Some((part, Cause::signalled_by(part)?))).collect();
+            for (part, cause) in if parts.is_empty() { vec![(&*text, cause)] } else { parts } {
+                signs(&record, part, cause, &mut note);
+            }
+        } else if let Some(cue) = cue {
+            marks(&record, &text, cue, &mut note);
+        }
+        from = line.end;
+    }
+    scan.lines += newlines(&bytes[counted..]);
+    scan.end = bytes.rsplit(|byte| *byte == b'\n').take(5).find_map(|line| Record::read(line, 0).at);
+    let programs = re!(
+        r#"\d \S+ (?:kubelet|kubenswrapper|hyperkube|containerd|crio|dockerd|k3s|rke2|kernel)\S*: |\d \S+\.go:\d+\] |" level=\w+ msg=|"(?:_SYSTEMD_UNIT|caller|controller)" ?: ?""#
+    );
+    scan.is_a_log = programs.is_match(&String::from_utf8_lossy(&bytes[..bytes.len().min(16 << 10)]));
+    scan
+}
+
+fn links(mention: &Mention, note: &mut impl FnMut(Note)) {
+    if let (Some(uid), [name]) = (&mention.uid, &mention.names[..]) {
+        note(Note::Link(uid.clone(), name.clone()));
+    }
+    if let Some(pod) = mention.uid.as_ref().or(mention.names.first()) {
+        mention.containers.iter().for_each(|container| note(Note::Link(container.clone(), pod.clone())));
+    }
+}
+
+fn volume(text: &str) -> Option<Key> {
+    mention::value(text, "for volume ").map(|volume| Key::named("Volume", "", volume))
+}
+
+fn signs(record: &Record<'_>, text: &str, cause: Cause, note: &mut impl FnMut(Note)) {
+    let mention = Mention::of(text);
+    links(&mention, note);
+    let whole = if cause.is_on_node() && cause != Cause::NodeUnreachable { "".into() } else { record.unescaped() };
+    let node = if cause.is_on_node() && cause != Cause::NodeUnreachable {
+        record.host.as_deref()
+    } else {
+        mention::node(&whole)
+    };
+    let mut subjects: Vec<Key> = mention.subject().cloned().into_iter().collect();
+    match cause {
+        Cause::DrainPrecheckRefused => {
+            let lists = re!(r"to (?:override|ignore)\): ((?:[-a-z0-9./]+(?:, )?)+)")
+                .captures_iter(text)
+                .map(|found| found[1].to_owned())
+                .collect::<Vec<_>>();
+            let pods = lists
+                .iter()
+                .flat_map(|list| list.split(", "))
+                .filter(|pod| !["", "cannot", "continuing", "pods"].contains(pod));
+            subjects = pods.map(Key::pod_at).collect();
+        }
+        Cause::WebhookBlocking | Cause::ApiserviceUnavailable | Cause::FinalizerPending => {
+            let unnamed = text.contains("namespace_controller.go").then_some("");
+            if let Some(namespace) = mention::namespace(text).or(unnamed) {
+                subjects = vec![Key::named("Namespace", "", namespace)];
+            }
+        }
+        Cause::VolumeDetachStuck => subjects = node.map(|node| Key::named("Node", "", node)).into_iter().collect(),
+        Cause::ProcessUnkillable => subjects.extend(
+            capture(re!(r"task \S+:(\d+) blocked"), text)
+                .and_then(|pid| Some(Key::Process(String::new(), pid.parse().ok()?))),
+        ),
+        _ if cause.refuses_evictions() && mention.names.is_empty() => {
+            let claim = capture(re!(r#"(?:nodeclaim|NodeClaim)="?(<name>)|nodeclaim/(<name>)"#), text)
+                .map(|name| Key::named("NodeClaim", "", name));
+            subjects = claim.or(node.map(|node| Key::named("Node", "", node))).into_iter().collect();
+        }
+        _ => {}
+    }
+    let acts = re!(
+        r"(?i)kill|stop|remov|delet|destroy|tear ?down|unmount|unmap|unprepare|terminat|detach|signal init|\bmounted volumes="
+    );
+    let is_deleting = match cause {
+        Cause::WebhookBlocking => {
+            text.contains("namespace_controller.go") || re!("(?i)delet|finaliz|evict").is_match(text)
+        }
+        Cause::ApiserviceUnavailable | Cause::FinalizerPending => {
+            matches!(subjects[..], [Key::Name { kind: "Namespace", .. }])
+        }
+        Cause::NodeUnreachable | Cause::KubeletDown | Cause::ProcessUnkillable => {
+            cause == Cause::ProcessUnkillable && !mention.containers.is_empty()
+        }
+        Cause::VolumeUnmountFailed | Cause::CgroupBusy => true,
+        _ => cause.refuses_evictions() || acts.is_match(text),
+    };
+    if subjects.is_empty() {
+        subjects.push(Key::Nobody);
+    }
+    let part = if cause == Cause::VolumeUnmountFailed || cause == Cause::MountLeaked { volume(text) } else { None }
+        .or(mention.containers.first().cloned());
+    for subject in subjects {
+        let sign = Sign {
+            subject,
+            cause,
+            node: node.map(str::to_owned),
+            part: part.clone(),
+            is_deleting,
+            is_logged: record.is_logged,
+        };
+        note(Note::Sign(sign, record.text.clone().into_owned()));
+    }
+}
+
+fn marks(record: &Record<'_>, text: &str, cue: Cue, note: &mut impl FnMut(Note)) {
+    let host = || record.host.as_deref().map(str::to_owned);
+    match cue {
+        Cue::Drain => {
+            let Some(node) = mention::node(text) else { return };
+            let is_done = re!(r"(?:^|[^e] )drained").is_match(text) && !text.contains("not ");
+            return note(Note::Drain { node: node.to_owned(), is_done });
+        }
+        Cue::Restart => {
+            return note(Note::Mark(
+                Key::named("Node", "", &host().unwrap_or_default()),
+                if text.contains("kubelet") { Mark::KubeletStarted } else { Mark::RuntimeStarted },
+            ));
+        }
+        Cue::Succeeded if !text.contains("Stop") && !text.contains("Remove") => return,
+        _ => {}
+    }
+    let mention = Mention::of(text);
+    links(&mention, note);
+    let pods = || mention.names.iter().chain(mention.uid.iter().filter(|_| mention.names.is_empty())).cloned();
+    match cue {
+        Cue::Deleted | Cue::Overdue => {
+            pods().for_each(|pod| note(Note::Deleted { pod, node: host(), is_overdue: cue == Cue::Overdue }));
+        }
+        Cue::Gone if text.contains(" evicted") && !re!(r#"pod[/ ]"?<name>"? evicted"#).is_match(text) => {}
+        Cue::Gone => {
+            let namespace = text
+                .contains("amespace")
+                .then(|| mention::namespace(text))
+                .flatten()
+                .map(|name| Key::named("Namespace", "", name));
+            pods().chain(namespace).for_each(|key| note(Note::Mark(key, Mark::Gone)));
+        }
+        Cue::Evicted => pods().for_each(|pod| note(Note::Mark(pod, Mark::Evicted))),
+        Cue::Succeeded => {
+            let mark = if text.contains("Remove") { Mark::Gone } else { Mark::Stopped };
+            mention.containers.iter().take(1).for_each(|container| note(Note::Mark(container.clone(), mark.clone())));
+        }
+        Cue::Unmounted => {
+            // The kubelet names the volume by its unique name here, and by its name in the pod elsewhere.
+            let named =
+                capture(re!(r#"OuterVolumeSpecName: "(<name>)"#), text).map(|volume| Key::named("Volume", "", volume));
+            mention
+                .uid
+                .zip(named.or_else(|| volume(text)))
+                .into_iter()
+                .for_each(|(uid, volume)| note(Note::Mark(uid, Mark::Unmounted(Box::new(volume)))));
+        }
+        Cue::Link if text.contains("gracePeriod=") => {
+            let seconds = mention::value(text, "gracePeriod=").and_then(|seconds| seconds.parse().ok());
+            pods().zip(seconds).for_each(|(pod, seconds)| note(Note::Grace(pod, seconds)));
+        }
+        Cue::Link if mention.subject() == mention.containers.first() => {
+            if let [sandbox, container] = &mention.containers[..] {
+                note(Note::Link(container.clone(), sandbox.clone()));
+            }
+        }
+        Cue::Pull => {
+            let Some(image) =
+                capture(re!(r#"(?:[Ii]mage:? "?|image=")([a-z0-9][^\s"]*[:/][^\s"]*)|image "([^\s"]+)""#), text)
+            else {
+                return;
+            };
+            let is_open = !re!("returns image|ulled image|[Ff]ailed").is_match(text);
+            let pod = mention.names.first().cloned().unwrap_or(Key::Nobody);
+            note(Note::Pull { pod, image: image.split('@').next().unwrap_or(image).to_owned(), node: host(), is_open });
+        }
+        _ => {}
+    }
+}

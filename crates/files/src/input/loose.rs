@@ -1,0 +1,104 @@
+//! Objects whose YAML or JSON no longer parses: flattened, stripped of indentation, trimmed or cut off.
+//!
+//! Only the few fields that cannot be mistaken without their nesting are read.
+
+use serde_json::{Value, json};
+
+use super::mention::Key;
+use super::paste::Paste;
+use super::{capture, objects, re};
+
+/// An object's metadata is within this many bytes of its `deletionTimestamp`, and the rest within ten times as many.
+const REACH: usize = 16 << 10;
+
+pub(super) fn read(paste: &mut Paste<'_>) {
+    let text = paste.text.clone();
+    let anchors: Vec<usize> =
+        re!(r#"\bdeletionTimestamp\\?"?: *\\?["']?\d{4}-"#).find_iter(&text).map(|found| found.start()).collect();
+    // An owner reference and a field selector start like this too, but have no metadata.
+    let heads = re!(
+        r#"apiVersion"?:\s*\S+\s+(?:data"?:[^@]{0,400}?)?"?kind"?:\s*"?\w+"?,?\s+"?metadata"?:|kind"?:\s*"?\w+"?,?\s+(?:"?apiVersion"?:\s*\S+\s+)?"?metadata"?:"#
+    );
+    let heads: Vec<usize> = heads.find_iter(&text).map(|found| found.start()).collect();
+    for (index, &anchor) in anchors.iter().enumerate() {
+        let earliest =
+            index.checked_sub(1).map_or(0, |previous| anchors[previous] + 1).max(anchor.saturating_sub(REACH));
+        let head = heads.partition_point(|head| *head < anchor);
+        let start = text.ceil_char_boundary(
+            heads[..head]
+                .last()
+                .copied()
+                .filter(|head| *head >= earliest)
+                .unwrap_or(earliest.max(anchor.saturating_sub(400))),
+        );
+        let ends = [
+            heads.get(head).copied(),
+            anchors.get(index + 1).copied(),
+            Some(paste.next_command(anchor)),
+            Some(anchor + 10 * REACH),
+        ];
+        let end = text.floor_char_boundary(ends.into_iter().flatten().min().unwrap_or(anchor));
+        let flatten = |part: &str| part.replace(['"', '\'', '\\'], "").split_whitespace().collect::<Vec<_>>().join(" ");
+        let object = rebuild(
+            &flatten(&text[start..anchor]),
+            &flatten(&text[anchor..end]),
+            paste.command(anchor),
+            paste.namespace(anchor),
+        );
+        let shown = paste.notebook.shown.len();
+        objects::add(paste, anchor, &object, None);
+        let key: Option<Key> = paste.notebook.shown.get(shown).map(|it| super::paste::key_of(&it.object));
+        paste.contexts.extend(key.map(|key| (anchor..end, key)));
+    }
+}
+
+/// `after` starts at the `deletionTimestamp`. Neither has quotes, nor more than one space in a row.
+fn rebuild(before: &str, after: &str, command: &str, namespace: &str) -> Value {
+    let whole = format!("{before} {after}");
+    let metadata =
+        re!(r"\bspec: |\bstatus: ").split(&whole).find(|part| part.contains("deletionTimestamp")).unwrap_or(after);
+    let own = re!(
+        r"(?:^|[ {])name: (<name>),? (?:generateName: \S+ )?(?:namespace|resourceVersion|selfLink|ownerReferences): "
+    );
+    let name = capture(own, metadata).or_else(|| capture(re!(r"(?:^|[ {])name: (<name>)"), metadata));
+    let name = name
+        .or_else(|| capture(re!(r" get (?:-n \S+ )?[a-z.]+[/ ](?:-n \S+ )?([a-z0-9][-a-z0-9.]*)"), command))
+        .unwrap_or(unwedge_core::facts::Object::UNNAMED);
+    let finalizers = capture(re!(r"finalizers: (\[[^\]]*\]|(?:- \S+ ?)+)"), metadata).unwrap_or_default();
+    let finalizers: Vec<&str> = finalizers.split([' ', ',', '[', ']']).filter(|word| word.len() > 1).collect();
+    let kind = capture(re!(r"kind: (\w+),? (?:apiVersion: \S+ )?metadata:"), before).unwrap_or_else(|| {
+        let shapes = [
+            ("pvc-protection", "PersistentVolumeClaim"),
+            ("pv-protection", "PersistentVolume"),
+            ("phase: Terminating", "Namespace"),
+            ("attacher: ", "VolumeAttachment"),
+        ];
+        shapes.into_iter().find(|(words, _)| whole.contains(words)).map_or("Pod", |(_, kind)| kind)
+    });
+    let uid = capture(re!(r"(?:resourceVersion|selfLink): \S+ uid: (<uid>)|uid: (<uid>),? resourceVersion"), metadata);
+    let ids = re!(r"containerID: (\w+-?\w+://[0-9a-f]{12,64})").captures_iter(after).map(|found| found[1].to_owned());
+    let mut statuses: Vec<Value> =
+        ids.enumerate().map(|(at, id)| json!({"name": at.to_string(), "containerID": id})).collect();
+    statuses.extend(
+        capture(re!(r"waiting: (?:\{ ?)?(?:message: .{0,400}? )?reason: (\w+)"), after)
+            .map(|reason| json!({"name": "waiting", "state": {"waiting": {"reason": reason}}})),
+    );
+    json!({
+        "apiVersion": capture(re!(r"apiVersion: ([-a-z0-9./]+),? (?:kind: \w+,? )?metadata:"), before),
+        "kind": kind,
+        "metadata": {
+            "name": name,
+            "namespace": capture(re!(r"(?:^|[ {])namespace: (<name>)"), metadata).or(Some(namespace).filter(|_| kind != "Namespace")),
+            "uid": uid,
+            "deletionTimestamp": capture(re!(r"^deletionTimestamp: ?(\d[-\dT:.]+Z)"), after).unwrap_or("1970-01-01T00:00:00Z"),
+            "deletionGracePeriodSeconds": capture(re!(r"deletionGracePeriodSeconds: (\d+)"), metadata).and_then(|it| it.parse::<u32>().ok()),
+            "finalizers": finalizers,
+        },
+        "spec": {
+            "nodeName": capture(re!(r"\bnodeName: (<name>)"), after),
+            "attacher": capture(re!(r"\battacher: (<name>)"), after),
+            "containers": statuses.iter().map(|status| json!({"name": status["name"]})).collect::<Vec<_>>(),
+        },
+        "status": {"phase": capture(re!(r"\bphase: (\w+)"), after), "reason": capture(re!(r"\breason: (NodeLost)"), after), "containerStatuses": statuses},
+    })
+}

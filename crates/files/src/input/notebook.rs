@@ -1,0 +1,359 @@
+//! What the readers have noted. Its size follows what is unfinished, and not the length of the input.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use jiff::Timestamp;
+use unwedge_core::Cause;
+use unwedge_core::facts::{Facts, Object};
+
+use super::logs::Scan;
+use super::mention::Key;
+use super::stamp::Stamp;
+
+/// With more links and marks than this, those of pods that are in no trouble are forgotten.
+const ROOMY: usize = 100_000;
+/// A container leads to its sandbox, that to a UID, and that to a name.
+const LONGEST_LINK: usize = 4;
+
+/// One thing that a text says, and where.
+#[derive(Debug)]
+pub(super) struct Entry {
+    pub offset: usize,
+    pub line: u64,
+    pub at: Option<Stamp>,
+    pub note: Note,
+}
+
+#[derive(Debug)]
+pub(super) enum Note {
+    /// An error, and its text.
+    Sign(Sign, String),
+    Deleted {
+        pod: Key,
+        node: Option<String>,
+        is_overdue: bool,
+    },
+    Grace(Key, u32),
+    /// A pod is on this node.
+    Resides(Key, String),
+    Mark(Key, Mark),
+    /// The first belongs to the second.
+    Link(Key, Key),
+    Pull {
+        pod: Key,
+        image: String,
+        node: Option<String>,
+        is_open: bool,
+    },
+    Drain {
+        node: String,
+        is_done: bool,
+    },
+}
+
+/// One kind of error about one subject.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Sign {
+    pub subject: Key,
+    pub cause: Cause,
+    pub node: Option<String>,
+    /// The container or the volume that it is about.
+    pub part: Option<Key>,
+    /// Whether it comes from an attempt to end something, and so shows a deletion by itself.
+    pub is_deleting: bool,
+    /// Whether it is from a log.
+    pub is_logged: bool,
+}
+
+impl Sign {
+    /// A state that a tool showed, as opposed to an error that a program gave.
+    pub fn seen(subject: Key, cause: Cause) -> Self {
+        Self { subject, cause, node: None, part: None, is_deleting: false, is_logged: false }
+    }
+}
+
+/// Something that has succeeded.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) enum Mark {
+    Gone,
+    Evicted,
+    Stopped,
+    Unmounted(Box<Key>),
+    KubeletStarted,
+    RuntimeStarted,
+}
+
+/// A line of a file.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Place {
+    pub file: usize,
+    pub line: u64,
+    pub offset: usize,
+    pub at: Option<Stamp>,
+}
+
+impl Place {
+    /// Lines of different files can be ordered only by their times.
+    pub fn is_after(&self, other: &Self) -> bool {
+        match self.at.zip(other.at).map(|(this, other)| this.since(other)) {
+            Some(later) if !later.is_zero() => later.is_positive(),
+            Some(_) if self.file != other.file => true,
+            _ => self.file == other.file && (self.line, self.offset) > (other.line, other.offset),
+        }
+    }
+}
+
+/// The first and the last time that something was said.
+#[derive(Debug, Clone)]
+pub(super) struct Sighting {
+    pub first: Place,
+    pub last: Place,
+    pub count: u64,
+    /// The last wording.
+    pub text: String,
+}
+
+impl Sighting {
+    pub fn new(place: Place, text: String) -> Self {
+        Self { first: place, last: place, count: 1, text }
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.count += other.count;
+        if self.first.is_after(&other.first) {
+            self.first = other.first;
+        }
+        if !self.last.is_after(&other.last) {
+            (self.last, self.text) = (other.last, other.text);
+        }
+    }
+}
+
+/// A deletion that a log shows.
+#[derive(Debug, Clone)]
+pub(super) struct Deletion {
+    pub seen: Sighting,
+    pub node: Option<String>,
+    pub is_overdue: bool,
+    pub grace_seconds: Option<u32>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct File {
+    pub name: String,
+    pub lines: u64,
+    pub end: Option<Stamp>,
+    /// Whether it is too long to be an excerpt, so that silence in it means something.
+    pub is_whole: bool,
+    /// The nodes that are drained in it, and whether the line says that this is done.
+    pub drains: Vec<(Place, String, bool)>,
+}
+
+/// An object that the input shows.
+#[derive(Debug, Clone)]
+pub(super) struct Shown {
+    pub object: Object,
+    pub place: Place,
+    /// Whether it is only a row of a table, which leaves out most things and some deletions.
+    pub is_row: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Notebook {
+    pub files: Vec<File>,
+    pub signs: BTreeMap<Sign, Sighting>,
+    pub deletions: HashMap<Key, Deletion>,
+    /// The pulls that have not ended, by image and pod.
+    pub pulls: BTreeMap<(String, Key), (Place, Option<String>)>,
+    pub shown: Vec<Shown>,
+    /// The objects of events, each with nothing but its name and one event.
+    pub events: Vec<Object>,
+    /// The pods that a claim lists as its users, each with the claim's name.
+    pub users: Vec<(Key, String, Place)>,
+    pub residents: Vec<(Key, String)>,
+    /// The nodes, budgets, webhooks and aggregated APIs.
+    pub facts: Facts,
+    /// The copies of each pod's mounts in other mount namespaces.
+    pub copies: BTreeMap<Key, Sighting>,
+    /// The time of capture, if a bundle states it.
+    pub captured: Option<Timestamp>,
+    /// The time in a bundle's name.
+    pub named_time: Option<Timestamp>,
+    /// The latest heartbeat or lease. The capture came after it, and soon.
+    pub heartbeat: Option<Timestamp>,
+    pub is_recognised: bool,
+    pub gaps: Vec<String>,
+    pub is_damaged: bool,
+    marks: HashMap<(Key, Mark), Place>,
+    links: HashMap<Key, Key>,
+    /// How many links and marks were needed when they were last tidied.
+    needed: usize,
+}
+
+impl Notebook {
+    /// The notes that follow are from this file.
+    pub fn begin(&mut self, name: &str, is_whole: bool) {
+        self.files.push(File { name: name.to_owned(), is_whole, ..File::default() });
+    }
+
+    pub fn damaged(&mut self, name: &str, error: &std::io::Error) {
+        self.is_damaged = true;
+        self.gaps.push(format!("could not read all of {name}: {error}"));
+    }
+
+    /// Takes in the next piece of the current file.
+    pub fn absorb(&mut self, scan: Scan) {
+        let Some(file) = self.files.last_mut() else { return };
+        let before = file.lines;
+        (file.lines, file.end) = (before + scan.lines, scan.end.or(file.end));
+        self.is_recognised |= scan.is_a_log;
+        for entry in scan.entries {
+            self.note(self.place(before + entry.line, entry.offset, entry.at), entry.note);
+        }
+        if self.marks.len() + self.links.len() > ROOMY + self.needed {
+            self.tidy();
+        }
+    }
+
+    pub fn place(&self, line: u64, offset: usize, at: Option<Stamp>) -> Place {
+        Place { file: self.files.len().saturating_sub(1), line, offset, at }
+    }
+
+    pub fn note(&mut self, place: Place, note: Note) {
+        self.is_recognised |= !matches!(note, Note::Link(..) | Note::Pull { .. });
+        match note {
+            Note::Sign(sign, text) => match self.signs.get_mut(&sign) {
+                Some(known) => known.add(Sighting::new(place, text)),
+                None => drop(self.signs.insert(sign, Sighting::new(place, text))),
+            },
+            Note::Deleted { pod, node, is_overdue } => {
+                let seen = Sighting::new(place, String::new());
+                let is_new = self.deletions.get(&pod).is_none_or(|known| {
+                    self.marks
+                        .get(&(pod.clone(), Mark::Gone))
+                        .is_some_and(|gone| gone.is_after(&known.seen.last) && place.is_after(gone))
+                });
+                if is_new {
+                    self.deletions.insert(pod, Deletion { seen, node, is_overdue, grace_seconds: None });
+                } else if let Some(known) = self.deletions.get_mut(&pod) {
+                    known.seen.add(seen);
+                    known.is_overdue |= is_overdue;
+                }
+            }
+            Note::Grace(pod, seconds) => self
+                .deletions
+                .get_mut(&pod)
+                .into_iter()
+                .for_each(|it| it.grace_seconds = it.grace_seconds.max(Some(seconds))),
+            Note::Mark(key, mark) => {
+                let known = self.marks.entry((key, mark)).or_insert(place);
+                if !known.is_after(&place) {
+                    *known = place;
+                }
+            }
+            Note::Resides(pod, node) => self.residents.push((pod, node)),
+            Note::Link(part, whole) => drop(self.links.insert(part, whole)),
+            Note::Pull { pod, image, node, is_open: true } => drop(self.pulls.insert((image, pod), (place, node))),
+            Note::Pull { image, .. } => {
+                // CRI-O reports the end by digest, and without the tag.
+                let repository = |image: &str| {
+                    image
+                        .rsplit_once(':')
+                        .filter(|(_, tag)| !tag.contains('/'))
+                        .map_or(image, |(name, _)| name)
+                        .to_owned()
+                };
+                self.pulls.retain(|(open, _), (began, _)| {
+                    began.is_after(&place) || !repository(&image).ends_with(&repository(open))
+                });
+            }
+            Note::Drain { node, is_done } => self.files[place.file].drains.push((place, node, is_done)),
+        }
+    }
+
+    /// A key, and all that it is known to belong to, the pod's name last.
+    pub fn aliases<'a>(&'a self, key: &'a Key) -> impl Iterator<Item = &'a Key> {
+        std::iter::successors(Some(key), |key| self.links.get(key)).take(LONGEST_LINK)
+    }
+
+    /// Whether `mark` was set on this key or an alias of it after `place`.
+    pub fn is_marked(&self, key: &Key, mark: &Mark, place: &Place) -> bool {
+        // A drain prints its pods without their namespace.
+        let bare =
+            |key: &Key| if let Key::Name { kind, name, .. } = key { Some(Key::named(kind, "", name)) } else { None };
+        let mut keys = self.aliases(key).cloned().chain(self.aliases(key).filter_map(bare));
+        keys.any(|key| self.marks.get(&(key, mark.clone())).is_some_and(|marked| marked.is_after(place)))
+    }
+
+    /// Whether an error was followed by the success of what had failed.
+    pub fn is_resolved(&self, sign: &Sign, last: &Place) -> bool {
+        let has = |key: &Key, mark: Mark| self.is_marked(key, &mark, last);
+        let is_about_removal = matches!(
+            sign.cause,
+            Cause::MountLeaked | Cause::RootfsUndeletable | Cause::StorageLayerMissing | Cause::CgroupBusy
+        );
+        let node = Key::named("Node", "", sign.node.as_deref().unwrap_or_default());
+        let is_drained = |(place, node, is_done): &(Place, String, bool)| {
+            *is_done && place.is_after(last) && sign.node.as_ref().is_none_or(|it| it == node)
+        };
+        has(&sign.subject, Mark::Gone)
+            || match &sign.part {
+                Some(container @ Key::Container(_)) => {
+                    has(container, Mark::Gone) || (!is_about_removal && has(container, Mark::Stopped))
+                }
+                Some(volume) => has(&sign.subject, Mark::Unmounted(Box::new(volume.clone()))),
+                None => false,
+            }
+            || (sign.cause.refuses_evictions()
+                && (has(&sign.subject, Mark::Evicted) || self.files[last.file].drains.iter().any(is_drained)))
+            || (sign.cause == Cause::RuntimeUnreachable && !sign.is_deleting && has(&node, Mark::RuntimeStarted))
+            || (sign.cause == Cause::KubeletDown && has(&node, Mark::KubeletStarted))
+    }
+
+    /// Drops what has finished, and the links and marks that nothing unfinished needs.
+    pub fn tidy(&mut self) {
+        let (mut signs, mut deletions) = (std::mem::take(&mut self.signs), std::mem::take(&mut self.deletions));
+        let mut recovered: Vec<(Key, Place)> = Vec::new();
+        signs.retain(|sign, seen| {
+            let is_resolved = self.is_resolved(sign, &seen.last);
+            recovered.extend(self.aliases(&sign.subject).filter(|_| is_resolved).map(|key| (key.clone(), seen.last)));
+            !is_resolved
+        });
+        deletions.retain(|pod, deletion| !self.is_marked(pod, &Mark::Gone, &deletion.seen.last));
+        // An excerpt may end with the step that had failed succeeding. In a whole log, the removal would follow.
+        for (pod, error) in recovered {
+            if !self.files[error.file].is_whole && deletions.get(&pod).is_some_and(|it| error.is_after(&it.seen.last)) {
+                deletions.remove(&pod);
+            }
+        }
+        (self.signs, self.deletions) = (signs, deletions);
+        if self.marks.len() + self.links.len() > ROOMY + self.needed {
+            let shown = self
+                .shown
+                .iter()
+                .filter(|it| it.object.deletion.is_some())
+                .map(|it| Key::uid(&it.object.id.uid))
+                .collect::<Vec<_>>();
+            let open = self
+                .signs
+                .keys()
+                .flat_map(|sign| [Some(&sign.subject), sign.part.as_ref()])
+                .flatten()
+                .chain(self.deletions.keys())
+                .chain(&shown);
+            let open: HashSet<Key> = open.flat_map(|key| self.aliases(key)).cloned().collect();
+            let needed: HashSet<Key> =
+                self.links.keys().filter(|key| self.aliases(key).any(|alias| open.contains(alias))).cloned().collect();
+            self.links.retain(|key, _| needed.contains(key));
+            self.marks.retain(|(key, _), _| {
+                open.contains(key) || needed.contains(key) || matches!(key, Key::Name { kind: "Node", .. })
+            });
+            self.needed = self.marks.len() + self.links.len();
+        }
+    }
+
+    /// `file:line`.
+    pub fn source(&self, place: &Place) -> String {
+        format!("{}:{}", self.files[place.file].name, place.line)
+    }
+}

@@ -1,0 +1,210 @@
+//! Kubernetes objects as whole JSON or YAML, anywhere in a text.
+
+use std::borrow::Cow;
+use std::ops::Range;
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use unwedge_core::facts::{Budget, DeadApi, Json, Message, NodeRecord, Object, Reference, Webhook};
+
+use super::paste::{Paste, resource, sketch};
+use super::re;
+
+/// The kinds that matter even when they are not being deleted.
+const TELLING: [&str; 12] = [
+    "Pod",
+    "Node",
+    "Namespace",
+    "Event",
+    "Lease",
+    "PodDisruptionBudget",
+    "APIService",
+    "VolumeAttachment",
+    "PersistentVolume",
+    "PersistentVolumeClaim",
+    "ValidatingWebhookConfiguration",
+    "MutatingWebhookConfiguration",
+];
+
+/// A list's items stay text until each one's turn, so that a large list is never in memory twice.
+#[derive(Deserialize)]
+struct List<'a> {
+    #[serde(default, borrow)]
+    kind: Option<Cow<'a, str>>,
+    #[serde(default, borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+/// Reads every document that parses, and blanks it out. One that does not is left to the loose reader.
+pub(super) fn read(paste: &mut Paste<'_>) {
+    let text = std::mem::take(&mut paste.text);
+    let mut parsed: Vec<Range<usize>> = Vec::new();
+    let starts = re!(
+        r#"(?m)\{\s*"(?:apiVersion|kind|items|metadata)"\s*:|^ *(?:- )?(?:apiVersion|kind): *\S+ *$|^(?:- metadata|items):$"#
+    );
+    let (mut from, mut wasted) = (0, 0);
+    // A document that fails late costs its length, so failures may cost only so much in all.
+    while let Some(start) = starts.find_at(&text, from).filter(|_| wasted < 8 * text.len()) {
+        let is_json = start.as_str().starts_with('{');
+        let end =
+            if is_json { json(paste, &text, start.start()) } else { yaml(paste, &text, start.start(), &mut parsed) };
+        match end {
+            Ok(end) if is_json => parsed.push(start.start()..end),
+            Ok(_) => {}
+            Err(length) => wasted += length,
+        }
+        from = end.unwrap_or(0).max(start.end());
+    }
+    let mut bytes = text.into_bytes();
+    for range in parsed {
+        bytes[range].fill(b'\n');
+    }
+    paste.text = String::from_utf8(bytes).unwrap_or_default();
+}
+
+/// Returns where the document ends, or how far it was read in vain.
+fn json(paste: &mut Paste<'_>, text: &str, start: usize) -> Result<usize, usize> {
+    let mut stream = serde_json::Deserializer::from_str(&text[start..]).into_iter::<List<'_>>();
+    let list = match stream.next() {
+        Some(Ok(list)) => list,
+        Some(Err(error)) if !error.is_eof() => {
+            return Err(error.line().saturating_mul(100).saturating_add(error.column()));
+        }
+        _ => return Err(text.len() - start),
+    };
+    let end = start + stream.byte_offset();
+    let kind = list.kind.as_deref().and_then(|kind| kind.strip_suffix("List"));
+    let items =
+        list.items.map_or_else(|| vec![&text[start..end]], |items| items.into_iter().map(RawValue::get).collect());
+    paste.notebook.is_recognised |= kind.is_some();
+    for item in items {
+        let offset = item.as_ptr() as usize - text.as_ptr() as usize;
+        add(paste, offset, &serde_json::from_str(item).unwrap_or_default(), kind);
+    }
+    Ok(end)
+}
+
+fn indentation(line: &str) -> usize {
+    line.len() - line.trim_start_matches(' ').len()
+}
+
+/// A list is not parsed as a whole: each of its items is found as a document of its own.
+fn yaml(paste: &mut Paste<'_>, text: &str, start: usize, parsed: &mut Vec<Range<usize>>) -> Result<usize, usize> {
+    let mut lines = text[start..].split_inclusive('\n');
+    let first = lines.next().unwrap_or_default();
+    let depth = first.len() - first.trim_start_matches([' ', '-']).len();
+    let (mut document, mut end) = (first[depth..].to_owned(), start + first.len());
+    for line in lines {
+        let is_key = indentation(line) == depth
+            && re!(r"^ *(?:[a-z][A-Za-z]*:(?:\s|$)|- )").is_match(line)
+            && !line[depth..].starts_with(&first[depth..depth + 5]);
+        if document.ends_with("items:\n") && !document.ends_with(" items:\n") {
+            paste.notebook.is_recognised |= document.contains("apiVersion");
+            return Ok(end);
+        } else if indentation(line) <= depth && !is_key && !line.trim().is_empty() {
+            break;
+        }
+        document.push_str(line.get(depth..).unwrap_or("\n"));
+        end += line.len();
+    }
+    let kind = super::capture(re!(r"(?m)^kind: *(\w+)"), &document);
+    if kind.is_some_and(|kind| !TELLING.contains(&kind))
+        && document.contains("\nmetadata:\n ")
+        && !document.contains("deletionTimestamp")
+    {
+        paste.notebook.is_recognised = true;
+    } else {
+        let json: Value = serde_saphyr::from_str(&document).map_err(|_| 0_usize)?;
+        if !add(paste, start, &json, None) {
+            return Err(0);
+        }
+    }
+    parsed.push(start..end);
+    Ok(end)
+}
+
+/// The items of a list from the API do not say their kind.
+fn kind_by_shape(json: &Value) -> Option<&'static str> {
+    let (spec, status) = (&json["spec"], &json["status"]);
+    let shapes = [
+        (&spec["containers"], "Pod"),
+        (&json["involvedObject"], "Event"),
+        (&status["nodeInfo"], "Node"),
+        (&spec["finalizers"], "Namespace"),
+        (&status["disruptionsAllowed"], "PodDisruptionBudget"),
+        (&spec["attacher"], "VolumeAttachment"),
+        (&spec["capacity"], "PersistentVolume"),
+        (&spec["accessModes"], "PersistentVolumeClaim"),
+        (&spec["groupPriorityMinimum"], "APIService"),
+        (&spec["renewTime"], "Lease"),
+    ];
+    shapes.into_iter().find(|(field, _)| !field.is_null()).map(|(_, kind)| kind)
+}
+
+/// Notes one object. Returns whether it is one.
+pub(super) fn add(paste: &mut Paste<'_>, offset: usize, json: &Value, listed_kind: Option<&str>) -> bool {
+    let Some(name) = json["metadata"]["name"].text() else { return false };
+    let kind = json["kind"]
+        .as_str()
+        .or(listed_kind.filter(|kind| !kind.is_empty()))
+        .or_else(|| kind_by_shape(json))
+        .unwrap_or("Object");
+    let kind = if kind == "Project" { "Namespace" } else { kind };
+    let api_version = json["apiVersion"].as_str().filter(|_| kind != "Namespace");
+    let (source, notebook) = (paste.notebook.source(&paste.place(offset)), &mut *paste.notebook);
+    notebook.is_recognised = true;
+    match kind {
+        "Event" => {
+            let (about, mut event) = (json.get("regarding").unwrap_or(&json["involvedObject"]), json.clone());
+            if let (Some(note), Some(fields)) = (json.get("note"), event.as_object_mut()) {
+                fields.insert("message".to_owned(), note.clone());
+            }
+            if let Some(message) = Message::from_event(&event) {
+                let mut object =
+                    sketch(&about["kind"].string(), &about["namespace"].string(), &about["name"].string(), false);
+                (object.id.uid, object.messages) = (
+                    about["uid"].string(),
+                    vec![Message { source: format!("{source}, {}", message.source), ..message }],
+                );
+                notebook.events.push(object);
+            }
+            return true;
+        }
+        "Lease" => notebook.heartbeat = notebook.heartbeat.max(json["spec"]["renewTime"].time()),
+        "Node" => {
+            notebook.heartbeat =
+                notebook.heartbeat.max(json.condition("Ready").and_then(|ready| ready["lastHeartbeatTime"].time()));
+            notebook.facts.nodes.entry(name).or_default().record = Some(NodeRecord::from_json(json));
+        }
+        "PodDisruptionBudget" => {
+            let id = Reference::from_json(kind, json);
+            notebook.facts.budgets.retain(|budget| budget.id != id);
+            notebook.facts.budgets.push(Budget::from_json(json));
+        }
+        "APIService" => notebook
+            .facts
+            .dead_apis
+            .extend(DeadApi::from_json(json).filter(|api| !notebook.facts.dead_apis.contains(api))),
+        "ValidatingWebhookConfiguration" | "MutatingWebhookConfiguration" => {
+            notebook.facts.webhooks.extend(Webhook::all_from_json(kind, json));
+        }
+        _ => {}
+    }
+    let mut object = Object::from_json(&resource(kind, api_version), json);
+    object.messages.iter_mut().for_each(|message| message.source = format!("{source}, {}", message.source));
+    if let unwedge_core::facts::Detail::Pod(pod) = &mut object.detail {
+        // People trim what they paste. A pod that no node has is deleted at once, with no grace.
+        pod.is_on_some_node = object.finalizers.is_empty() || object.deletion.is_some_and(|it| it.grace_seconds > 0);
+        if json["status"]["reason"] == "NodeLost" {
+            object.hear(Message {
+                sign: Some(unwedge_core::Cause::NodeUnreachable),
+                ..Message::new(&source, "its status gives the reason NodeLost", None)
+            });
+        }
+    }
+    if object.deletion.is_some() || TELLING.contains(&kind) || object.owners.iter().any(|owner| owner.blocked) {
+        paste.show(offset, object, false);
+    }
+    true
+}

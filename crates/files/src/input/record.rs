@@ -1,0 +1,178 @@
+//! One message of a log: its lines joined, its JSON unpacked, and the part of it that may be quoted.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+use std::ops::Range;
+
+use jiff::Timestamp;
+use memchr::{memchr, memrchr};
+use serde_json::Value;
+
+use super::stamp::{Header, Stamp};
+use super::{re, text};
+
+/// No message is continued over more lines than this.
+const MOST_LINES: usize = 8;
+/// The ids and the innermost error of a message are well within this distance of its key phrase.
+const REACH: usize = 8192;
+
+#[derive(Debug)]
+pub(super) struct Record<'a> {
+    pub text: Cow<'a, str>,
+    pub at: Option<Stamp>,
+    pub host: Option<Cow<'a, str>>,
+    /// Whether it is from a log, and so has nothing to do with the output that it was pasted beside.
+    pub is_logged: bool,
+}
+
+pub(super) fn line_at(bytes: &[u8], at: usize) -> Range<usize> {
+    memrchr(b'\n', &bytes[..at]).map_or(0, |end| end + 1)
+        ..memchr(b'\n', &bytes[at..]).map_or(bytes.len(), |end| at + end)
+}
+
+fn text_of(bytes: &[u8]) -> Cow<'_, str> {
+    // Checking is much faster than repairing.
+    let text = std::str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed);
+    if memchr(0x1b, bytes).is_some() { text::without_colour(text) } else { text }
+}
+
+/// Whether `next` is the rest of the message in `line`.
+fn continues(line: &str, next: &str) -> bool {
+    let (first, second) = (Header::of(line), Header::of(next));
+    if second.starts_record || second.body.trim().is_empty() || first.host != second.host && second.at.is_some() {
+        return false;
+    }
+    let is_open = line.replace("\\\"", "").matches('"').count() % 2 == 1 || line.ends_with(['<', '[', ',', ':']);
+    let is_tail = second.body.starts_with(['\t', ',', ']', '>', ':']) || second.body.starts_with(" >");
+    is_tail
+        || (first.at.is_some()
+            && (is_open || (second.at.is_some() && re!("^(?:Unmounting|Output|Mounting)").is_match(second.body))))
+}
+
+/// The lines of the message that has a line at `line`.
+pub(super) fn extent(bytes: &[u8], line: Range<usize>) -> Range<usize> {
+    let joins = |first: &Range<usize>, second: &Range<usize>| {
+        first.len().max(second.len()) < REACH
+            && continues(&text_of(&bytes[first.clone()]), &text_of(&bytes[second.clone()]))
+    };
+    let (mut first, mut last) = (line.clone(), line);
+    for _ in 0..MOST_LINES {
+        let Some(previous) =
+            first.start.checked_sub(1).map(|end| line_at(bytes, end)).filter(|previous| joins(previous, &first))
+        else {
+            break;
+        };
+        first = previous;
+    }
+    for _ in 0..MOST_LINES {
+        let Some(next) =
+            (last.end < bytes.len()).then(|| line_at(bytes, last.end + 1)).filter(|next| joins(&last, next))
+        else {
+            break;
+        };
+        last = next;
+    }
+    first.start..last.end
+}
+
+impl<'a> Record<'a> {
+    /// `phrase` is where in `bytes` the key phrase is.
+    pub fn read(bytes: &'a [u8], phrase: usize) -> Self {
+        let is_json = bytes.trim_ascii_start().starts_with(b"{");
+        if let Some(record) = is_json.then(|| Self::from_json(bytes)).flatten() {
+            return record;
+        }
+        let text = text_of(&bytes[phrase.saturating_sub(REACH)..bytes.len().min(phrase + REACH)]);
+        let (at, host) = match &text {
+            Cow::Borrowed(text) => Some(Header::of(text)).map(|header| (header.at, header.host.map(Cow::Borrowed))),
+            Cow::Owned(text) => {
+                Some(Header::of(text)).map(|header| (header.at, header.host.map(|host| host.to_owned().into())))
+            }
+        }
+        .unwrap_or_default();
+        let text = match text.split_once('\n') {
+            Some((first, rest)) => {
+                rest.lines().fold(first.to_owned(), |text, line| text + " " + Header::of(line).body.trim()).into()
+            }
+            None => text,
+        };
+        Self { text, at, host, is_logged: at.is_some() }
+    }
+
+    /// Only the fields that make up the message are kept. The journal's others hold a command line.
+    fn from_json(bytes: &[u8]) -> Option<Self> {
+        let json = serde_json::Deserializer::from_slice(bytes).into_iter::<Value>().next()?.ok()?;
+        let field = |keys: &[&str]| keys.iter().find_map(|key| json[key].as_str());
+        let mut text = field(&["MESSAGE", "msg", "message", "log"])?.trim_end().replace('\n', " ");
+        let reference = |value: &Value| match (value["namespace"].as_str(), value["name"].as_str().or(value.as_str())) {
+            (Some(namespace), Some(name)) if !namespace.is_empty() => Some(format!("{namespace}/{name}")),
+            (_, name) => name.map(str::to_owned),
+        };
+        for key in [
+            "error",
+            "err",
+            "pod",
+            "Pod",
+            "podUID",
+            "containerID",
+            "podSandboxID",
+            "node",
+            "Node",
+            "nodeclaim",
+            "NodeClaim",
+            "namespace",
+            "object",
+            "reason",
+        ] {
+            if let Some(value) = reference(&json[key]).filter(|value| !value.is_empty()) {
+                let _ = write!(text, " {}=\"{value}\"", if key == "Pod" { "pod" } else { key });
+            }
+        }
+        if let Some(pods) = json["pods"].as_array() {
+            let _ = write!(text, " pods=[{}]", pods.iter().filter_map(reference).collect::<Vec<_>>().join(" "));
+        }
+        let journal =
+            field(&["__REALTIME_TIMESTAMP"]).and_then(|micros| Timestamp::from_microsecond(micros.parse().ok()?).ok());
+        // The kubelet counts milliseconds, and zap seconds.
+        let counted = json["ts"]
+            .as_f64()
+            .and_then(|ts| jiff::SignedDuration::try_from_secs_f64(if ts > 1e11 { ts / 1e3 } else { ts }).ok());
+        let counted = counted.and_then(|since| Timestamp::from_duration(since).ok());
+        let written = field(&["time", "ts", "timestamp", "@timestamp"]).and_then(Stamp::dated).map(|(at, _)| at);
+        let at = written.or(journal.or(counted).map(Stamp::of)).or_else(|| Header::of(&text).at);
+        Some(Self {
+            text: text.into(),
+            at,
+            host: field(&["_HOSTNAME", "hostname", "host"]).map(|host| host.to_owned().into()),
+            is_logged: true,
+        })
+    }
+
+    /// The text with its escapes removed, however often it was quoted.
+    pub fn unescaped(&self) -> Cow<'_, str> {
+        if memchr(b'\\', self.text.as_bytes()).is_some() {
+            self.text.split('\\').collect::<String>().into()
+        } else {
+            Cow::Borrowed(&self.text)
+        }
+    }
+
+    /// The part that may be quoted. A flattened paste can put a pod's whole spec on the same line as its error.
+    pub fn excerpt(&self) -> &str {
+        let spec = re!(
+            r#"(?i)(?:^|[\s{,])"?(?:env|environment|command|args|value|data|exec|liveness|readiness|startup|annotations|apiVersion|spec)\\?"?:[\s\[{"]"#
+        );
+        let text = Header::of(&self.text).body;
+        let phrases = || unwedge_core::Cause::key_phrases().filter_map(|phrase| text.find(phrase));
+        if !spec.is_match(text) {
+            return text.trim();
+        }
+        let (first, fields) = (phrases().min().unwrap_or(0), || spec.find_iter(text));
+        let is_after_field = fields().any(|field| field.start() < first);
+        let message = text[..first]
+            .rfind("essage: ")
+            .filter(|at| fields().all(|field| field.start() < *at || field.start() > first));
+        let start = if is_after_field { message.map_or(first, |at| at + 8) } else { 0 };
+        text[start..fields().map(|field| field.start()).find(|at| *at >= first).unwrap_or(text.len())].trim()
+    }
+}

@@ -1,0 +1,53 @@
+//! The readers of `why -f`, through their public face.
+
+mod bundles;
+mod cases;
+mod formats;
+mod properties;
+
+use jiff::SignedDuration;
+use unwedge_core::diagnose;
+use unwedge_core::report::Report;
+use unwedge_files::input::{Error, Limits, Reader};
+
+fn read_with(limits: Limits, mut bytes: &[u8]) -> Result<Report, Error> {
+    let mut reader = Reader::new(limits, &|_| {});
+    reader.read_stream("in", &mut bytes)?;
+    let mut report = Report::empty();
+    for facts in reader.finish("2026-01-15T00:00:00Z".parse().unwrap(), SignedDuration::from_secs(30))? {
+        report.merge(diagnose(&facts).report());
+    }
+    Ok(report)
+}
+
+fn read(bytes: impl AsRef<[u8]>) -> Result<Report, Error> {
+    read_with(Limits::default(), bytes.as_ref())
+}
+
+/// Each finding as `cause subjects @node`, with a `?` after the cause if it is only possible.
+fn gist(report: &Report) -> Vec<String> {
+    let mut lines: Vec<String> = (report.findings.iter())
+        .map(|it| {
+            let doubt = if it.confidence == unwedge_core::report::Confidence::Possible { "?" } else { "" };
+            let subjects: Vec<String> = it.subjects.iter().map(unwedge_core::facts::Reference::path).collect();
+            format!(
+                "{}{doubt} {}{}",
+                it.cause,
+                subjects.join(","),
+                it.node.as_ref().map(|node| format!(" @{node}")).unwrap_or_default()
+            )
+        })
+        .collect();
+    lines.sort();
+    lines
+}
+
+#[track_caller]
+fn assert_gives(input: impl AsRef<[u8]>, expected: &[&str]) {
+    assert_eq!(
+        gist(&read(&input).unwrap()),
+        expected,
+        "{}",
+        String::from_utf8_lossy(input.as_ref()).chars().take(3000).collect::<String>()
+    );
+}
