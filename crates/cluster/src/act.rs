@@ -13,10 +13,10 @@ use unwedge_core::plan::{Policy, Treatment};
 use unwedge_core::remedy::{SharedStep, Step};
 use unwedge_core::report::Evidence;
 use unwedge_core::safety::{Doomed, Inert, Proof};
-use unwedge_protocol::{DEFAULT_GRACE_SECONDS, Inspection, Order, Outcome, Request, Site};
+use unwedge_protocol::{DEFAULT_GRACE_SECONDS, Order, Site};
 
 use crate::error::{Error, Result};
-use crate::nodes::{READ, Tenants};
+use crate::nodes::Tenants;
 use crate::observe::{Cluster, together};
 use crate::repair::Operator;
 
@@ -25,6 +25,12 @@ const REPAIR: Duration = Duration::from_secs(150);
 /// A kubelet that is trying to restart a sealed pod may leave a process in it for a moment.
 const PROOF_ATTEMPTS: u32 = 3;
 const POLL: Duration = Duration::from_millis(400);
+
+/// What a node gets to carry out these orders.
+pub(crate) fn repair_deadline(orders: &[Order]) -> Duration {
+    let grace = orders.iter().map(|order| order.pod.grace_seconds.unwrap_or(DEFAULT_GRACE_SECONDS)).max().unwrap_or(0);
+    REPAIR.saturating_add(Duration::from_secs(grace.min(u32::MAX.into())))
+}
 
 /// One round.
 pub(crate) struct Round<'a, O> {
@@ -122,8 +128,7 @@ impl<O: Operator> Round<'_, O> {
             SharedStep::Restart(node, daemon) => {
                 let (site, _) = self.site(node).await?;
                 self.announce_one(treatment, step.to_string()).await?;
-                let command = self.cluster.nodes.access().and_then(|access| access.restart_command.clone());
-                self.cluster.nodes.call(node, &Request::Restart(site, *daemon, command), REPAIR).await?
+                self.cluster.restart(node, site, *daemon, &treatment.object.id.uid).await?
             }
             SharedStep::RemoveWebhook(webhook) => {
                 let Some(current) = self.save(treatment, &webhook.resource(), &webhook.configuration, &step).await?
@@ -150,8 +155,7 @@ impl<O: Operator> Round<'_, O> {
         // Without the list, a volume that another pod is about to use could be taken for unused.
         let tenants = Tenants::read(api, node).await?;
         let record = self.facts.nodes.get(node).and_then(|node| node.record.as_ref());
-        let kubelet = self.cluster.nodes.reach(api, node, record, &tenants.uids(|_| true)).await?;
-        Ok((tenants.site(&kubelet), tenants))
+        Ok((self.cluster.reach(node, record, &tenants).await?, tenants))
     }
 
     async fn on_node(&self, node: &str, tasks: &mut [&mut Task<'_>]) -> Result<()> {
@@ -183,11 +187,7 @@ impl<O: Operator> Round<'_, O> {
         let entries = work.iter().zip(&orders).map(intent);
         self.announce(&work.iter().map(|(task, _)| task.treatment).zip(entries).collect::<Vec<_>>()).await?;
 
-        let grace =
-            orders.iter().map(|order| order.pod.grace_seconds.unwrap_or(DEFAULT_GRACE_SECONDS)).max().unwrap_or(0);
-        let deadline = REPAIR.saturating_add(Duration::from_secs(grace.min(u32::MAX.into())));
-        let outcomes: Vec<Outcome> =
-            self.cluster.nodes.call(node, &Request::Repair(site.clone(), orders), deadline).await?;
+        let outcomes = self.cluster.repair(node, &site, orders).await?;
         if outcomes.len() != work.len() {
             return Err(Error::Node("the node did not answer for every pod".to_owned()));
         }
@@ -206,14 +206,17 @@ impl<O: Operator> Round<'_, O> {
             } else if attempt > 1 {
                 tokio::time::sleep(Duration::from_secs(1)).await;
             }
-            let (asked, pods) = (Timestamp::now(), work.iter().map(|(_, doomed)| doomed.target().clone()).collect());
-            let inspection: Inspection =
-                self.cluster.nodes.call(node, &Request::Inspect(site.clone(), pods), READ).await?;
-            for (task, doomed) in &mut work {
-                (task.proof, task.state) = match Proof::check(doomed, &inspection.view, asked) {
-                    Ok(proof) => (Some(proof), Ok(())),
-                    Err(doubt) => (None, Err(Error::Unsafe(format!("not released, because {doubt}")))),
-                };
+            let (asked, views) = self
+                .cluster
+                .views(node, site, work.iter().map(|(_, doomed)| doomed.target().clone()).collect())
+                .await?;
+            for ((task, doomed), view) in work.iter_mut().zip(views) {
+                let doubted = |doubt| Error::Unsafe(format!("not released, because {doubt}"));
+                (task.proof, task.state) =
+                    match view.and_then(|view| Proof::check(doomed, &view, asked).map_err(doubted)) {
+                        Ok(proof) => (Some(proof), Ok(())),
+                        Err(error) => (None, Err(error)),
+                    };
             }
             if work.iter().all(|(task, _)| task.state.is_ok()) {
                 break;

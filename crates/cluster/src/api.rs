@@ -1,6 +1,6 @@
 //! Requests to the API server. Safety rule 9: each has a deadline.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -19,6 +19,7 @@ const DEFAULT_DEADLINE: Duration = Duration::from_secs(45);
 const MOST_ATTEMPTS: u32 = 8;
 
 /// A connection to an API server.
+#[derive(Clone)]
 pub struct Api {
     pub(crate) client: kube::Client,
     /// The certificates, in DER, that the kubeconfig trusts the server by.
@@ -27,7 +28,7 @@ pub struct Api {
     namespace: String,
     deadline: Duration,
     /// The latest time that the server has shown, and when.
-    clock: Mutex<Option<(Timestamp, Instant)>>,
+    clock: Arc<Mutex<Option<(Timestamp, Instant)>>>,
 }
 
 /// One request.
@@ -87,7 +88,7 @@ impl Api {
             namespace: config.default_namespace.clone(),
             deadline: connection.deadline.filter(|it| !it.is_zero()).unwrap_or(DEFAULT_DEADLINE),
             client: kube::Client::try_from(config).map_err(|error| Error::Config(describe(&error)))?,
-            clock: Mutex::new(None),
+            clock: Arc::default(),
         };
         match api
             .send(&Call { deadline: Some(api.deadline.min(Duration::from_secs(15))), ..Call::get("/version", JSON) })
@@ -117,7 +118,8 @@ impl Api {
             loop {
                 attempt += 1;
                 let (result, retry_after) = self.attempt(call).await;
-                let has_answered = self.clock.lock().is_ok_and(|clock| clock.is_some());
+                // A server that has never answered is more likely the wrong one than one that is restarting.
+                let has_answered = call.path != "/version";
                 let pause = match &result {
                     Err(Error::Refused { code: 429, causes, .. }) if causes.is_empty() => retry_after.unwrap_or(1),
                     Err(Error::Unreachable { .. }) if call.method == Method::GET && has_answered && attempt < 4 => 1,

@@ -49,7 +49,7 @@ impl Cluster {
             Some(only) => only == name,
             // Any answer counts, even a refusal or one from a machine that was not shown to be the node.
             None => !matches!(
-                self.nodes.reach(&self.api, name, node.record.as_ref(), &[].into()).await,
+                self.reach(name, node.record.as_ref(), &crate::nodes::Tenants::default()).await,
                 Err(Error::Silence(_))
             ),
         };

@@ -4,10 +4,13 @@
 //! acting. Everything that decides is in `unwedge-core`; this crate only fetches and carries out.
 
 mod act;
+pub mod agent;
 mod api;
+mod ask;
 mod certificate;
 mod connection;
 mod context;
+pub mod controller;
 mod debug_pod;
 mod discovery;
 pub mod drain;
@@ -15,6 +18,7 @@ mod error;
 mod fence;
 mod kubelet_log;
 mod list;
+mod metrics;
 mod nodes;
 mod observe;
 mod related;
@@ -30,6 +34,7 @@ pub use api::Api;
 pub use connection::Connection;
 pub use error::Error;
 pub use fence::Fencing;
+pub use metrics::Metrics;
 pub use nodes::{Access, Nodes};
 pub use observe::Cluster;
 pub use repair::{Ending, Operator, Repair};

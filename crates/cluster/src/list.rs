@@ -104,6 +104,17 @@ struct Status {
     message: String,
 }
 
+impl From<&unwedge_core::facts::Reference> for Stub {
+    fn from(id: &unwedge_core::facts::Reference) -> Self {
+        Self {
+            name: id.name.clone(),
+            namespace: id.namespace.clone().unwrap_or_default(),
+            uid: id.uid.clone(),
+            ..Self::default()
+        }
+    }
+}
+
 impl Stub {
     pub fn namespace(&self) -> Option<&str> {
         Some(self.namespace.as_str()).filter(|namespace| !namespace.is_empty())

@@ -141,16 +141,8 @@ impl Reader<'_> {
     /// Adds the namespaces, the claims and the owners that may be waiting, and identifies the pods' volumes.
     pub async fn follow_waiters(&mut self) {
         let deleted = |object: &&Object| object.deletion.is_some();
-        let namespaces: BTreeSet<String> =
-            self.facts.objects.iter().filter(deleted).filter_map(|it| it.id.namespace.clone()).collect();
+        self.read_namespaces(|object| object.deletion.is_some()).await;
         let api = self.api;
-        for result in
-            together(namespaces.iter().map(async |name| api.get(&Resource::namespaces(), None, name).await)).await
-        {
-            if let Some(json) = self.or_gap("namespaces", result).flatten() {
-                self.add(Object::from_json(&Resource::namespaces(), &json), Interest::Related);
-            }
-        }
         self.read_volumes().await;
         let mut asked: BTreeSet<String> = self.facts.objects.iter().map(|object| object.id.uid.clone()).collect();
         loop {
@@ -176,7 +168,21 @@ impl Reader<'_> {
         }
     }
 
-    async fn read_volumes(&mut self) {
+    /// Adds the namespaces of the objects that pass `keep`.
+    pub async fn read_namespaces(&mut self, keep: impl Fn(&Object) -> bool) {
+        let namespaces: BTreeSet<String> =
+            self.facts.objects.iter().filter(|object| keep(object)).filter_map(|it| it.id.namespace.clone()).collect();
+        let api = self.api;
+        for result in
+            together(namespaces.iter().map(async |name| api.get(&Resource::namespaces(), None, name).await)).await
+        {
+            if let Some(json) = self.or_gap("namespaces", result).flatten() {
+                self.add(Object::from_json(&Resource::namespaces(), &json), Interest::Related);
+            }
+        }
+    }
+
+    pub async fn read_volumes(&mut self) {
         let pods = self.facts.pods().filter(|(object, _)| object.deletion.is_some());
         let claims: BTreeSet<(Option<String>, String)> = pods
             .flat_map(|(object, pod)| pod.claims.iter().map(|claim| (object.id.namespace.clone(), claim.clone())))

@@ -35,6 +35,8 @@ pub trait Operator {
     fn record(&self, entries: &[Entry]) -> io::Result<()>;
     /// Keeps a copy of an object, and says how to restore it.
     fn save(&self, id: &Reference, object: &Value) -> io::Result<String>;
+    /// Hears of trouble that the work goes on in spite of.
+    fn warn(&self, _text: &str) {}
 }
 
 /// One run of repairs.
@@ -45,6 +47,8 @@ pub struct Repair<'a, O> {
     history: History,
     approved: BTreeSet<String>,
     retried: BTreeSet<String>,
+    /// The UIDs of the only objects that may be treated.
+    only: Option<BTreeSet<String>>,
     /// The pods that were left to their kubelet to finish, and that it will soon forget.
     sealed: BTreeSet<String>,
     ending: Ending,
@@ -75,9 +79,14 @@ impl<'a, O: Operator> Repair<'a, O> {
             history: History::default(),
             approved: BTreeSet::new(),
             retried: BTreeSet::new(),
+            only: None,
             sealed: BTreeSet::new(),
             ending: Ending::default(),
         }
+    }
+
+    pub(crate) fn only(self, uids: BTreeSet<String>) -> Self {
+        Self { only: Some(uids), ..self }
     }
 
     /// Repairs what is stuck in `scope`, starting from `facts`, until nothing is left to try.
@@ -114,7 +123,8 @@ impl<'a, O: Operator> Repair<'a, O> {
 
     /// Plans from `facts` and acts. Returns whether there was anything to do, so that the facts are now out of date.
     pub(crate) async fn round(&mut self, facts: &Facts) -> bool {
-        let treatments = plan(&diagnose(facts), self.policy, &self.history);
+        let mut treatments = plan(&diagnose(facts), self.policy, &self.history);
+        treatments.retain(|it| self.only.as_ref().is_none_or(|only| only.contains(&it.object.id.uid)));
         let new: Vec<Treatment> =
             treatments.iter().filter(|it| !self.approved.contains(&it.object.id.uid)).cloned().collect();
         if !new.is_empty() {

@@ -43,6 +43,10 @@ pub(crate) enum Selection {
 }
 
 impl Scope {
+    pub(crate) fn everything(overdue: SignedDuration) -> Self {
+        Self { words: Vec::new(), namespaces: Namespaces::All, labels: None, node: None, overdue, hazards: false }
+    }
+
     pub(crate) fn namespace(&self) -> Option<&str> {
         if let Namespaces::One(namespace) = &self.namespaces { Some(namespace) } else { None }
     }

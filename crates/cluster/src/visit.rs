@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
+use unwedge_core::agent::NodeReport;
 use unwedge_core::facts::{Detail, Interest, Message, Neighbour, NodeFacts, Object, Resource, Visit};
 use unwedge_core::{diagnose, ghost};
 use unwedge_protocol::view::NodeView;
@@ -22,15 +23,6 @@ const SMALL_CLUSTER: usize = 50;
 /// A healthy kubelet has ended a force-deleted pod by then, unless the pod is slow to stop.
 const SETTLE: Duration = Duration::from_secs(3);
 
-/// What one node showed.
-struct Findings {
-    inspection: Inspection,
-    ghosts: Vec<Object>,
-    tenants: Tenants,
-    /// Why no ghost could be established.
-    blind: Option<String>,
-}
-
 impl Reader<'_> {
     pub async fn visit_nodes(&mut self, hunts_ghosts: bool) -> Result<()> {
         let mut pods: BTreeMap<String, Vec<Object>> = BTreeMap::new();
@@ -42,13 +34,17 @@ impl Reader<'_> {
                 on_node.push(object.clone());
             }
         }
+        if self.cluster.nodes.access().is_none() {
+            self.ask_agents(&pods, hunts_ghosts).await;
+            self.read_kubelet_logs(&pods).await;
+            return Ok(());
+        }
         let only = self.cluster.nodes.only_node(self.api).await?;
         let mut hunted = self.hunting_grounds(hunts_ghosts, only).await;
         self.read_nodes(hunted.clone()).await;
         // Going to a node whose machine is known to be gone would only cost a deadline.
         hunted.retain(|node| pods.contains_key(node) || !self.facts.nodes[node].is_out_of_service());
-        let is_in_reach =
-            |node: &&String| self.cluster.nodes.access().is_some() && only.is_none_or(|only| only == *node);
+        let is_in_reach = |node: &&String| only.is_none_or(|only| only == *node);
         let names: BTreeSet<&String> = pods.keys().chain(&hunted).filter(is_in_reach).collect();
 
         let reader = &*self;
@@ -60,12 +56,7 @@ impl Reader<'_> {
         let visits: Vec<_> = stream::iter(names).map(visit).buffer_unordered(PARALLEL_NODES).collect().await;
         self.facts.is_partial |= !visits.is_empty() && visits.iter().all(|(_, result)| result.is_err());
         for (name, result) in visits.into_iter().collect::<BTreeMap<_, _>>() {
-            let visit = match result {
-                Ok(findings) => Visit::Seen(Box::new(self.absorb(&name, findings))),
-                Err(Error::WrongMachine(why)) => Visit::WrongMachine(why.to_string()),
-                Err(error) => Visit::Failed(error.to_string()),
-            };
-            self.facts.nodes.entry(name).or_default().visit = visit;
+            self.absorb(name, result);
         }
         self.read_kubelet_logs(&pods).await;
         Ok(())
@@ -101,39 +92,57 @@ impl Reader<'_> {
         }
     }
 
-    fn absorb(&mut self, node: &str, findings: Findings) -> NodeView {
-        let Findings { inspection: Inspection { mut view, mut log }, ghosts, tenants, blind } = findings;
-        if let Some(why) = blind {
-            self.facts.gap(format!("could not look for ghosts on node {node}: {why}"));
-        }
-        for ghost in ghosts {
-            self.missing.retain(|(_, namespace, name)| *namespace != ghost.id.namespace || *name != ghost.id.name);
-            self.add(ghost, Interest::Selected);
-        }
-        for object in self.facts.objects.iter_mut().filter(|object| view.pods.contains_key(&object.id.uid)) {
-            tenants.mark_shared(object);
-            for line in log.remove(&object.id.uid).unwrap_or_default() {
-                object.hear(Message::new(format!("{} on {node}", line.source), &line.text, line.at));
-            }
-        }
-        for pod in view.pods.values_mut() {
-            if let Reading::Known(mounts) = &mut pod.mounts {
-                mounts.iter_mut().for_each(|mount| mount.source = unwedge_core::text::redact(&mount.source));
-            }
-        }
-        let mounts = view.pods.values().flat_map(|pod| pod.mounts.seen());
-        let keepers: BTreeSet<&String> =
-            mounts.flat_map(|it| it.holders.iter().chain(&it.foreign)).filter_map(|it| it.pod.as_ref()).collect();
-        let neighbour = |object: &Object| {
-            let host_mounts = object.pod()?.host_mounts.clone();
-            (!host_mounts.is_empty() || keepers.contains(&object.id.uid))
-                .then(|| Neighbour { id: object.id.clone(), host_mounts })
+    /// With no way of the user's own to the nodes, their agents are asked, if they have any.
+    async fn ask_agents(&mut self, pods: &BTreeMap<String, Vec<Object>>, hunts_ghosts: bool) {
+        let hunts_ghosts = hunts_ghosts || self.missing.iter().any(|(kind, ..)| kind.resource == Resource::pods());
+        let mut haunted = if hunts_ghosts { self.api.haunted_nodes().await.unwrap_or_default() } else { Vec::new() };
+        haunted.retain(|node| self.scope.node.as_ref().is_none_or(|only| only == node));
+        self.read_nodes(haunted.clone()).await;
+        let names: BTreeSet<&String> = pods.keys().chain(&haunted).collect();
+        let (api, facts) = (self.api, &self.facts);
+        let ask = |name: &&String| {
+            api.node_report(
+                String::clone(name),
+                pods.get(*name).map_or(&[][..], Vec::as_slice),
+                facts.nodes[*name].is_silent(facts.taken),
+            )
         };
-        if !view.pods.is_empty() {
-            self.facts.nodes.entry(node.to_owned()).or_default().neighbours =
-                tenants.0.iter().filter_map(neighbour).collect();
+        for (name, result) in names.iter().zip(together(names.iter().map(ask)).await) {
+            match result {
+                Ok(Some(mut report)) => {
+                    let is_its_own =
+                        |ghost: &Object| ghost.node() == Some(name) && ghost.pod().is_some_and(|pod| pod.ghost);
+                    report.ghosts.retain(|ghost| hunts_ghosts && is_its_own(ghost) && self.wants(ghost));
+                    self.absorb(String::clone(name), Ok(report));
+                }
+                Err(error) if error.code() == Some(403) => drop(self.or_gap::<()>(NodeReport::resource(), Err(error))),
+                Err(error) => self.absorb(String::clone(name), Err(error)),
+                Ok(None) => {}
+            }
         }
-        view
+    }
+
+    fn absorb(&mut self, node: String, result: Result<NodeReport>) {
+        let (visit, neighbours) = match result {
+            Ok(NodeReport { view, ghosts, mut messages, neighbours, blind }) => {
+                blind
+                    .into_iter()
+                    .for_each(|why| self.facts.gap(format!("could not look for ghosts on node {node}: {why}")));
+                for ghost in ghosts {
+                    self.missing
+                        .retain(|(_, namespace, name)| *namespace != ghost.id.namespace || *name != ghost.id.name);
+                    self.add(ghost, Interest::Selected);
+                }
+                for object in self.facts.objects.iter_mut().filter(|object| object.node() == Some(&node)) {
+                    object.messages.extend(messages.remove(&object.id.uid).unwrap_or_default());
+                }
+                (Visit::Seen(Box::new(view)), neighbours)
+            }
+            Err(Error::WrongMachine(why)) => (Visit::WrongMachine(why.to_string()), Vec::new()),
+            Err(error) => (Visit::Failed(error.to_string()), Vec::new()),
+        };
+        let facts = self.facts.nodes.entry(node).or_default();
+        (facts.visit, facts.neighbours) = (visit, neighbours);
     }
 
     /// Where the node itself was not read, its kubelet may still serve its log.
@@ -177,13 +186,13 @@ impl Tenants {
 }
 
 impl Cluster {
-    async fn visit(
+    pub(crate) async fn visit(
         &self,
         name: &str,
         node: &NodeFacts,
         asked: &[Object],
         is_wanted: Option<impl Fn(&Object) -> bool>,
-    ) -> Result<Findings> {
+    ) -> Result<NodeReport> {
         let listed = Tenants::read(&self.api, name).await;
         let mut blind = listed.as_ref().err().map(ToString::to_string);
         let mut tenants = listed.unwrap_or_else(|_| Tenants(asked.to_vec()));
@@ -231,10 +240,43 @@ impl Cluster {
         if inspection.view.pods.is_empty() && inspection.view.seals == 0 {
             self.nodes.leave(&self.api, name).await;
         }
-        Ok(Findings { inspection, ghosts, tenants, blind: blind.filter(|_| is_wanted.is_some()) })
+        Ok(NodeReport { ghosts, blind: blind.filter(|_| is_wanted.is_some()), ..report(name, inspection, &tenants) })
     }
 
     async fn inspect(&self, node: &str, site: &Site, pods: impl Iterator<Item = &Object>) -> Result<Inspection> {
         self.nodes.call(node, &Request::Inspect(site.clone(), pods.filter_map(Object::target).collect()), READ).await
     }
+}
+
+/// A network volume's source may have a password in it.
+pub(crate) fn redact_sources(view: &mut NodeView) {
+    for pod in view.pods.values_mut() {
+        if let Reading::Known(mounts) = &mut pod.mounts {
+            mounts.iter_mut().for_each(|mount| mount.source = unwedge_core::text::redact(&mount.source));
+        }
+    }
+}
+
+/// An inspection with its secrets removed, and with the other pods that it points to.
+fn report(node: &str, Inspection { mut view, mut log }: Inspection, tenants: &Tenants) -> NodeReport {
+    redact_sources(&mut view);
+    let hear = |uid: &String| {
+        let mut pod = Object::default();
+        log.remove(uid)
+            .into_iter()
+            .flatten()
+            .for_each(|line| pod.hear(Message::new(format!("{} on {node}", line.source), &line.text, line.at)));
+        (uid.clone(), pod.messages)
+    };
+    let messages = view.pods.keys().map(hear).collect();
+    let mounts = view.pods.values().flat_map(|pod| pod.mounts.seen());
+    let keepers: BTreeSet<&String> =
+        mounts.flat_map(|it| it.holders.iter().chain(&it.foreign)).filter_map(|it| it.pod.as_ref()).collect();
+    let neighbour = |object: &Object| {
+        let host_mounts = object.pod()?.host_mounts.clone();
+        (!host_mounts.is_empty() || keepers.contains(&object.id.uid))
+            .then(|| Neighbour { id: object.id.clone(), host_mounts })
+    };
+    let neighbours = tenants.0.iter().filter(|_| !view.pods.is_empty()).filter_map(neighbour).collect();
+    NodeReport { view, ghosts: Vec::new(), messages, neighbours, blind: None }
 }

@@ -76,9 +76,20 @@ impl Api {
         reason: &str,
         message: &str,
     ) -> Result<()> {
+        self.post_named_event(None, resource, id, reason, message).await
+    }
+
+    pub(crate) async fn post_named_event(
+        &self,
+        name: Option<&str>,
+        resource: &Resource,
+        id: &Reference,
+        reason: &str,
+        message: &str,
+    ) -> Result<()> {
         let (now, namespace) = (format!("{:.0}", self.now()), id.namespace.as_deref().unwrap_or("default"));
         let event = json!({
-            "metadata": {"generateName": "unwedge-"},
+            "metadata": name.map_or_else(|| json!({"generateName": "unwedge-"}), |name| json!({"name": name})),
             "involvedObject": {"apiVersion": resource.api_version(), "kind": id.kind, "namespace": id.namespace, "name": id.name, "uid": id.uid},
             "type": "Warning", "reason": reason, "message": &message[..message.floor_char_boundary(1000)],
             "source": {"component": "unwedge"}, "reportingComponent": "unwedge",

@@ -9,6 +9,7 @@
 //! [`Cause`] on each stuck object. [`plan::plan`] picks the remedies that the user's [`plan::Policy`] permits.
 //! The types in [`safety`] can only be made by their checks, and the functions that change a cluster ask for them.
 
+pub mod agent;
 mod case;
 mod causes;
 mod chain;
@@ -23,6 +24,7 @@ pub mod journal;
 pub mod plan;
 pub mod remedy;
 pub mod report;
+pub mod restraint;
 pub mod safety;
 pub mod text;
 

@@ -76,6 +76,13 @@ pub struct Allow {
     pub target: Option<String>,
 }
 
+impl fmt::Display for Allow {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        out.write_str(self.remedy.name())?;
+        self.target.iter().try_for_each(|target| write!(out, "={target}"))
+    }
+}
+
 impl FromStr for Allow {
     type Err = String;
 

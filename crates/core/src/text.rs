@@ -37,10 +37,10 @@ pub fn redact(text: &str) -> String {
             (r#"(?i)\b(\w*(?:command|cmd|cmdline|proctitle))=\\*".*"#, "$1=[withheld]"),
             (r"://[^/\s@]+@", "://[withheld]@"),
             (
-                r#"(?i)((?:passw(?:or)?d|\bpass\b|pwd|secret|token|(?:api|access|account|private)[_-]?key|credentials?|signature)\w*(?:\\*"?=\s?|\\*":\s?|:)\\*["']?)[^\s"'\\&,]+"#,
+                r#"(?i)((?:passw(?:or)?d|\bpass\b|pwd|secret|token|(?:api|access|account|private)[_-]?key|credentials?|signature|\bsig\b)\w*(?:\\*"?=\s?|\\*":\s?|:)\\*["']?)[^\s"'\\&,]+"#,
                 "$1[withheld]",
             ),
-            (r"(?i)(--?(?:passw(?:or)?d|token|secret) |passw(?:or)?d: )\S+", "$1[withheld]"),
+            (r"(?i)(--?[\w-]*(?:passw(?:or)?d|token|secret|key) |passw(?:or)?d: )\S+", "$1[withheld]"),
             (r"(?i)\b(bearer|basic) [\w.~+/=-]{12,}", "$1 [withheld]"),
             (r"\beyJ[\w-]{8,}\.[\w.-]+", "[withheld]"),
         ]
@@ -118,6 +118,7 @@ mod tests {
             r#"Get "https://x/?token=hunter2&a=b": not found"#,
             r#"{"password": "hunter2"} not found"#,
             "mount -o user=a,pass=hunter2,AccountKey=hunter2 --password hunter2 password: hunter2 not found",
+            "mount --account-key hunter2 https://a/b?sv=1&sig=hunter2 not found",
             "Authorization: Bearer hunter2hunter2hunter2 not found",
         ] {
             let kept = redact(line);

@@ -61,16 +61,7 @@ impl Journal {
 
     /// Saves an object in a form that can be created again, and says how.
     pub fn save(&self, id: &Reference, object: &Value) -> io::Result<String> {
-        let mut object = object.clone();
-        if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
-            metadata.retain(|key, _| !SERVER_FIELDS.contains(&key.as_str()));
-            metadata
-                .get_mut("annotations")
-                .and_then(Value::as_object_mut)
-                .map(|it| it.remove("kubectl.kubernetes.io/last-applied-configuration"));
-        }
-        object.as_object_mut().map(|object| object.remove("status"));
-        let is_stripped = strip(&mut object);
+        let (object, is_stripped) = restorable(object);
         let name: String = format!("{}-{}", id.kind, id.name)
             .chars()
             .map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' })
@@ -104,6 +95,21 @@ impl Journal {
         });
         written.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
     }
+}
+
+/// An object in a form that can be created again, and whether it had secrets, which are left out.
+pub fn restorable(object: &Value) -> (Value, bool) {
+    let mut object = object.clone();
+    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
+        metadata.retain(|key, _| !SERVER_FIELDS.contains(&key.as_str()));
+        metadata
+            .get_mut("annotations")
+            .and_then(Value::as_object_mut)
+            .map(|it| it.remove("kubectl.kubernetes.io/last-applied-configuration"));
+    }
+    object.as_object_mut().map(|object| object.remove("status"));
+    let is_stripped = strip(&mut object);
+    (object, is_stripped)
 }
 
 /// Returns whether there was anything to remove.

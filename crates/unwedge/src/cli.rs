@@ -38,6 +38,12 @@ pub enum Command {
     Collect(Collect),
     /// Show the manual page of a cause, or list the causes
     Explain(Explain),
+    /// Run on a node: report on its stuck pods, and carry out repairs
+    Agent(crate::resident::AgentFlags),
+    /// Run in a cluster: post the cause of each stuck deletion, and repair it if asked to
+    Controller(crate::resident::ControllerFlags),
+    /// Print the YAML that installs the agent and the controller
+    Manifests(crate::manifests::Manifests),
 }
 
 #[derive(Debug, Args)]

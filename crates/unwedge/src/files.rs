@@ -43,7 +43,14 @@ pub fn read(why: &Why) -> Result<Vec<Facts>> {
     for facts in &mut all {
         facts.overdue = why.scope.overdue.unwrap_or(facts.overdue);
         facts.hazards |= why.hazards;
+        let before = unwedge_core::diagnose(facts).affected().count();
         facts.objects.iter_mut().for_each(|object| narrow(object, &why.scope));
+        if let hidden @ 1.. = before.saturating_sub(unwedge_core::diagnose(facts).affected().count()) {
+            facts.gap(format!(
+                "the scope that was given leaves out {}",
+                unwedge_core::text::count(hidden, "stuck object")
+            ));
+        }
     }
     let is_named = |object: &Object| object.interest != Interest::Related;
     if !why.scope.words.is_empty() && !all.iter().flat_map(|facts| &facts.objects).any(is_named) {

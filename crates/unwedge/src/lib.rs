@@ -8,7 +8,9 @@ mod explain;
 mod files;
 mod fix;
 mod live;
+mod manifests;
 mod render;
+mod resident;
 mod why;
 
 use std::process::ExitCode;
@@ -48,6 +50,9 @@ async fn run(command: Command) -> anyhow::Result<Status> {
         Command::Fix(arguments) => Box::pin(fix::run(&arguments)).await,
         Command::Drain(arguments) => Ok(Box::pin(drain::run(&arguments)).await),
         Command::Collect(arguments) => collect::run(&arguments).await,
+        Command::Agent(arguments) => Box::pin(resident::agent(arguments)).await,
+        Command::Controller(arguments) => Box::pin(resident::controller(arguments)).await,
+        Command::Manifests(arguments) => manifests::run(&arguments),
         Command::Explain(arguments) => explain::run(&arguments),
     }
 }

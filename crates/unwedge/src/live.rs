@@ -122,7 +122,7 @@ pub async fn interruptible<T>(work: impl Future<Output = Result<T>>) -> Result<T
 }
 
 #[cfg(unix)]
-async fn interruption() -> std::io::Result<()> {
+pub async fn interruption() -> std::io::Result<()> {
     use tokio::signal::unix::{SignalKind, signal};
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     tokio::select! {
@@ -132,6 +132,6 @@ async fn interruption() -> std::io::Result<()> {
 }
 
 #[cfg(not(unix))]
-async fn interruption() -> std::io::Result<()> {
+pub async fn interruption() -> std::io::Result<()> {
     tokio::signal::ctrl_c().await
 }

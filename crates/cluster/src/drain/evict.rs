@@ -123,8 +123,7 @@ impl<A: Audience> Drain<'_, A> {
                 true => error.to_string(),
                 false => format!("error when evicting pods/{name:?} -n {namespace:?}: {error}"),
             };
-            return self
-                .say(&format!("pod/{name} {} failed", if self.options.deletes { "deletion" } else { "eviction" }));
+            return;
         }
         entry.refusal = error.to_string();
         // A budget that changed while this request was on its way has already asked for the next one.

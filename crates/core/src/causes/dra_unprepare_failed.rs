@@ -12,7 +12,7 @@ pub(super) const RULE: Rule = Rule {
               without it.",
         forcing: "The device stays set up for the old pod while it is handed to a new one.",
     },
-    signs: &[Sign::of("unprepare dynamic resources"), Sign::of("NodeUnprepareResource").with("(?i)fail|error|err=")],
+    signs: &[Sign::of("unprepare dynamic resources"), Sign::of("client for DRA driver").with("(?i)kill|terminat|unprepar"), Sign::of("NodeUnprepareResource").with("(?i)fail|error|err=")],
     stages: &[Stage::Node],
     judge,
     check: Check::OnNode("ls /var/lib/kubelet/plugins_registry; journalctl -u kubelet | grep -i unprepare | tail"),

@@ -20,6 +20,7 @@ pub(super) const RULE: Rule = Rule {
     },
     signs: &[
         Sign::of("evice or resource busy").with(r"(?i)\b(?:remove|unlinkat|rmdir|rename|removing)\b.*device or resource busy"),
+        Sign::of("rootfs: device or resource busy"),
         Sign::of("Device is Busy"),
     ],
     stages: &[Stage::Node],

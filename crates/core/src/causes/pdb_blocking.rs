@@ -21,7 +21,14 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("violate the pod's disruption budget"),
         Sign::of("is blocking evictions"),
         Sign::of("violates a PDB"),
-        Sign::of("prevents pod evictions"),
+        Sign::of("PDB violation"),
+        Sign::of("podsFailedEviction="),
+        // Karpenter says the same of a node that it has merely decided to leave alone.
+        Sign::of("prevents pod evictions").with("(?i)drain|delet|terminat"),
+        // kubectl tries an eviction until its time is up only if it is refused.
+        Sign::of("\": global timeout reached"),
+        Sign::of("waiting to be evicted").with(r"x\d\d+ over"),
+        Sign::of(" after 1 hour").with("to drain node"),
         Sign::of("The disruption budget ").with(r"needs \d+ healthy pods"),
     ],
     stages: &[Stage::Eviction],
@@ -31,7 +38,8 @@ pub(super) const RULE: Rule = Rule {
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     let Some(Refusal::Exhausted(budget)) = eviction::refusal(case.object, &case.facts.budgets) else {
-        return case.heard(Cause::PdbBlocking, "A disruption budget keeps refusing the eviction.");
+        let verdict = case.heard(Cause::PdbBlocking, "A disruption budget keeps refusing the eviction.");
+        return verdict.filter(|_| case.said(Cause::EvictionRefusedNamespaceTerminating).is_none());
     };
     let summary = format!("The disruption budget {} allows no eviction, so the node cannot be drained.", budget.id.path());
     let since = case.node().and_then(|node| node.record.as_ref()?.draining_since);

@@ -19,6 +19,7 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("does not exist").with(r"(?i)(?:fail\w* to|cannot|after) (?:kill|stop).*container.* does not exist"),
         Sign::of("no such process").with(KILL),
         Sign::of("process already finished").with(KILL),
+        Sign::of("task must be stopped before deletion"),
         Sign::of("container not running").with(KILL),
         Sign::of("not found").with(r"(?i)(?:fail\w* to|cannot) (?:kill|stop).*(?:no running task found|task \S+ not found|process \S+ not found)"),
     ],

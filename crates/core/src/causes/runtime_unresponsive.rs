@@ -9,7 +9,7 @@ pub(super) const RULE: Rule = Rule {
         title: "The runtime or the pod's shim does not answer",
         what: "The call to stop the container is accepted and never returns. Either the daemon hangs, which affects every \
                pod, or the shim that looks after this one does.",
-        signs: "`DeadlineExceeded` from `StopContainer` or `StopPodSandbox`, or `PLEG is not healthy`. A frozen cgroup, \
+        signs: "`DeadlineExceeded` or `Canceled` from `StopContainer` or `StopPodSandbox`, or `PLEG is not healthy`. A frozen cgroup, \
                 an unkillable process and a lost container give the same error, and only the node tells them apart.",
         fix: "For a hung shim, `fix` stops the pod and then ends the shim, and the kubelet finishes. For a hung daemon \
               it stops, proves and releases the pod, unless `--allow restart-runtime` is given.",
@@ -18,6 +18,9 @@ pub(super) const RULE: Rule = Rule {
     signs: &[
         Sign::of("DeadlineExceeded").with(STOP),
         Sign::of("deadline exceeded").with(STOP),
+        Sign::of("waiting for container").with("to be killed: .*(?:context canceled|deadline)"),
+        Sign::of("ttrpc: closed").with(STOP),
+        Sign::of("trying direct SIGKILL"),
         Sign::of("failed to handle container TaskExit event"),
         Sign::of("did not receive an exit event"),
         Sign::of("pleg was last seen active"),

@@ -18,6 +18,7 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("volumes to be detached"),
         Sign::of("DetachVolume.Detach failed"),
         Sign::of("AwaitingVolumeDetachment"),
+        Sign::of("is still attached to node"),
         Sign::of("ControllerUnpublishVolume").with("(?i)fail|error"),
     ],
     stages: &[Stage::Api],

@@ -47,6 +47,8 @@ pub struct NodeRecord {
     pub draining_since: Option<Timestamp>,
     /// Whether it has the out-of-service taint.
     pub out_of_service: bool,
+    /// Whether it asks the controller to keep away.
+    pub is_opted_out: bool,
     /// Its internal address, or else any.
     pub address: Option<String>,
     /// The machine id that its kubelet reported.
@@ -137,6 +139,7 @@ impl NodeRecord {
             draining: json["spec"]["unschedulable"] == true || taint(&DRAIN_TAINTS).is_some() || deleted.is_some(),
             draining_since: deleted.or_else(|| marked?["timeAdded"].time()),
             out_of_service: taint(&[OUT_OF_SERVICE]).is_some(),
+            is_opted_out: json["metadata"]["annotations"][crate::restraint::OPT_OUT] == "false",
             address: address.and_then(|address| address["address"].text()),
             machine_id: info["machineID"].text(),
             system_uuid: info["systemUUID"].text(),

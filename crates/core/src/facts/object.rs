@@ -161,6 +161,9 @@ pub struct Object {
     pub finalizers: Vec<Finalizer>,
     /// Its owners.
     pub owners: Vec<Owner>,
+    /// Whether it asks the controller to keep away.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_opted_out: bool,
     /// Its labels.
     pub labels: BTreeMap<String, String>,
     /// What events, conditions, logs and refused requests say about it.
@@ -375,6 +378,7 @@ impl Object {
             deletion,
             finalizers: metadata["finalizers"].strings().into_iter().map(|name| finalizer(metadata, name)).collect(),
             owners: metadata["ownerReferences"].items().map(owner).collect(),
+            is_opted_out: metadata["annotations"][crate::restraint::OPT_OUT] == "false",
             labels: metadata["labels"].string_map(),
             messages: status_messages(&detail, &json["status"]),
             detail,

@@ -334,7 +334,7 @@ impl Assembly<'_> {
     /// Gives each error to the object that it names. Returns those that name none of the stuck ones.
     fn add_signs(&mut self, captured: Option<Timestamp>) -> Vec<(Sign, Sighting)> {
         let (notes, mut loose) = (self.notes, Vec::new());
-        let mut heard: BTreeMap<(usize, Cause), Sighting> = BTreeMap::new();
+        let mut heard: BTreeMap<(usize, Cause, bool), Sighting> = BTreeMap::new();
         let mut signs: Vec<_> = notes.signs.iter().collect();
         // Those that show a deletion come first, so that the others find it.
         signs.sort_by_key(|(sign, _)| !sign.is_deleting);
@@ -357,7 +357,10 @@ impl Assembly<'_> {
                 }
                 _ => self.own(sign, seen),
             };
-            heard.entry((at, sign.cause)).and_modify(|known| known.add(seen.clone())).or_insert_with(|| seen.clone());
+            heard
+                .entry((at, sign.cause, sign.is_hint))
+                .and_modify(|known| known.add(seen.clone()))
+                .or_insert_with(|| seen.clone());
             // A full disk or a dead runtime that one pod meets is every pod's on that node.
             if sign.cause.is_node_wide() && self.objects[at].object.deletion.is_none() {
                 loose.push((
@@ -370,8 +373,8 @@ impl Assembly<'_> {
                 ));
             }
         }
-        for ((at, cause), seen) in heard {
-            let message = self.message(cause, &seen, false);
+        for ((at, cause, is_hint), seen) in heard {
+            let message = self.message(cause, &seen, is_hint);
             self.objects[at].object.messages.push(message);
         }
         loose
@@ -433,6 +436,16 @@ impl Assembly<'_> {
             });
         }
         for Shown { object, place, is_row } in &mut self.objects {
+            if object.is("PersistentVolume")
+                && object.finalizers.iter().any(|it| it.name.starts_with("external-attacher/"))
+            {
+                let message = Message::new(
+                    notes.source(place),
+                    "the attacher keeps the volume until no attachment is left",
+                    None,
+                );
+                object.hear(Message { sign: Some(Cause::VolumeDetachStuck), ..message });
+            }
             if object.has_finalizer(CLAIM_PROTECTION) && (*is_row || notes.captured.is_none()) {
                 object.hear(Message {
                     sign: Some(Cause::PvcInUse),
@@ -506,7 +519,7 @@ impl Assembly<'_> {
             takers.iter().for_each(|at| hear(*at, sign.cause != Cause::ApiserviceUnavailable));
             if own.is_some() || (takers.is_empty() && sign.is_deleting) {
                 let at = self.own(&sign, &seen);
-                hear(at, false);
+                hear(at, sign.is_hint);
                 open.extend((sign.cause == Cause::RuntimeUnresponsive && own.is_none()).then_some(at));
             } else if takers.is_empty() && sign.cause != Cause::ImagePullBlocking {
                 unused.entry(sign.cause).or_insert_with(|| notes.source(&seen.last));

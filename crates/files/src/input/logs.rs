@@ -15,6 +15,8 @@ use super::walk::Exceeded;
 use super::{capture, re};
 
 const CHUNK: usize = 1 << 20;
+/// A line about a success has no error further on, unless it is longer than this, and so several that were run together.
+const LONGEST_ROUTINE: usize = 1000;
 
 /// A message that is no error, but says how far something has got.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,6 +28,7 @@ enum Cue {
     Evicted,
     Succeeded,
     Unmounted,
+    Detached,
     /// It only ties ids together.
     Link,
     Pull,
@@ -33,13 +36,16 @@ enum Cue {
     Restart,
 }
 
-const CUES: [(&str, Cue); 39] = [
+const CUES: [(&str, Cue); 42] = [
     ("SyncLoop DELETE", Cue::Deleted),
     ("SyncLoop (DELETE", Cue::Deleted),
     ("marked for graceful deletion", Cue::Deleted),
     ("Delaying pod deletion", Cue::Deleted),
     ("is terminated, but", Cue::Deleted),
     ("when waiting for pod", Cue::Overdue),
+    ("podsWithDeletionTimestamp=", Cue::Overdue),
+    ("success waiting for node volumes", Cue::Detached),
+    ("NodeVolumesDetached", Cue::Detached),
     ("SyncLoop REMOVE", Cue::Gone),
     ("SyncLoop (REMOVE", Cue::Gone),
     ("terminated and removed from etcd", Cue::Gone),
@@ -157,7 +163,10 @@ pub(super) fn scan(bytes: &[u8]) -> Scan {
     let newlines = |bytes: &[u8]| memchr::memchr_iter(b'\n', bytes).count() as u64;
     while let Some(first) = PHRASES.find(aho_corasick::Input::new(bytes).range(from..)) {
         let mut line = record::line_at(bytes, first.start());
-        let phrases = PHRASES.find_iter(&bytes[first.end()..line.end]).chain([first]);
+        let is_routine =
+            matches!(CUES.get(first.pattern().as_usize()), Some((_, Cue::Link | Cue::Succeeded | Cue::Unmounted)));
+        let rest = if is_routine && line.len() < LONGEST_ROUTINE { &[][..] } else { &bytes[first.end()..line.end] };
+        let phrases = PHRASES.find_iter(rest).chain([first]);
         let (mut cue, mut may_be_sign) = (None, false);
         for index in phrases.map(|phrase| phrase.pattern().as_usize()) {
             (cue, may_be_sign) = (CUES.get(index).map(|(_, cue)| *cue).or(cue), may_be_sign || index >= CUES.len());
@@ -173,13 +182,16 @@ pub(super) fn scan(bytes: &[u8]) -> Scan {
         let text = record.unescaped();
         if let Some(cause) = may_be_sign.then(|| Cause::signalled_by(&text)).flatten() {
             // A drain joins the errors of all its pods in one line.
-            let parts = text.split("error when evicting").skip(1).filter(|_| cause.refuses_evictions());
-            let parts: Vec<_> = parts.filter_map(|part| Some((part, Cause::signalled_by(part)?))).collect();
+            let parts = if cause.refuses_evictions() { clauses(&text, "when evicting") } else { Vec::new() };
+            let parts: Vec<_> = parts.into_iter().filter_map(|part| Some((part, Cause::signalled_by(part)?))).collect();
             for (part, cause) in if parts.is_empty() { vec![(&*text, cause)] } else { parts } {
                 signs(&record, part, cause, &mut note);
             }
         } else if let Some(cue) = cue {
-            marks(&record, &text, cue, &mut note);
+            match &if cue == Cue::Overdue { clauses(&text, "when waiting for") } else { Vec::new() }[..] {
+                [] => marks(&record, &text, cue, &mut note),
+                parts => parts.iter().for_each(|part| marks(&record, part, cue, &mut note)),
+            }
         }
         from = line.end;
     }
@@ -192,6 +204,12 @@ pub(super) fn scan(bytes: &[u8]) -> Scan {
     scan
 }
 
+/// The parts of `text` that each start with `lead`.
+fn clauses<'a>(text: &'a str, lead: &str) -> Vec<&'a str> {
+    let bounds: Vec<usize> = text.match_indices(lead).map(|(at, _)| at).chain([text.len()]).collect();
+    bounds.windows(2).map(|pair| &text[pair[0]..pair[1]]).collect()
+}
+
 fn links(mention: &Mention, note: &mut impl FnMut(Note)) {
     if let (Some(uid), [name]) = (&mention.uid, &mention.names[..]) {
         note(Note::Link(uid.clone(), name.clone()));
@@ -202,7 +220,7 @@ fn links(mention: &Mention, note: &mut impl FnMut(Note)) {
 }
 
 fn volume(text: &str) -> Option<Key> {
-    mention::value(text, "for volume ").map(|volume| Key::named("Volume", "", volume))
+    mention::value!(text, "for volume ").map(|volume| Key::named("Volume", "", volume))
 }
 
 fn signs(record: &Record<'_>, text: &str, cause: Cause, note: &mut impl FnMut(Note)) {
@@ -233,6 +251,15 @@ fn signs(record: &Record<'_>, text: &str, cause: Cause, note: &mut impl FnMut(No
                 subjects = vec![Key::named("Namespace", "", namespace)];
             }
         }
+        Cause::PdbBlocking if text.contains("podsFailedEviction=") => {
+            subjects = mention::listed(text, "podsFailedEviction=")
+        }
+        Cause::VolumeDetachStuck if text.contains("still attached") => {
+            subjects = capture(re!(r"persistentvolume[ /](<name>)"), text)
+                .map(|name| Key::named("PersistentVolume", "", name))
+                .into_iter()
+                .collect();
+        }
         Cause::VolumeDetachStuck => subjects = node.map(|node| Key::named("Node", "", node)).into_iter().collect(),
         Cause::ProcessUnkillable => subjects.extend(
             capture(re!(r"task \S+:(\d+) blocked"), text)
@@ -246,7 +273,7 @@ fn signs(record: &Record<'_>, text: &str, cause: Cause, note: &mut impl FnMut(No
         _ => {}
     }
     let acts = re!(
-        r"(?i)kill|stop|remov|delet|destroy|tear ?down|unmount|unmap|unprepare|terminat|detach|signal init|\bmounted volumes="
+        r"(?i)kill|stop|remov|delet|destroy|tear ?down|unmount|unmap|unprepare|terminat|detach|signal init|TaskExit|\bmounted volumes="
     );
     let is_deleting = match cause {
         Cause::WebhookBlocking => {
@@ -258,7 +285,7 @@ fn signs(record: &Record<'_>, text: &str, cause: Cause, note: &mut impl FnMut(No
         Cause::NodeUnreachable | Cause::KubeletDown | Cause::ProcessUnkillable => {
             cause == Cause::ProcessUnkillable && !mention.containers.is_empty()
         }
-        Cause::VolumeUnmountFailed | Cause::CgroupBusy => true,
+        Cause::VolumeUnmountFailed | Cause::CgroupBusy | Cause::VolumeDetachStuck => true,
         _ => cause.refuses_evictions() || acts.is_match(text),
     };
     if subjects.is_empty() {
@@ -266,6 +293,12 @@ fn signs(record: &Record<'_>, text: &str, cause: Cause, note: &mut impl FnMut(No
     }
     let part = if cause == Cause::VolumeUnmountFailed || cause == Cause::MountLeaked { volume(text) } else { None }
         .or(mention.containers.first().cloned());
+    // These say that something waits, and only hint at why.
+    let is_hint =
+        ["have not been cleaned up", "waiting to be evicted", " hour"].iter().any(|words| text.contains(words))
+            && !text.contains("budget");
+    let is_hint =
+        is_hint && matches!(cause, Cause::PdbBlocking | Cause::VolumeUnmountFailed) && !text.contains("TearDown");
     for subject in subjects {
         let sign = Sign {
             subject,
@@ -274,6 +307,7 @@ fn signs(record: &Record<'_>, text: &str, cause: Cause, note: &mut impl FnMut(No
             part: part.clone(),
             is_deleting,
             is_logged: record.is_logged,
+            is_hint,
         };
         note(Note::Sign(sign, record.text.clone().into_owned()));
     }
@@ -293,15 +327,39 @@ fn marks(record: &Record<'_>, text: &str, cue: Cue, note: &mut impl FnMut(Note))
                 if text.contains("kubelet") { Mark::KubeletStarted } else { Mark::RuntimeStarted },
             ));
         }
-        Cue::Succeeded if !text.contains("Stop") && !text.contains("Remove") => return,
+        Cue::Detached => {
+            return note(Note::Mark(Key::named("Node", "", mention::node(text).unwrap_or_default()), Mark::Stopped));
+        }
+        Cue::Succeeded if text.contains("returns successfully") => {
+            let mark = text
+                .contains("Remove")
+                .then_some(Mark::Gone)
+                .or_else(|| text.contains("Stop").then_some(Mark::Stopped));
+            return mention::containers(text).zip(mark).for_each(|(container, mark)| note(Note::Mark(container, mark)));
+        }
+        Cue::Link if text.contains("returns container id") => {
+            let mut ids = mention::containers(text);
+            return ids
+                .next()
+                .zip(ids.next())
+                .into_iter()
+                .for_each(|(sandbox, container)| note(Note::Link(container, sandbox)));
+        }
         _ => {}
     }
     let mention = Mention::of(text);
     links(&mention, note);
     let pods = || mention.names.iter().chain(mention.uid.iter().filter(|_| mention.names.is_empty())).cloned();
     match cue {
-        Cue::Deleted | Cue::Overdue => {
-            pods().for_each(|pod| note(Note::Deleted { pod, node: host(), is_overdue: cue == Cue::Overdue }));
+        Cue::Overdue => {
+            let node = mention::node(&record.unescaped()).map(str::to_owned);
+            let listed = mention::listed(text, "podsWithDeletionTimestamp=");
+            for pod in if listed.is_empty() { pods().collect() } else { listed } {
+                note(Note::Deleted { pod, node: node.clone(), is_overdue: true });
+            }
+        }
+        Cue::Deleted => {
+            pods().for_each(|pod| note(Note::Deleted { pod, node: host(), is_overdue: false }));
         }
         Cue::Gone if text.contains(" evicted") && !re!(r#"pod[/ ]"?<name>"? evicted"#).is_match(text) => {}
         Cue::Gone => {
@@ -319,8 +377,7 @@ fn marks(record: &Record<'_>, text: &str, cue: Cue, note: &mut impl FnMut(Note))
         }
         Cue::Unmounted => {
             // The kubelet names the volume by its unique name here, and by its name in the pod elsewhere.
-            let named =
-                capture(re!(r#"OuterVolumeSpecName: "(<name>)"#), text).map(|volume| Key::named("Volume", "", volume));
+            let named = mention::value!(text, "OuterVolumeSpecName: ").map(|volume| Key::named("Volume", "", volume));
             mention
                 .uid
                 .zip(named.or_else(|| volume(text)))
@@ -328,13 +385,8 @@ fn marks(record: &Record<'_>, text: &str, cue: Cue, note: &mut impl FnMut(Note))
                 .for_each(|(uid, volume)| note(Note::Mark(uid, Mark::Unmounted(Box::new(volume)))));
         }
         Cue::Link if text.contains("gracePeriod=") => {
-            let seconds = mention::value(text, "gracePeriod=").and_then(|seconds| seconds.parse().ok());
+            let seconds = mention::value!(text, "gracePeriod=").and_then(|seconds| seconds.parse().ok());
             pods().zip(seconds).for_each(|(pod, seconds)| note(Note::Grace(pod, seconds)));
-        }
-        Cue::Link if mention.subject() == mention.containers.first() => {
-            if let [sandbox, container] = &mention.containers[..] {
-                note(Note::Link(container.clone(), sandbox.clone()));
-            }
         }
         Cue::Pull => {
             let Some(image) =

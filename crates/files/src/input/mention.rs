@@ -34,11 +34,11 @@ impl Key {
 
     /// A cgroup of the systemd driver has underscores in it.
     pub fn uid(uid: &str) -> Self {
-        Self::Uid(uid.replace('_', "-"))
+        Self::Uid(if uid.contains('_') { uid.replace('_', "-") } else { uid.to_owned() })
     }
 
     pub fn container(id: &str) -> Self {
-        Self::Container(id.chars().take(12).collect())
+        Self::Container(id[..id.floor_char_boundary(12)].to_owned())
     }
 }
 
@@ -51,36 +51,77 @@ pub(super) struct Mention {
 }
 
 fn is_name(c: char) -> bool {
-    c.is_ascii_lowercase() || c.is_ascii_digit() || "-./".contains(c)
+    matches!(c, 'a'..='z' | '0'..='9' | '-' | '.' | '/')
 }
 
-/// The name or id that follows `key`.
-pub(super) fn value<'a>(text: &'a str, key: &str) -> Option<&'a str> {
-    let rest = text[memchr::memmem::find(text.as_bytes(), key.as_bytes())? + key.len()..].trim_start_matches('"');
-    rest.split(|c| !is_name(c)).next().filter(|word| !word.is_empty())
+/// The name or id that follows a key. The searcher is built once, which matters on a line that comes a million times.
+macro_rules! value {
+    ($text:expr, $key:literal) => {{
+        static KEY: std::sync::LazyLock<memchr::memmem::Finder<'_>> =
+            std::sync::LazyLock::new(|| memchr::memmem::Finder::new($key));
+        KEY.find($text.as_bytes()).and_then(|at| $crate::input::mention::word(&$text[at + $key.len()..]))
+    }};
+}
+pub(super) use value;
+
+/// The name at the start of `text`, after any quote.
+pub(super) fn word(text: &str) -> Option<&str> {
+    let text = text.trim_start_matches('"');
+    Some(&text[..text.bytes().position(|byte| !is_name(byte.into())).unwrap_or(text.len())])
+        .filter(|word| !word.is_empty())
+}
+
+/// The full ids of containers and sandboxes. Looking at the last byte of each place first skips most of the text.
+pub(super) fn containers(text: &str) -> impl Iterator<Item = Key> {
+    const LENGTH: usize = 64;
+    let mut start = 0;
+    std::iter::from_fn(move || {
+        loop {
+            let place = text.as_bytes().get(start..start + LENGTH)?;
+            let at = start;
+            start += place
+                .iter()
+                .rposition(|byte| !matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+                .map_or(LENGTH, |other| other + 1);
+            if start == at + LENGTH
+                && matches!(place[LENGTH - 1], b'0'..=b'9' | b'a'..=b'f')
+                && !text[..at].ends_with("sha256:")
+            {
+                return Some(Key::container(&text[at..start]));
+            }
+        }
+    })
 }
 
 impl Mention {
-    /// `text` has its escapes removed. The kubelet's structured fields come first, because most lines have them.
+    /// `text` has its escapes removed. The forms that fill a log are tried first, and without a regular expression.
     pub fn of(text: &str) -> Self {
-        let mut mention = Self::default();
-        let listed = || text.split_once(" pods=[")?.1.split(']').next();
-        if let Some(list) = listed() {
-            mention.names.extend(list.split(|c| !is_name(c)).filter(|word| word.contains('/')).map(Key::pod_at));
-        } else if let Some(path) = value(text, " pod=").filter(|path| path.contains('/')) {
+        let mut mention = Self { containers: containers(text).take(4).collect(), ..Self::default() };
+        let is_uid = |uid: &&str| uid.len() >= 32;
+        if let Some(path) = value!(text, " pod=").filter(|path| path.contains('/')) {
             mention.names.push(Key::pod_at(path));
+        } else if text.contains(" pods=[") {
+            let list = text.rsplit(" pods=[").next().and_then(|rest| rest.split(']').next()).unwrap_or_default();
+            mention.names.extend(list.split(|c| !is_name(c)).filter(|word| word.contains('/')).map(Key::pod_at));
+            if !mention.names.is_empty() {
+                return mention;
+            }
+        } else if let Some((namespace, name)) = value!(text, ",Namespace:").zip(value!(text, "{Name:")) {
+            mention.names.push(Key::pod(namespace, name));
         }
-        mention.uid = value(text, "podUID=").filter(|uid| uid.len() >= 32).map(Key::uid);
-        if mention.names.is_empty() {
+        let uid = value!(text, "podUID=")
+            .or_else(|| value!(text, "\"ID\":"))
+            .or_else(|| value!(text, ",Uid:"))
+            .or_else(|| value!(text, "(UID: "));
+        mention.uid = uid.filter(is_uid).map(Key::uid);
+        if mention.names.is_empty() && mention.uid.is_none() {
             mention.read_older_forms(text);
         }
-        if mention.uid.is_none() && listed().is_none() {
-            let uid = re!(r#"(?:pods/|pod|UID:? "?|Uid:|podName:|[Pp]od "?|Sandbox" for "|"ID":"|\bID:|" \(")(<uid>)"#);
+        if mention.uid.is_none() {
+            let uid = re!(r#"(?:pods/|pod|UID:? "?|podName:|[Pp]od "?|Sandbox" for "|\bID:|" \(")(<uid>)"#);
             mention.uid = uid.find(text).map(|found| Key::uid(&text[found.end() - 36..found.end()]));
         }
-        let ids = re!("[0-9a-f]{64}").find_iter(text).filter(|id| !text[..id.start()].ends_with("sha256:"));
-        mention.containers.extend(ids.map(|id| Key::container(id.as_str())).take(4));
-        if mention.containers.is_empty() && (text.contains("ontainer") || text.contains("andbox")) {
+        if mention.subject().is_none() {
             mention.containers.extend(
                 capture(re!(r#"(?:ontainer|andbox)(?:ID=| |: )"?([0-9a-f]{12,63})\b"#), text).map(Key::container),
             );
@@ -97,7 +138,7 @@ impl Mention {
         }
         let forms = re!(concat!(
             r#"pods/"(?<n1>[^"]+)" -n "(?<s1>[^"]+)"|pod "(?<n2><name>)" (?:in|from terminating) namespace "(?<s2>[^"]+)""#,
-            r"|Name:(?<n3><name>),Uid:(?<u3>[-0-9a-f]+),Namespace:(?<s3><name>)|k8s_[^_ ]+_(?<n4><name>)_(?<s4><name>)_(?<u4><uid>)",
+            r"|k8s_[^_ ]+_(?<n4><name>)_(?<s4><name>)_(?<u4><uid>)",
             r#"|(?:[0-9a-f]{64}|infra container): (?<s5><name>)/(?<n5><name>)/|pod "(?<n6><name>)_(?<s6><name>)" network"#,
             r#"|(?:\b[Pp]ods?:? "?|\b[Pp]od="?|kind="Pod" object="|\bobject=")(?<s7><name>)/(?<n7><name>)"#,
             r#"|(?:\b[Pp]ods? "|\bpod/|\bpo/| pod=")(?<n8><name>)"#,
@@ -131,7 +172,7 @@ impl Mention {
 /// The node that a drainer's message names.
 pub(super) fn node(text: &str) -> Option<&str> {
     let pattern = re!(
-        r#"\b[Nn]ode(?:Name)?="?(<name>)|\b[Nn]ode "(<name>)"|\bnode/(<name>)|\bnode (<name>): |[Dd]rain(?:ing)? node:? ([a-z]+[-.0-9][-a-z0-9.]*[a-z0-9])"#
+        r#"\b[Nn]ode(?:Name)?"?="?(<name>)|attached to node (<name>)|\b[Nn]ode "(<name>)"|\bnode/(<name>)|\bnode (<name>): |[Dd]rain(?:ing)? node:? ([a-z]+[-.0-9][-a-z0-9.]*[a-z0-9])"#
     );
     capture(pattern, text)
 }
@@ -143,4 +184,10 @@ pub(super) fn namespace(text: &str) -> Option<&str> {
         r#"|namespaced?_(?:controller|resources_deleter)\.go.* namespace="(<name>)"|\bnamespaces? "(<name>)" (?:not found|is being)"#,
     ));
     capture(pattern, text)
+}
+
+/// The pods that Cluster API lists after `key`.
+pub(super) fn listed(text: &str, key: &str) -> Vec<Key> {
+    let list = text.split_once(key).and_then(|(_, rest)| rest.split('"').nth(1)).unwrap_or_default();
+    list.split(|c| !is_name(c)).filter(|word| word.contains('/')).map(Key::pod_at).collect()
 }

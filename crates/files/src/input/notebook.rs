@@ -1,7 +1,8 @@
 //! What the readers have noted. Its size follows what is unfinished, and not the length of the input.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 
+use foldhash::{HashMap, HashSet};
 use jiff::Timestamp;
 use unwedge_core::Cause;
 use unwedge_core::facts::{Facts, Object};
@@ -63,12 +64,14 @@ pub(super) struct Sign {
     pub is_deleting: bool,
     /// Whether it is from a log.
     pub is_logged: bool,
+    /// Whether it makes its cause no more than possible.
+    pub is_hint: bool,
 }
 
 impl Sign {
     /// A state that a tool showed, as opposed to an error that a program gave.
     pub fn seen(subject: Key, cause: Cause) -> Self {
-        Self { subject, cause, node: None, part: None, is_deleting: false, is_logged: false }
+        Self { subject, cause, node: None, part: None, is_deleting: false, is_logged: false, is_hint: false }
     }
 }
 
@@ -307,6 +310,7 @@ impl Notebook {
             || (sign.cause.refuses_evictions()
                 && (has(&sign.subject, Mark::Evicted) || self.files[last.file].drains.iter().any(is_drained)))
             || (sign.cause == Cause::RuntimeUnreachable && !sign.is_deleting && has(&node, Mark::RuntimeStarted))
+            || (sign.cause == Cause::VolumeDetachStuck && has(&node, Mark::Stopped))
             || (sign.cause == Cause::KubeletDown && has(&node, Mark::KubeletStarted))
     }
 

@@ -151,7 +151,9 @@ impl<'a> Record<'a> {
     /// The text with its escapes removed, however often it was quoted.
     pub fn unescaped(&self) -> Cow<'_, str> {
         if memchr(b'\\', self.text.as_bytes()).is_some() {
-            self.text.split('\\').collect::<String>().into()
+            let mut bytes = self.text.as_bytes().to_vec();
+            bytes.retain(|byte| *byte != b'\\');
+            String::from_utf8(bytes).unwrap_or_default().into()
         } else {
             Cow::Borrowed(&self.text)
         }

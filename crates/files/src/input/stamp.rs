@@ -24,7 +24,10 @@ impl Stamp {
 
     /// The same time in the year that brings it closest to `other`, unless it has a year.
     pub fn near(self, other: Self) -> Self {
-        let years = [-1, 0, 1].into_iter().filter(|_| !self.has_year());
+        if self.has_year() || (!other.has_year() && self.0.month() == other.0.month()) {
+            return self;
+        }
+        let years = if self.0.month() == other.0.month() { 0..=0 } else { -1..=1 };
         let candidates = years.filter_map(|step| self.0.with().year(other.0.year() + step).build().ok());
         candidates.min_by_key(|time| time.duration_since(other.0).abs()).map_or(self, Self)
     }

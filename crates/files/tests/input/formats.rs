@@ -202,3 +202,52 @@ fn input_that_says_nothing_of_a_cluster_is_an_error() {
         assert!(read(input).unwrap_err().to_string().contains("nothing in the input was recognised"));
     }
 }
+
+#[test]
+fn the_drainers_own_words_are_understood() {
+    let capi = |message: &str| format!("I0110 10:00:00.000000 1 machine_controller.go:1] {message} Node=\"n1\"\n");
+    let waiting = capi("\"Waiting for node volumes to be detached\"");
+    for (input, expected) in [
+        (capi(r#""Drain not completed yet" podsFailedEviction="a/x, a/y""#), &["pdb-blocking a/x,a/y @n1"][..]),
+        (
+            capi(
+                r#"[error when evicting pods/"x" -n "a": global timeout reached: 1m30s, error when evicting pods/"y" -n "a": global timeout reached: 1m30s]"#,
+            ),
+            &["pdb-blocking a/x,a/y @n1"],
+        ),
+        (capi("Did not to evict pod a/x due to PDB violation."), &["pdb-blocking a/x @n1"]),
+        (capi("failed to drain node: n1 after 1 hour"), &["pdb-blocking? n1 @n1"]),
+        (capi(r#"DisruptionBlocked: Pdb "a/x" prevents pod evictions"#), &[]),
+        (waiting.clone(), &["volume-detach-stuck n1 @n1"]),
+        (waiting + &capi("reason=\"NodeVolumesDetached\""), &[]),
+    ] {
+        assert_gives(input, expected);
+    }
+    let both = capi(
+        r#"[error when waiting for pod "x" terminating: global timeout reached: 20s, error when waiting for pod "y" terminating: global timeout reached: 20s]"#,
+    );
+    assert!(gist(&read(both).unwrap()).iter().all(|it| it.ends_with("? x,y @n1")));
+}
+
+#[test]
+fn a_stop_that_fails_in_other_words_is_still_stuck() {
+    for (error, cause) in [
+        (
+            "code = Canceled desc = an error occurs during waiting for container \"ID\" to be killed: wait container: context canceled",
+            "runtime-unresponsive?",
+        ),
+        ("failed to stop container \"ID\": ttrpc: closed", "runtime-unresponsive?"),
+        ("Container ID failed to exit within 10 seconds of kill - trying direct SIGKILL", "runtime-unresponsive?"),
+        (
+            "failed to handle container TaskExit event: ID: write /var/lib/containerd/x: no space left on device",
+            "disk-full ",
+        ),
+        (
+            "failed to delete task ID: failed to unmount target /run/containerd/x/rootfs: device or resource busy",
+            "mount-leaked ",
+        ),
+    ] {
+        let report = read(kubelet("10:00:00", &error.replace("ID", ID))).unwrap();
+        assert!(gist(&report).iter().any(|it| it.starts_with(cause)), "{error}: {:?}", gist(&report));
+    }
+}

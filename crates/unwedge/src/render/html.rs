@@ -19,7 +19,7 @@ struct Page<'a> {
     timelines: Vec<Timeline<'a>>,
 }
 
-/// One node's findings on one axis of time.
+/// One node's findings. All nodes share one axis of time.
 struct Timeline<'a> {
     node: &'a str,
     start: String,
@@ -75,9 +75,13 @@ fn timelines(report: &Report) -> Vec<Timeline<'_>> {
                 .push((index, first, last));
         }
     }
+    let all = || spans.values().flatten();
+    let Some((start, end)) = all().map(|(_, first, _)| *first).min().zip(all().map(|(.., last)| *last).max()) else {
+        return Vec::new();
+    };
     let timeline = |(node, mut spans): (_, Vec<(usize, Timestamp, Timestamp)>)| {
         spans.sort_by_key(|(_, first, _)| *first);
-        let (start, end) = (spans.first()?.1, spans.iter().map(|(.., last)| *last).max()?);
+
         let percent = |from: Timestamp, to: Timestamp| {
             100.0 * to.duration_since(from).as_secs_f64() / end.duration_since(start).as_secs_f64().max(1.0)
         };
@@ -88,12 +92,7 @@ fn timelines(report: &Report) -> Vec<Timeline<'_>> {
             left: percent(start, first),
             width: percent(first, last),
         };
-        Some(Timeline {
-            node,
-            start: Page::time(start),
-            end: Page::time(end),
-            bars: spans.into_iter().map(bar).collect(),
-        })
+        Timeline { node, start: Page::time(start), end: Page::time(end), bars: spans.into_iter().map(bar).collect() }
     };
-    spans.into_iter().filter_map(timeline).collect()
+    spans.into_iter().map(timeline).collect()
 }

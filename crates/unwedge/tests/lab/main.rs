@@ -5,9 +5,11 @@
 mod access;
 mod drain;
 mod faults;
+mod logs;
 mod node;
 mod objects;
 mod parity;
+mod resident;
 mod safety;
 mod scene;
 
@@ -34,8 +36,16 @@ fn main() -> ExitCode {
         groups.iter().copied().flatten().map(trial).collect()
     };
     // These look at the whole cluster, or break it.
-    let alone = trials(&[safety::ALONE, faults::ALONE, objects::ALONE]);
-    let together = trials(&[parity::TESTS, drain::TESTS, safety::TESTS, faults::TESTS, objects::TESTS, access::TESTS]);
+    let alone = trials(&[safety::ALONE, faults::ALONE, objects::ALONE, resident::ALONE]);
+    let together = trials(&[
+        parity::TESTS,
+        drain::TESTS,
+        safety::TESTS,
+        faults::TESTS,
+        objects::TESTS,
+        access::TESTS,
+        logs::TESTS,
+    ]);
 
     if let (Some(why), false) = (obstacle(), arguments.list) {
         let rule = "!".repeat(100);

@@ -1,0 +1,122 @@
+//! Reaching a node through its agent.
+
+use std::time::Duration;
+
+use futures::future::join_all;
+use http::Method;
+use jiff::SignedDuration;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+use unwedge_core::agent::{NodeReport, RepairSpec, RepairStatus};
+use unwedge_core::facts::{Json, Object, Reference};
+
+use crate::api::{Api, Call, path};
+use crate::error::{Error, Result};
+use crate::list::Query;
+
+/// The label by which an agent finds its repairs.
+pub(crate) const NODE: &str = "unwedge.dev/node";
+/// The label of the reports that have a ghost in them.
+pub(crate) const HAS_GHOSTS: &str = "unwedge.dev/ghosts";
+/// The label of the repairs that are kept, for the controller to count.
+pub(crate) const UNATTENDED: &str = "unwedge.dev/unattended";
+
+/// What an agent gets to show that it is alive, or to report on a pod that has only just become late.
+pub(crate) const PROMPT: Duration = Duration::from_secs(10);
+const EXPIRY: SignedDuration = SignedDuration::from_mins(2);
+
+/// A label's value is shorter than a node's name may be. An agent also checks `spec.node`.
+pub(crate) fn label(node: &str) -> &str {
+    node[..node.floor_char_boundary(63)].trim_end_matches(['-', '.'])
+}
+
+impl Api {
+    /// The nodes whose agents have reported ghosts.
+    pub(crate) async fn haunted_nodes(&self) -> Result<Vec<String>> {
+        let query = Query { labels: Some(format!("{HAS_GHOSTS}=true")), ..Query::new(NodeReport::resource(), None) };
+        match self.scan(&query, |_| true).await {
+            Err(error) if error.code() == Some(404) => Ok(Vec::new()),
+            result => Ok(result?.into_iter().map(|report| report.name).collect()),
+        }
+    }
+
+    /// What a node's agent says about these pods, or `None` if it has no agent.
+    pub(crate) async fn node_report(
+        &self,
+        node: String,
+        pods: &[Object],
+        is_silent: bool,
+    ) -> Result<Option<NodeReport>> {
+        let deadline = Instant::now() + if is_silent { PROMPT / 3 } else { PROMPT };
+        loop {
+            let Some(json) = self.get(&NodeReport::resource(), None, &node).await? else { return Ok(None) };
+            let report = NodeReport::deserialize(&json["report"]).map_err(|error| Error::Garbled(error.to_string()))?;
+            // By the server's own record of the write, and not by the agent's word.
+            let written =
+                json["metadata"]["managedFields"].items().filter_map(|it| it["time"].time()).max().unwrap_or_default();
+            let is_fresh = self.now().duration_since(written) <= NodeReport::LIFETIME;
+            let is_whole = pods.iter().all(|pod| report.view.pods.contains_key(&pod.id.uid));
+            if is_fresh && (is_whole || (Instant::now() > deadline && !report.view.pods.is_empty())) {
+                return Ok(Some(report));
+            } else if Instant::now() > deadline || (!is_fresh && !report.view.pods.is_empty()) {
+                return Err(Error::Silence(format!("its agent has said nothing since {written:.0}")));
+            }
+            sleep(Duration::from_millis(400)).await;
+        }
+    }
+
+    /// Whether the node has an agent that answers.
+    pub(crate) async fn ping_agent(&self, node: &str) -> Result<()> {
+        if self.get(&NodeReport::resource(), None, node).await?.is_none() {
+            return Err(Error::Silence("there is no way to it; add --via or --local".to_owned()));
+        }
+        self.ask_agent(vec![self.repair_spec(node, "", &[])], false, PROMPT).await.map(drop)
+    }
+
+    pub(crate) fn repair_spec(&self, node: &str, pod_uid: &str, actions: &[unwedge_protocol::Action]) -> RepairSpec {
+        RepairSpec::new(node, pod_uid, actions, self.now() + EXPIRY)
+    }
+
+    /// Makes the requests and waits for their answers. They are removed afterwards, unless they are to be `kept`.
+    pub(crate) async fn ask_agent(
+        &self,
+        specs: Vec<RepairSpec>,
+        kept: bool,
+        patience: Duration,
+    ) -> Result<Vec<RepairStatus>> {
+        let (resource, deadline) = (RepairSpec::resource(), Instant::now() + patience);
+        let pause = Duration::from_millis(250 + 20 * specs.len() as u64);
+        let ask = async |spec: RepairSpec| {
+            let labels = json!({NODE: label(&spec.node), UNATTENDED: kept.to_string()});
+            let object = json!({"apiVersion": resource.api_version(), "kind": resource.kind, "metadata": {"generateName": "repair-", "labels": labels}, "spec": spec});
+            let id = Reference::from_json(
+                "Repair",
+                &self.json(&Call::with_body(Method::POST, path(&resource, None, None), &object)).await?,
+            );
+            let result = loop {
+                sleep(pause).await;
+                match self.get_same(&resource, &id).await {
+                    Ok(Some(json)) if json.get("status").is_some() => break answer(&json, &id),
+                    Ok(None) => break Err(Error::Node(format!("{id} was removed before it was answered"))),
+                    _ if Instant::now() > deadline => {
+                        break Err(Error::Silence(format!("its agent did not answer within {}s", patience.as_secs())));
+                    }
+                    _ => {}
+                }
+            };
+            if !kept {
+                let _ = self.delete(&resource, &id, None).await;
+            }
+            result
+        };
+        join_all(specs.into_iter().map(ask)).await.into_iter().collect()
+    }
+}
+
+fn answer(json: &Value, id: &Reference) -> Result<RepairStatus> {
+    let status = RepairStatus::deserialize(&json["status"]).map_err(|error| Error::Garbled(error.to_string()))?;
+    status
+        .answering(&id.uid)
+        .ok_or_else(|| Error::Unsafe(format!("the answer in {id} was written for another request")))
+}

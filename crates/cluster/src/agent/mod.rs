@@ -1,0 +1,58 @@
+//! The agent: the one process that can still see a node whose kubelet and runtime are down.
+//!
+//! It talks only to the API server. It publishes a `NodeReport`, and carries out the `Repair` objects for its node.
+//! [`client`] is the other end.
+
+pub(crate) mod client;
+mod publish;
+mod serve;
+
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeMap;
+
+use futures::future::join3;
+use tokio::sync::{Mutex, Notify};
+use unwedge_core::facts::Object;
+use unwedge_core::remedy::Allow;
+
+use crate::metrics::Metrics;
+use crate::observe::Cluster;
+use crate::repair::Operator;
+
+/// The agent of one node. Its cluster's way to the nodes has to be [`crate::Via::Local`].
+pub struct Agent<'a, O> {
+    cluster: &'a Cluster,
+    operator: &'a O,
+    metrics: &'a Metrics,
+    node: String,
+    allowed: Vec<Allow>,
+    /// The node's pods that are being deleted, by UID.
+    leaving: RefCell<BTreeMap<String, Object>>,
+    /// Whether a pod may have lost its object while it was still on the node.
+    may_have_ghosts: Cell<bool>,
+    changed: Notify,
+    published: Mutex<publish::Published>,
+}
+
+impl<'a, O: Operator> Agent<'a, O> {
+    /// `allowed` names the opt-in steps that it takes if it is asked to.
+    pub fn new(cluster: &'a Cluster, operator: &'a O, metrics: &'a Metrics, node: String, allowed: Vec<Allow>) -> Self {
+        let (leaving, may_have_ghosts) = (RefCell::default(), Cell::new(true));
+        Self {
+            cluster,
+            operator,
+            metrics,
+            node,
+            allowed,
+            leaving,
+            may_have_ghosts,
+            changed: Notify::new(),
+            published: Mutex::default(),
+        }
+    }
+
+    /// Never ends. It keeps nothing that a restart would lose.
+    pub async fn run(&self) {
+        join3(self.follow_pods(), self.keep_publishing(), self.serve_repairs()).await;
+    }
+}

@@ -1,0 +1,177 @@
+//! Looking at the node when there is a reason to, and writing what has changed.
+
+use std::time::Duration;
+
+use futures::StreamExt;
+use http::Method;
+use jiff::SignedDuration;
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout};
+use unwedge_core::agent::NodeReport;
+use unwedge_core::facts::{Interest, NodeFacts, Object, Pod, Resource};
+use unwedge_protocol::{Request, Site};
+
+use super::Agent;
+use super::client::HAS_GHOSTS;
+use crate::api::{Call, path};
+use crate::error::Result;
+use crate::list::Query;
+use crate::nodes::READ;
+use crate::observe::{Cluster, Reader};
+use crate::repair::Operator;
+use crate::scope::Scope;
+use crate::watch::Change;
+
+/// The pause between two looks at a pod that has just become late, and at one that has long been stuck.
+const QUICK: Duration = Duration::from_secs(2);
+const SLOW: Duration = Duration::from_secs(10);
+/// How often an idle agent looks for ghosts that it missed, and shows that it is there.
+const IDLE: Duration = Duration::from_secs(600);
+/// A preStop hook that has run for this long is worth a look.
+const HOOK: SignedDuration = SignedDuration::from_secs(2);
+
+/// The last report that was written.
+#[derive(Debug, Default)]
+pub(super) struct Published {
+    gist: String,
+    at: Option<Instant>,
+    changed: Option<Instant>,
+}
+
+impl<O: Operator> Agent<'_, O> {
+    pub(super) async fn follow_pods(&self) {
+        let mut changes = self.cluster.api.watch(Query::pods_on(&self.node), None);
+        let read = |json: &Value| {
+            Some(Object::from_json(&Resource::pods(), json))
+                .filter(|pod| pod.deletion.is_some())
+                .map(|pod| (pod.id.uid.clone(), pod))
+        };
+        while let Some(change) = changes.next().await {
+            let mut leaving = self.leaving.borrow_mut();
+            match change {
+                Change::Reset(all) => {
+                    *leaving = all.iter().filter_map(read).collect();
+                    self.may_have_ghosts.set(true);
+                }
+                Change::Put(json) if json["metadata"].get("deletionTimestamp").is_none() => continue,
+                Change::Put(json) => leaving.extend(read(&json)),
+                Change::Gone(json) => {
+                    let pod = Object::from_json(&Resource::pods(), &json);
+                    let was_late = leaving
+                        .remove(&pod.id.uid)
+                        .is_some_and(|it| it.deletion.is_some_and(|it| it.grace_seconds > 0) && self.is_late(&it));
+                    self.may_have_ghosts
+                        .set(self.may_have_ghosts.get() || was_late || !pod.pod().is_some_and(Pod::is_terminal));
+                }
+                Change::Trouble(error) => self.operator.warn(&format!("cannot list the node's pods: {error}")),
+            }
+            self.changed.notify_one();
+        }
+    }
+
+    /// A pod that its kubelet has just finished has a deadline of now, and is gone a moment later.
+    fn is_late(&self, pod: &Object) -> bool {
+        let (now, has_ended) = (self.cluster.api.now(), pod.deletion.is_some_and(|it| it.grace_seconds == 0));
+        let is_late = pod.is_past_deadline(now, if has_ended { HOOK } else { SignedDuration::ZERO })
+            || pod.lingering_hook(now, HOOK).is_some();
+        is_late && pod.pod().is_some_and(|pod| pod.mirror_of.is_none())
+    }
+
+    pub(super) async fn keep_publishing(&self) {
+        let mut next_look = Instant::now();
+        loop {
+            let (is_empty, is_news) = {
+                let published = self.published.lock().await;
+                (
+                    published.gist.is_empty(),
+                    self.leaving
+                        .borrow()
+                        .values()
+                        .any(|pod| self.is_late(pod) && !published.gist.contains(&pod.id.uid)),
+                )
+            };
+            if is_news || self.may_have_ghosts.get() || Instant::now() >= next_look {
+                self.may_have_ghosts.set(self.may_have_ghosts.get() || is_empty);
+                next_look = Instant::now()
+                    + self.publish().await.unwrap_or_else(|error| {
+                        self.operator.warn(&format!("cannot report on the node: {error}"));
+                        SLOW
+                    });
+                tokio::time::sleep(QUICK / 2).await;
+            }
+            // Only a deadline that passes comes with no news from the API.
+            let pause = if self.leaving.borrow().is_empty() {
+                next_look.saturating_duration_since(Instant::now())
+            } else {
+                QUICK / 8
+            };
+            let _ = timeout(pause, self.changed.notified()).await;
+        }
+    }
+
+    /// The pods with their volumes identified, and the node as the API has it.
+    pub(super) async fn prepare(&self, cluster: &Cluster, pods: Vec<Object>) -> (Vec<Object>, NodeFacts) {
+        let scope = Scope::everything(SignedDuration::ZERO);
+        let mut reader = Reader::new(cluster, &scope);
+        pods.into_iter().for_each(|pod| _ = reader.add(pod, Interest::Named));
+        reader.read_volumes().await;
+        reader.read_nodes([self.node.clone()]).await;
+        reader.facts.objects.retain(|object| object.pod().is_some());
+        (reader.facts.objects, reader.facts.nodes.remove(&self.node).unwrap_or_default())
+    }
+
+    /// Looks, and writes if that is due. Returns when to look again.
+    pub(super) async fn publish(&self) -> Result<Duration> {
+        let mut published = self.published.lock().await;
+        let cluster = self.cluster.twin();
+        let late = self.leaving.borrow().values().filter(|pod| self.is_late(pod)).cloned().collect();
+        let (pods, node) = self.prepare(&cluster, late).await;
+        self.may_have_ghosts.set(false);
+        let report = cluster.visit(&self.node, &node, &pods, Some(|_: &Object| true)).await?;
+        for (_, kubelet) in cluster.nodes.reached().await.into_iter().filter(|_| report.view.seals > 0) {
+            cluster
+                .nodes
+                .call::<Vec<String>>(
+                    &self.node,
+                    &Request::ClearSeals(Site { root: kubelet.root, ..Site::default() }),
+                    READ,
+                )
+                .await?;
+        }
+        self.metrics.set_reported(report.view.pods.len());
+        let gist = report.gist();
+        let heartbeat = if gist.is_empty() { IDLE } else { NodeReport::HEARTBEAT.unsigned_abs() };
+        if gist != published.gist || published.at.is_none_or(|at| at.elapsed() >= heartbeat) {
+            self.write(&report, &node).await?;
+            let changed = if gist == published.gist { published.changed } else { Some(Instant::now()) };
+            *published = Published { gist, at: Some(Instant::now()), changed };
+        }
+        Ok(match (report.view.pods.len(), report.view.seals) {
+            (0, 0) => IDLE,
+            _ if published.changed.is_some_and(|changed| changed.elapsed() < SLOW * 3) => QUICK,
+            (0, _) => SLOW * 3,
+            _ => SLOW,
+        })
+    }
+
+    async fn write(&self, report: &NodeReport, node: &NodeFacts) -> Result<()> {
+        let resource = NodeReport::resource();
+        // The report goes when the node does.
+        let owner = node
+            .record
+            .as_ref()
+            .map(|record| json!({"apiVersion": "v1", "kind": "Node", "name": self.node, "uid": record.uid}));
+        let object = json!({
+            "apiVersion": resource.api_version(), "kind": resource.kind,
+            "metadata": {"name": self.node, "labels": {HAS_GHOSTS: (!report.ghosts.is_empty()).to_string()}, "ownerReferences": Vec::from_iter(owner)},
+            "taken": self.cluster.api.now(), "pods": report.view.pods.len(), "report": report,
+        });
+        let mut call = Call::with_body(
+            Method::PATCH,
+            format!("{}?fieldManager=unwedge&force=true", path(&resource, None, Some(&self.node))),
+            &object,
+        );
+        call.headers = vec![(http::header::CONTENT_TYPE, "application/apply-patch+yaml")];
+        self.cluster.api.send(&call).await.map(drop)
+    }
+}

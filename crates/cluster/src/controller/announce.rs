@@ -1,0 +1,80 @@
+//! The Events by which `kubectl describe` tells the cause.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+use unwedge_core::facts::{Facts, Object};
+use unwedge_core::report::{Confidence, Report};
+use unwedge_core::restraint::Restraint;
+use unwedge_core::text::few;
+
+use super::Controller;
+use crate::observe::together;
+use crate::repair::Operator;
+
+/// An Event expires after an hour, and is then posted anew.
+const REPEAT: Duration = Duration::from_secs(600);
+
+impl<O: Operator> Controller<'_, O> {
+    pub(super) async fn announce(&self, facts: &Facts, report: &Report) {
+        self.announced.borrow_mut().retain(|_, when| when.elapsed() < REPEAT);
+        let announce = async |object: &Object| {
+            let findings =
+                report.findings.iter().filter(|it| it.subjects.contains(&object.id) || it.blocks.contains(&object.id));
+            let (guesses, settled): (Vec<_>, Vec<_>) = findings.partition(|it| it.confidence == Confidence::Possible);
+            for finding in &settled {
+                let root = if finding.subjects.contains(&object.id) {
+                    String::new()
+                } else {
+                    format!("It waits for {}. ", few(&finding.subjects))
+                };
+                let evidence = finding.evidence.first().map(|it| format!(" ({})", it.text)).unwrap_or_default();
+                let message = format!(
+                    "{root}{}: {}{evidence} See `unwedge why {}`.",
+                    finding.cause,
+                    finding.summary,
+                    object.arguments()
+                );
+                self.post(object, finding.cause.id(), "DeletionStuck", &message).await;
+            }
+            if settled.is_empty() && !guesses.is_empty() {
+                let message = format!(
+                    "The cause is not settled: {}. See `unwedge why {}`.",
+                    few(guesses.iter().map(|it| it.cause)),
+                    object.arguments()
+                );
+                self.post(object, "unsettled", "DeletionStuck", &message).await;
+            }
+        };
+        together(facts.objects.iter().map(announce)).await;
+    }
+
+    pub(super) async fn announce_restraint(&self, object: &Object, restraint: Restraint) {
+        if self
+            .post(
+                object,
+                &format!("{restraint:?}").to_lowercase(),
+                "RepairWithheld",
+                &format!("Not repaired, because {restraint}."),
+            )
+            .await
+        {
+            self.metrics.count_repair("withheld");
+        }
+    }
+
+    /// The Event's name follows from what it says, so that a successor does not say it again. Returns whether it is new
+    /// to this process.
+    async fn post(&self, object: &Object, topic: &str, reason: &str, message: &str) -> bool {
+        let name = format!("unwedge-{}-{topic}", object.id.uid);
+        let is_new = !self.announced.borrow().contains_key(&name);
+        if is_new {
+            let result =
+                self.cluster.api.post_named_event(Some(&name), &object.resource, &object.id, reason, message).await;
+            if result.is_ok() || result.is_err_and(|error| error.code().is_some_and(|code| code < 500)) {
+                self.announced.borrow_mut().insert(name, Instant::now());
+            }
+        }
+        is_new
+    }
+}

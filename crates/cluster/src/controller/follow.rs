@@ -1,0 +1,96 @@
+//! Knowing what is being deleted, from watches of metadata alone.
+
+use std::collections::BTreeMap;
+
+use futures::StreamExt;
+use futures::future::join_all;
+use jiff::{SignedDuration, Timestamp};
+use kube::api::{ApiResource, DynamicObject, PartialObjectMeta};
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{self, Event, watcher};
+use unwedge_core::agent::NodeReport;
+use unwedge_core::facts::{Reference, Resource};
+
+use super::Controller;
+use crate::agent::client::HAS_GHOSTS;
+use crate::repair::Operator;
+
+/// The objects that are being deleted, each with its deadline.
+#[derive(Debug, Default)]
+pub(super) struct Watched {
+    leaving: BTreeMap<(Resource, Reference), Timestamp>,
+    reports: u64,
+}
+
+/// What a diagnosis would start from.
+#[derive(Debug, PartialEq)]
+pub(super) struct Due {
+    pub objects: Vec<(Resource, Reference)>,
+    /// How often a report has been written.
+    reports: u64,
+}
+
+impl Watched {
+    pub fn due(&self, now: Timestamp, overdue: SignedDuration) -> Due {
+        let objects = self
+            .leaving
+            .iter()
+            .filter(|(_, since)| now.duration_since(**since) >= overdue)
+            .map(|(object, _)| object.clone());
+        Due { objects: objects.collect(), reports: self.reports }
+    }
+}
+
+impl<O: Operator> Controller<'_, O> {
+    pub(super) async fn follow(&self) {
+        let resources = [
+            Resource::pods(),
+            Resource::namespaces(),
+            Resource::claims(),
+            Resource::volumes(),
+            Resource::attachments(),
+            NodeReport::resource(),
+        ];
+        join_all(resources.into_iter().map(|resource| self.follow_type(resource))).await;
+    }
+
+    async fn follow_type(&self, resource: Resource) {
+        let Resource { group, version, plural, kind } = resource.clone();
+        let described = ApiResource { group, version, api_version: resource.api_version(), kind, plural };
+        let api = kube::Api::<PartialObjectMeta<DynamicObject>>::all_with(self.cluster.api.client.clone(), &described);
+        let mut events = std::pin::pin!(watcher(api, watcher::Config::default()).default_backoff());
+        while let Some(event) = events.next().await {
+            let mut watched = self.watched.borrow_mut();
+            let (metadata, exists) = match event {
+                Ok(Event::Apply(object) | Event::InitApply(object)) => (object.metadata, true),
+                Ok(Event::Delete(object)) => (object.metadata, false),
+                Ok(Event::Init) => {
+                    watched.leaving.retain(|(other, _), _| *other != resource);
+                    continue;
+                }
+                Ok(Event::InitDone) => continue,
+                Err(error) => {
+                    self.operator.warn(&format!("cannot watch {resource}: {}", crate::error::describe(&error)));
+                    continue;
+                }
+            };
+            if resource == NodeReport::resource() {
+                // The heartbeats of idle agents are no reason to look again.
+                let has_ghosts =
+                    metadata.labels.iter().flatten().any(|(key, value)| key == HAS_GHOSTS && value == "true");
+                let is_due = !watched.due(self.cluster.api.now(), self.settings.overdue).objects.is_empty();
+                watched.reports += u64::from(has_ghosts || is_due);
+            }
+            let id = Reference {
+                kind: resource.kind.clone(),
+                namespace: metadata.namespace,
+                name: metadata.name.unwrap_or_default(),
+                uid: metadata.uid.unwrap_or_default(),
+            };
+            match metadata.deletion_timestamp.filter(|_| exists) {
+                Some(deadline) => watched.leaving.insert((resource.clone(), id), deadline.0),
+                None => watched.leaving.remove(&(resource.clone(), id)),
+            };
+        }
+    }
+}

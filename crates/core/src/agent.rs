@@ -1,0 +1,234 @@
+//! What an agent and its callers say to each other through the API. These are the contents of two custom resources,
+//! so fields may be added but not changed.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use unwedge_protocol::view::{NodeView, ProcessId};
+use unwedge_protocol::{Action, Daemon, Outcome, Which};
+
+use crate::facts::{Message, Neighbour, Object, Resource};
+use crate::remedy::{Allow, OptIn};
+
+const GROUP: &str = "unwedge.dev";
+
+/// What a node showed, with secrets removed. It is the `report` of a `NodeReport`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct NodeReport {
+    /// The node and its stuck pods.
+    pub view: NodeView,
+    /// The pods that outlive their objects.
+    #[serde(default)]
+    pub ghosts: Vec<Object>,
+    /// What the node's logs say about each pod, by UID.
+    #[serde(default)]
+    pub messages: BTreeMap<String, Vec<Message>>,
+    /// The other pods that have a part in it.
+    #[serde(default)]
+    pub neighbours: Vec<Neighbour>,
+    /// Why no ghost could be established.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blind: Option<String>,
+}
+
+impl NodeReport {
+    /// How often a report with pods in it is written although nothing has changed.
+    pub const HEARTBEAT: SignedDuration = SignedDuration::from_secs(30);
+    /// Safety rule 3: an older one says nothing.
+    pub const LIFETIME: SignedDuration = SignedDuration::from_secs(75);
+
+    /// Its type in the API.
+    pub fn resource() -> Resource {
+        Resource::v1(GROUP, "nodereports", "NodeReport")
+    }
+
+    /// The part that a diagnosis turns on. A busy workload's processes and a log's counts change all the time.
+    pub fn gist(&self) -> String {
+        let NodeView { kubelet_running, runtime, full_disks, pods, .. } = &self.view;
+        let pods = pods.iter().map(|(uid, pod)| {
+            let is_unkillable = pod.processes.seen().any(|it| it.dying && it.blocked.is_some());
+            let signs: Vec<_> = self.messages.get(uid).into_iter().flatten().map(|message| message.sign).collect();
+            let hung: Vec<bool> = pod.shims.iter().map(|shim| shim.hung).collect();
+            (
+                uid,
+                pod.processes.known().map(Vec::is_empty),
+                is_unkillable,
+                hung,
+                signs,
+                (&pod.cgroup, &pod.containers, &pod.mounts, &pod.log_blocked),
+            )
+        });
+        let pods: Vec<_> = pods.collect();
+        if pods.is_empty() {
+            String::new()
+        } else {
+            format!("{kubelet_running:?} {:?} {full_disks:?} {pods:?}", runtime.health)
+        }
+    }
+}
+
+/// The `spec` of a `Repair`. With no pod and no step, it only asks whether the agent is alive.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RepairSpec {
+    /// The node.
+    pub node: String,
+    /// The pod.
+    #[serde(rename = "podUID", default, skip_serializing_if = "String::is_empty")]
+    pub pod_uid: String,
+    /// What to do, in order. The answer always has a fresh view of the pod.
+    #[serde(default)]
+    pub steps: Vec<RepairStep>,
+    /// The processes that `stop-holders` is about.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holders: Vec<ProcessId>,
+    /// It is not begun after this.
+    pub expires: Timestamp,
+}
+
+/// All that a request can make an agent do. None carries a command.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[allow(missing_docs)]
+pub enum RepairStep {
+    Thaw,
+    Stop,
+    EndShim,
+    UnmountLeaked,
+    UnmountMemory,
+    Unmount,
+    StopHolders,
+    RestartKubelet,
+    RestartRuntime,
+}
+
+/// Why an agent does not begin a repair. The checks on the pod itself are those of [`crate::safety::Doomed`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum Declined {
+    /// Its time has passed.
+    #[error("the request has expired")]
+    Expired,
+    /// It could be kept for later.
+    #[error("the request expires more than an hour from now")]
+    OpenEnded,
+    /// The agent was not started with that `--allow`.
+    #[error("the agent was not started with --allow {0}")]
+    NotAllowed(&'static str),
+}
+
+impl RepairSpec {
+    /// Its type in the API.
+    pub fn resource() -> Resource {
+        Resource::v1(GROUP, "repairs", "Repair")
+    }
+
+    /// A request for these actions on one pod.
+    pub fn new(node: &str, pod_uid: &str, actions: &[Action], expires: Timestamp) -> Self {
+        let mut spec = Self {
+            node: node.to_owned(),
+            pod_uid: pod_uid.to_owned(),
+            steps: Vec::new(),
+            holders: Vec::new(),
+            expires,
+        };
+        for action in actions {
+            spec.steps.push(match action {
+                Action::Thaw => RepairStep::Thaw,
+                Action::Stop => RepairStep::Stop,
+                Action::EndShim => RepairStep::EndShim,
+                Action::Unmount(Which::Leaked) => RepairStep::UnmountLeaked,
+                Action::Unmount(Which::Memory) => RepairStep::UnmountMemory,
+                Action::Unmount(Which::All) => RepairStep::Unmount,
+                Action::StopHolders(holders) => {
+                    spec.holders.extend(holders);
+                    RepairStep::StopHolders
+                }
+            });
+        }
+        spec
+    }
+
+    /// The daemons to restart and the actions on the pod, if an agent that has been given `allowed` may begin.
+    pub fn admit(&self, allowed: &[Allow], now: Timestamp) -> Result<(Vec<Daemon>, Vec<Action>), Declined> {
+        match self.expires.duration_since(now) {
+            left if left.is_negative() => return Err(Declined::Expired),
+            left if left > SignedDuration::from_hours(1) => return Err(Declined::OpenEnded),
+            _ => {}
+        }
+        let permit = |remedy: OptIn| {
+            let is_allowed = allowed
+                .iter()
+                .any(|it| it.remedy == remedy && it.target.as_ref().is_none_or(|target| *target == self.node));
+            if is_allowed { Ok(()) } else { Err(Declined::NotAllowed(remedy.name())) }
+        };
+        let (mut daemons, mut actions) = (Vec::new(), Vec::new());
+        for step in &self.steps {
+            match step {
+                RepairStep::Thaw => actions.push(Action::Thaw),
+                RepairStep::Stop => actions.push(Action::Stop),
+                RepairStep::EndShim => actions.push(Action::EndShim),
+                RepairStep::UnmountLeaked => actions.push(Action::Unmount(Which::Leaked)),
+                RepairStep::UnmountMemory => actions.push(Action::Unmount(Which::Memory)),
+                RepairStep::Unmount => actions.push(Action::Unmount(Which::All)),
+                RepairStep::StopHolders => {
+                    actions.push(permit(OptIn::StopHolder).map(|()| Action::StopHolders(self.holders.clone()))?)
+                }
+                RepairStep::RestartKubelet => daemons.push(permit(OptIn::RestartKubelet).map(|()| Daemon::Kubelet)?),
+                RepairStep::RestartRuntime => daemons.push(permit(OptIn::RestartRuntime).map(|()| Daemon::Runtime)?),
+            }
+        }
+        Ok((daemons, actions))
+    }
+}
+
+/// The `status` of a `Repair`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RepairStatus {
+    /// The UID of the `Repair` that this answers. The API server chose it, so no answer can be older than the request.
+    pub request: String,
+    /// What was done, and why not more.
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    /// The node and the pod afterwards.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub view: Option<NodeView>,
+}
+
+impl RepairStatus {
+    /// Safety rule 3: an answer that was written for another request is no proof.
+    pub fn answering(self, request_uid: &str) -> Option<Self> {
+        (self.request == request_uid).then_some(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SPEC: &str = r#"{"node":"a","podUID":"u","steps":["stop-holders","unmount"],"holders":[{"pid":7,"started":9}],"expires":"2026-01-01T00:01:00Z"}"#;
+
+    fn admit(allowed: &[&str], now: &str) -> Result<usize, Declined> {
+        let allowed: Vec<Allow> = allowed.iter().map(|it| it.parse().unwrap()).collect();
+        serde_json::from_str::<RepairSpec>(SPEC)
+            .unwrap()
+            .admit(&allowed, now.parse().unwrap())
+            .map(|(_, actions)| actions.len())
+    }
+
+    #[test]
+    fn a_repair_of_version_1_opens_whole() {
+        assert_eq!(serde_json::to_string(&serde_json::from_str::<RepairSpec>(SPEC).unwrap()).unwrap(), SPEC);
+    }
+
+    #[test]
+    fn an_agent_declines_what_is_late_open_ended_or_not_allowed() {
+        assert_eq!(admit(&["stop-holder"], "2026-01-01T00:00:00Z"), Ok(2));
+        assert_eq!(admit(&["stop-holder"], "2026-01-01T00:01:01Z"), Err(Declined::Expired));
+        assert_eq!(admit(&["stop-holder"], "2025-01-01T00:00:00Z"), Err(Declined::OpenEnded));
+        assert_eq!(
+            admit(&["stop-holder=b", "restart-kubelet"], "2026-01-01T00:00:00Z"),
+            Err(Declined::NotAllowed("stop-holder"))
+        );
+    }
+}

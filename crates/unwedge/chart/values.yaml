@@ -1,0 +1,17 @@
+# The image that you have built from the Containerfile. There is no published one.
+image: ""
+# `observe` only posts Events. `repair` also applies the safe remedies.
+mode: observe
+# The opt-in remedies, separated by commas, as for `unwedge fix --allow`.
+allow: ""
+# How long past its deadline a deletion must be to count as stuck.
+overdue: 30s
+# The most pods to repair in an hour.
+maxPerNode: 110
+maxPerCluster: 300
+# Nothing is repaired while more nodes than this are not ready.
+maxFailedNodes: 5
+# Whether to add a security context constraint for the agent.
+openshift: false
+# The address of your copy of docs/causes.md. If it is set, alert rules for the Prometheus operator are added.
+runbook: ""

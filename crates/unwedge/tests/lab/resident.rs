@@ -1,0 +1,252 @@
+//! The agent and the controller, installed from the chart. They change the whole cluster, so one test tells their story.
+
+use std::process::Stdio;
+
+use serde_json::{Value, json};
+
+use crate::Test;
+use crate::node::Node;
+use crate::scene::{self, FOLDER, IMAGE, PROGRAM, Run, Scene, lab, script, until};
+
+pub const ALONE: &[Test] = &[("resident", a_cluster_finishes_its_own_stuck_pods)];
+
+const OWN_IMAGE: &str = "lab.invalid/unwedge:1";
+
+/// Takes everything out again, also when the test fails.
+struct Installation<'a>(&'a Scene);
+
+impl Installation<'_> {
+    fn manifests(&self, mode: &str) -> String {
+        self.0.unwedge(&format!("manifests --image {OWN_IMAGE} --mode {mode} --overdue 2s")).ok()
+    }
+
+    fn apply(&self, mode: &str) {
+        let (chart, values) = (script("../chart"), format!("image={OWN_IMAGE},mode={mode},overdue=2s"));
+        if lab(&["run", "helm", "version"]).status == 0 {
+            lab(&[
+                "run",
+                "helm",
+                "upgrade",
+                "--install",
+                "unwedge",
+                &chart,
+                "-n",
+                "unwedge",
+                "--create-namespace",
+                "--set",
+                &values,
+            ])
+            .ok();
+            // The plain YAML is the same but for its comments.
+            let lines = |text: String| -> std::collections::BTreeSet<String> {
+                text.lines().filter(|it| !it.starts_with('#') && !it.is_empty()).map(str::to_owned).collect()
+            };
+            let helm = lab(&[
+                "run",
+                "helm",
+                "template",
+                "unwedge",
+                &chart,
+                "-n",
+                "unwedge",
+                "--include-crds",
+                "--set",
+                &format!("{values},openshift=true,runbook=https://r.example,allow=leak-address"),
+            ]);
+            let plain = self.0.unwedge(&format!("manifests --image {OWN_IMAGE} --mode {mode} --overdue 2s --openshift --runbook https://r.example --allow leak-address"));
+            assert_eq!(
+                lines(plain.ok()).symmetric_difference(&lines(helm.ok())).collect::<Vec<_>>(),
+                [
+                    "  labels: {pod-security.kubernetes.io/enforce: privileged}",
+                    "  name: \"unwedge\"",
+                    "kind: Namespace"
+                ]
+            );
+        } else {
+            Run::of(&mut scene::command("lab", &["run", "kubectl", "apply", "-f", "-"]), &self.manifests(mode)).ok();
+        }
+        self.0.kubectl("-n unwedge rollout status deployment/unwedge-controller --timeout=200s").ok();
+    }
+}
+
+impl Drop for Installation<'_> {
+    fn drop(&mut self) {
+        if !std::thread::panicking() || std::env::var_os("LAB_KEEP").is_none() {
+            Run::of(
+                &mut scene::command("lab", &["run", "kubectl", "delete", "--wait=false", "-f", "-"]),
+                &self.manifests("repair"),
+            );
+            let _ = std::fs::remove_file(format!("{FOLDER}/program.tar"));
+        }
+    }
+}
+
+fn node_with_agent(scene: &Scene) -> Node {
+    let node = scene.node();
+    // Nothing but the agent is to come here.
+    scene.kubectl(&format!("cordon {}", node.name)).ok();
+    until("its agent reports", || scene.exists(&format!("nodereport/{}", node.name)));
+    node
+}
+
+fn events(scene: &Scene, namespace: &str, reason: &str) -> String {
+    scene
+        .kubectl(&format!(
+            "-n {namespace} get events --field-selector reason={reason} -o 'jsonpath={{.items[*].message}}'"
+        ))
+        .ok()
+}
+
+fn has_victim(scene: &Scene, fault: &str) -> bool {
+    scene.exists(&format!("pod/victim -n own-{fault}"))
+}
+
+fn a_cluster_finishes_its_own_stuck_pods(scene: &Scene) {
+    lab(&["image", PROGRAM]).ok();
+    let installation = Installation(scene);
+    installation.apply("observe");
+    let [shared, no_runtime, no_kubelet, cut_off] = [(); 4].map(|()| node_with_agent(scene));
+    let bystander = scene.run_pod(&shared, "bystander", &json!({}));
+    let faults = [
+        ("frozen", &shared, "cgroup-frozen"),
+        ("state-lost", &shared, "runtime-state-mismatch"),
+        ("disk-sleep", &shared, "process-unkillable"),
+        ("volume-busy", &shared, "volume-unmount-failed"),
+        ("mount-leak", &shared, "mount-leaked"),
+        ("ghost", &shared, "ghost-pod"),
+        ("shim-hung", &shared, "runtime-unresponsive"),
+        ("runtime-down", &no_runtime, "runtime-unreachable"),
+        ("kubelet-down", &no_kubelet, "kubelet-down"),
+        ("node-cut-off", &cut_off, "node-unreachable"),
+    ];
+    for (fault, node, _) in faults {
+        scene.fault_in(&format!("own-{fault}"), fault, node, ".");
+    }
+    let mut expected = faults.map(|(.., cause)| cause);
+    expected.sort_unstable();
+    let report = scene.diagnosis(&format!("pods -A {}", scene.almost_admin()), &expected);
+    let uid = |cause: &str| {
+        scene::findings(&report).find(|it| it["cause"] == cause).unwrap()["subjects"][0]["uid"]
+            .as_str()
+            .unwrap()
+            .to_owned()
+    };
+    for (fault, _, cause) in faults {
+        until(&format!("an event tells of {cause}"), || {
+            events(scene, &format!("own-{fault}"), "DeletionStuck").contains(cause)
+        });
+    }
+    assert!(
+        !scene.exists("repairs") && faults.iter().all(|(_, node, _)| !node.has("/run/unwedge")),
+        "observing changed something"
+    );
+    assert!(metrics(scene).contains("unwedge_stuck_objects{cause=\"cgroup-frozen\"} 1"));
+    if let Some(folder) = std::env::var_os("LAB_RECORD")
+        .map(|it| std::path::Path::new(&it).join("node-report-v1.json"))
+        .filter(|it| !it.exists())
+    {
+        std::fs::write(folder, scene.kubectl(&format!("get nodereport {} -o json", shared.name)).ok() + "\n").unwrap();
+    }
+
+    let before = shared.processes(&bystander);
+    bad_requests_are_refused(scene, &shared, &no_runtime, &bystander, &uid("cgroup-frozen"));
+    scene.unwedge(&format!("fix --yes --fenced {}", no_kubelet.name)).exits(2).says("it answers");
+    scene.unwedge("fix pod/victim -n own-kubelet-down --yes").exits(1).says("released");
+    no_kubelet.assert_dead(&uid("kubelet-down"));
+
+    scene.kubectl("annotate namespace own-frozen unwedge.dev/repair=false").ok();
+    installation.apply("repair");
+    for (fault, node, cause) in
+        faults.into_iter().filter(|(fault, ..)| !["frozen", "disk-sleep", "node-cut-off"].contains(fault))
+    {
+        until(&format!("{fault} is repaired"), || !has_victim(scene, fault) && node.processes(&uid(cause)).is_empty());
+    }
+    until("the opt-out is announced", || events(scene, "own-frozen", "RepairWithheld").contains("annotation"));
+    assert!(has_victim(scene, "frozen"));
+    scene.kubectl("annotate namespace own-frozen unwedge.dev/repair-").ok();
+    a_plain_drain_survives_two_crashes(scene);
+    until("frozen is repaired", || !has_victim(scene, "frozen"));
+    assert!(
+        has_victim(scene, "disk-sleep")
+            && has_victim(scene, "node-cut-off")
+            && !cut_off.processes(&uid("node-unreachable")).is_empty()
+    );
+    assert_eq!(shared.processes(&bystander), before);
+}
+
+/// The leader's metrics.
+fn metrics(scene: &Scene) -> String {
+    let pods = scene.kubectl("-n unwedge get pods -l app.kubernetes.io/name=unwedge-controller -o name").ok();
+    let all = pods.lines().map(|pod| {
+        scene.kubectl(&format!("get --raw /api/v1/namespaces/unwedge/pods/{}:9839/proxy/metrics", &pod[4..])).ok()
+    });
+    let leaders: Vec<String> = all.filter(|text| text.contains("unwedge_leader 1")).collect();
+    assert_eq!(leaders.len(), 1);
+    leaders.concat()
+}
+
+fn bad_requests_are_refused(scene: &Scene, node: &Node, other: &Node, running: &str, doomed: &str) {
+    let soon = jiff::Timestamp::now() + jiff::SignedDuration::from_mins(10);
+    let request = |name: &str, on: &str, uid: &str, expires: jiff::Timestamp, steps: &[&str]| {
+        let spec = json!({"node": on, "podUID": uid, "steps": steps, "expires": expires});
+        scene.create(&json!({"apiVersion": "unwedge.dev/v1", "kind": "Repair", "metadata": {"name": name, "labels": {"unwedge.dev/node": on}}, "spec": spec}));
+    };
+    let answer = |name: &str| -> Value {
+        until("the agent answers", || !scene.field(&format!("repair/{name}"), ".status").is_empty());
+        serde_json::from_str(&scene.field(&format!("repair/{name}"), ".status")).unwrap()
+    };
+    for (name, uid, expires, step, words) in [
+        ("running", running, soon, "stop", "not deleted"),
+        ("expired", doomed, jiff::Timestamp::UNIX_EPOCH, "stop", "expired"),
+        ("stranger", "0a1b2c3d-0000-4000-8000-123456789abc", soon, "stop", "no such pod"),
+        ("opt-in", doomed, soon, "restart-kubelet", "not started with --allow"),
+    ] {
+        request(name, &node.name, uid, expires, &[step]);
+        scene::assert_mentions(&answer(name)["error"], words);
+    }
+    assert!(!node.has("/run/unwedge"));
+
+    request("genuine", &node.name, doomed, soon, &[]);
+    request("unanswered", "retired", doomed, soon, &[]);
+    let token = other.sh("cat /var/lib/kubelet/pods/*/volumes/kubernetes.io~projected/token/token");
+    let as_other_agent = format!(
+        "--kubeconfig /dev/null --server https://198.18.0.1 --certificate-authority {FOLDER}/ca.crt --token {token}"
+    );
+    let replay = format!(
+        "patch repair unanswered --subresource=status --type=merge -p '{}'",
+        json!({"status": answer("genuine")})
+    );
+    std::fs::write(scene.path("forged"), json!({"apiVersion": "unwedge.dev/v1", "kind": "NodeReport", "metadata": {"name": node.name}, "pods": 0, "report": {}}).to_string()).unwrap();
+    let forge = format!("apply --server-side --force-conflicts --validate=false -f {}", scene.path("forged").display());
+    for line in [replay.clone(), forge.clone(), format!("{forge} {as_other_agent}")] {
+        scene.kubectl(&line).exits(1).says("only a node's own agent");
+    }
+    scene.kubectl(&format!("{replay} {as_other_agent}")).exits(1);
+    scene.kubectl(&format!("auth can-i delete pods -A {as_other_agent}")).exits(1).says("no");
+    scene.kubectl("delete repairs --all").ok();
+}
+
+/// The controller and the agent are both killed while the pod is using its grace period.
+fn a_plain_drain_survives_two_crashes(scene: &Scene) {
+    let node = node_with_agent(scene);
+    let script = "trap 'echo TERM >>/host/signals' TERM; while :; do sleep 1 & wait; done";
+    let container = json!({"name": "main", "image": IMAGE, "command": ["sh", "-c", script], "volumeMounts": [{"name": "host", "mountPath": "/host"}]});
+    let spec = json!({"terminationGracePeriodSeconds": 12, "containers": [container], "volumes": [{"name": "host", "hostPath": {"path": "/var/lib/host", "type": "DirectoryOrCreate"}}]});
+    let uid = scene.run_pod(&node, "slow", &spec);
+    let id = scene.field("pod/slow", ".status.containerStatuses[0].containerID").replace("containerd://", "");
+    node.sh(&format!("rm -r /run/containerd/runc/k8s.io/{id}"));
+    let mut drain = scene::command(
+        "lab",
+        &["run", "kubectl", "drain", &node.name, "--force", "--ignore-daemonsets", "--timeout=200s"],
+    );
+    let drain = drain.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    until("the stop signal is noted", || {
+        node.try_sh(&format!("grep -q 'signalled\":{{\"' /run/unwedge/{uid}.json")).status == 0
+    });
+    for node in [&node, &Node { name: "spare".to_owned() }] {
+        node.sh("kill -KILL $(pgrep -x unwedge)");
+    }
+    Run::from(drain).exits(0);
+    node.assert_dead(&uid);
+    assert_eq!(node.sh("cat /var/lib/host/signals"), "TERM");
+}
