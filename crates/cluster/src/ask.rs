@@ -39,13 +39,8 @@ impl Cluster {
         } else {
             RepairStep::RestartRuntime
         });
-        let outcome = self
-            .api
-            .ask_agent(vec![spec], self.is_unattended, deadline)
-            .await?
-            .pop()
-            .map(|status| status.outcome)
-            .unwrap_or_default();
+        let outcome =
+            self.api.ask_agent(vec![spec], deadline).await?.pop().map(|status| status.outcome).unwrap_or_default();
         outcome.error.map_or(Ok(outcome.done.join("; ")), |why| Err(Error::Node(why)))
     }
 
@@ -55,13 +50,7 @@ impl Cluster {
             return self.nodes.call(node, &Request::Repair(site.clone(), orders), deadline).await;
         }
         let specs = orders.iter().map(|order| self.api.repair_spec(node, &order.pod.uid, &order.actions)).collect();
-        Ok(self
-            .api
-            .ask_agent(specs, self.is_unattended, deadline)
-            .await?
-            .into_iter()
-            .map(|status| status.outcome)
-            .collect())
+        Ok(self.api.ask_agent(specs, deadline).await?.into_iter().map(|status| status.outcome).collect())
     }
 
     /// A view of each pod, in order, none of which is older than the time that comes with them.
@@ -78,7 +67,7 @@ impl Cluster {
         }
         let answers = self
             .api
-            .ask_agent(pods.iter().map(|pod| self.api.repair_spec(node, &pod.uid, &[])).collect(), false, READ)
+            .ask_agent(pods.iter().map(|pod| self.api.repair_spec(node, &pod.uid, &[])).collect(), READ)
             .await?;
         Ok((
             asked,

@@ -41,14 +41,7 @@ impl Api {
 
 impl Reader<'_> {
     pub async fn read_context(&mut self) {
-        let nodes: Vec<String> = self
-            .facts
-            .objects
-            .iter()
-            .filter(|it| it.pod().is_some())
-            .filter_map(Object::node)
-            .map(str::to_owned)
-            .collect();
+        let nodes: Vec<String> = self.facts.objects.iter().filter_map(Object::node).map(str::to_owned).collect();
         self.read_nodes(nodes).await;
         let is_late = |object: &&Object| object.is_past_deadline(self.facts.taken, jiff::SignedDuration::ZERO);
         let late: Vec<Object> = self.facts.objects.iter().filter(is_late).cloned().collect();

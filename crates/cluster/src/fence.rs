@@ -45,14 +45,17 @@ impl Cluster {
             lease: lease?,
             ..NodeFacts::default()
         };
+        // What an earlier visit found may no longer hold.
+        self.nodes.leave(&self.api, name).await;
         let answers = match self.nodes.only_node(&self.api).await? {
             Some(only) => only == name,
             // Any answer counts, even a refusal or one from a machine that was not shown to be the node.
             None => !matches!(
-                self.reach(name, node.record.as_ref(), &crate::nodes::Tenants::default()).await,
+                self.nodes.reach(&self.api, name, node.record.as_ref(), &[].into()).await,
                 Err(Error::Silence(_))
             ),
         };
+        let answers = answers || self.api.has_living_agent(name).await?;
         let fenced = Fenced::check(name, &node, answers, self.api.now());
         Ok((
             fenced.map_err(|sign| {

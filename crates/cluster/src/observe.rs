@@ -28,8 +28,6 @@ pub struct Cluster {
     pub api: Api,
     /// The nodes.
     pub nodes: Nodes,
-    /// Whether its repairs count against the controller's caps.
-    pub(crate) is_unattended: bool,
     catalogue: OnceCell<Catalogue>,
     /// The groups that a backend outside the API server serves.
     aggregated: OnceCell<BTreeSet<String>>,
@@ -63,13 +61,7 @@ pub(crate) struct Sweep {
 impl Cluster {
     /// `access` is the way to the nodes, if there is one.
     pub fn new(api: Api, access: Option<Access>) -> Self {
-        Self {
-            api,
-            nodes: Nodes::new(access),
-            is_unattended: false,
-            catalogue: OnceCell::new(),
-            aggregated: OnceCell::new(),
-        }
+        Self { api, nodes: Nodes::new(access), catalogue: OnceCell::new(), aggregated: OnceCell::new() }
     }
 
     /// The same cluster, with connections to the nodes that are its own and end with it.

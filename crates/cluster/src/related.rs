@@ -176,6 +176,7 @@ impl Reader<'_> {
         for result in
             together(namespaces.iter().map(async |name| api.get(&Resource::namespaces(), None, name).await)).await
         {
+            self.facts.is_partial |= result.as_ref().is_err_and(|error| error.code() != Some(403));
             if let Some(json) = self.or_gap("namespaces", result).flatten() {
                 self.add(Object::from_json(&Resource::namespaces(), &json), Interest::Related);
             }

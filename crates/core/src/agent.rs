@@ -172,7 +172,7 @@ impl RepairSpec {
                 RepairStep::UnmountMemory => actions.push(Action::Unmount(Which::Memory)),
                 RepairStep::Unmount => actions.push(Action::Unmount(Which::All)),
                 RepairStep::StopHolders => {
-                    actions.push(permit(OptIn::StopHolder).map(|()| Action::StopHolders(self.holders.clone()))?)
+                    actions.push(permit(OptIn::StopHolder).map(|()| Action::StopHolders(self.holders.clone()))?);
                 }
                 RepairStep::RestartKubelet => daemons.push(permit(OptIn::RestartKubelet).map(|()| Daemon::Kubelet)?),
                 RepairStep::RestartRuntime => daemons.push(permit(OptIn::RestartRuntime).map(|()| Daemon::Runtime)?),

@@ -14,6 +14,9 @@ use crate::report::Confidence;
 use crate::safety::Doomed;
 use crate::{Cause, Diagnosis, Verdict};
 
+/// A holder that something keeps restarting is a new remedy each time, so there has to be a bound.
+const MOST_TREATMENTS: usize = 8;
+
 /// What the user has granted.
 #[derive(Debug, Clone, Default)]
 pub struct Policy {
@@ -64,7 +67,9 @@ impl History {
             [Step::Wait(_)] => tried.any(|(_, steps)| matches!(steps.last(), Some(Step::Wait(_)))),
             _ => tried.any(|(_, steps)| *steps == remedy.steps),
         };
-        !is_repeat && !self.failed.contains(&(uid.to_owned(), cause))
+        !is_repeat
+            && self.tried.get(uid).is_none_or(|tried| tried.len() < MOST_TREATMENTS)
+            && !self.failed.contains(&(uid.to_owned(), cause))
     }
 }
 

@@ -58,9 +58,10 @@ impl Tally {
         {
             return Err(Restraint::OptedOut);
         }
-        let is_ghost = object.pod().is_some_and(|pod| pod.ghost);
-        if (object.id.namespace.is_some() && namespace.is_none() && !is_ghost)
-            || node.is_some_and(|node| record.is_none() && !node.deleted)
+        // A ghost can outlive its namespace.
+        let may_have_none = object.pod().is_some_and(|pod| pod.ghost) && !facts.is_partial;
+        if (object.id.namespace.is_some() && namespace.is_none() && !may_have_none)
+            || (object.node().is_some() && record.is_none() && node.is_none_or(|node| !node.deleted))
         {
             return Err(Restraint::Unread);
         } else if self.failed_nodes > caps.failed_nodes {

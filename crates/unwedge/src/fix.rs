@@ -40,7 +40,7 @@ struct Planned<'a> {
 pub async fn run(fix: &Fix) -> Result<Status> {
     let console = Console::new(Journal::new(fix.repair.journal.clone()), fix.yes, fix.output != Format::Text);
     let status = match fix.live.connect(fix.repair.restart_command.as_deref()).await? {
-        Ok(cluster) => live::guarded(&cluster, in_cluster(fix, &console, &cluster)).await?,
+        Ok(cluster) => live::guarded(&cluster, Box::pin(in_cluster(fix, &console, &cluster))).await?,
         Err(error) if fix.live.local && error.is_no_server() => {
             live::interruptible(alone(fix, &console, &error)).await?
         }

@@ -85,7 +85,7 @@ fn fill(template: &str, values: &[(&str, String)]) -> String {
             ["-", "if", "eq", key, word] => conditions.push(quote(value(key)) == word),
             ["-", "end"] => conditions.truncate(conditions.len().saturating_sub(1)),
             ["print", key, suffix, "|", "quote"] => {
-                write(&quote(&format!("{}{}", value(key), serde_json::from_str::<String>(suffix).unwrap_or_default())))
+                write(&quote(&format!("{}{}", value(key), serde_json::from_str::<String>(suffix).unwrap_or_default())));
             }
             [.., key, "|", "quote"] => write(&quote(value(key))),
             [key] => write(value(key)),

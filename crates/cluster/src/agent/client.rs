@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use unwedge_core::agent::{NodeReport, RepairSpec, RepairStatus};
 use unwedge_core::facts::{Json, Object, Reference};
 
-use crate::api::{Api, Call, path};
+use crate::api::{Api, Call, JSON, path};
 use crate::error::{Error, Result};
 use crate::list::Query;
 
@@ -19,7 +19,7 @@ use crate::list::Query;
 pub(crate) const NODE: &str = "unwedge.dev/node";
 /// The label of the reports that have a ghost in them.
 pub(crate) const HAS_GHOSTS: &str = "unwedge.dev/ghosts";
-/// The label of the repairs that are kept, for the controller to count.
+/// The label of the repairs that no agent sees. The controller keeps one for each object that it takes on, to count.
 pub(crate) const UNATTENDED: &str = "unwedge.dev/unattended";
 
 /// What an agent gets to show that it is alive, or to report on a pod that has only just become late.
@@ -52,9 +52,7 @@ impl Api {
         loop {
             let Some(json) = self.get(&NodeReport::resource(), None, &node).await? else { return Ok(None) };
             let report = NodeReport::deserialize(&json["report"]).map_err(|error| Error::Garbled(error.to_string()))?;
-            // By the server's own record of the write, and not by the agent's word.
-            let written =
-                json["metadata"]["managedFields"].items().filter_map(|it| it["time"].time()).max().unwrap_or_default();
+            let written = written(&json);
             let is_fresh = self.now().duration_since(written) <= NodeReport::LIFETIME;
             let is_whole = pods.iter().all(|pod| report.view.pods.contains_key(&pod.id.uid));
             if is_fresh && (is_whole || (Instant::now() > deadline && !report.view.pods.is_empty())) {
@@ -66,48 +64,70 @@ impl Api {
         }
     }
 
+    /// Safety rule 4: an agent that cannot be asked is not thereby dead, so that is an error.
+    pub(crate) async fn has_living_agent(&self, node: &str) -> Result<bool> {
+        let resource = NodeReport::resource();
+        if self
+            .send(&Call::get(format!("/apis/{}", resource.api_version()), JSON))
+            .await
+            .is_err_and(|it| it.code() == Some(404))
+        {
+            return Ok(false);
+        }
+        if self
+            .get(&resource, None, node)
+            .await?
+            .is_some_and(|json| self.now().duration_since(written(&json)) <= NodeReport::LIFETIME)
+        {
+            return Ok(true);
+        }
+        match self.ping_agent(node).await {
+            Err(Error::Silence(_)) => Ok(false),
+            result => result.map(|()| true),
+        }
+    }
+
     /// Whether the node has an agent that answers.
     pub(crate) async fn ping_agent(&self, node: &str) -> Result<()> {
         if self.get(&NodeReport::resource(), None, node).await?.is_none() {
             return Err(Error::Silence("there is no way to it; add --via or --local".to_owned()));
         }
-        self.ask_agent(vec![self.repair_spec(node, "", &[])], false, PROMPT).await.map(drop)
+        self.ask_agent(vec![self.repair_spec(node, "", &[])], PROMPT).await.map(drop)
     }
 
     pub(crate) fn repair_spec(&self, node: &str, pod_uid: &str, actions: &[unwedge_protocol::Action]) -> RepairSpec {
         RepairSpec::new(node, pod_uid, actions, self.now() + EXPIRY)
     }
 
-    /// Makes the requests and waits for their answers. They are removed afterwards, unless they are to be `kept`.
-    pub(crate) async fn ask_agent(
-        &self,
-        specs: Vec<RepairSpec>,
-        kept: bool,
-        patience: Duration,
-    ) -> Result<Vec<RepairStatus>> {
+    pub(crate) async fn create_repair(&self, spec: &RepairSpec, (key, value): (&str, &str)) -> Result<Reference> {
+        let (resource, metadata) = (RepairSpec::resource(), json!({"generateName": "repair-", "labels": {key: value}}));
+        let object =
+            json!({"apiVersion": resource.api_version(), "kind": resource.kind, "metadata": metadata, "spec": spec});
+        Ok(Reference::from_json(
+            "Repair",
+            &self.json(&Call::with_body(Method::POST, path(&resource, None, None), &object)).await?,
+        ))
+    }
+
+    /// Makes the requests, waits for their answers, and removes them.
+    pub(crate) async fn ask_agent(&self, specs: Vec<RepairSpec>, patience: Duration) -> Result<Vec<RepairStatus>> {
         let (resource, deadline) = (RepairSpec::resource(), Instant::now() + patience);
         let pause = Duration::from_millis(250 + 20 * specs.len() as u64);
         let ask = async |spec: RepairSpec| {
-            let labels = json!({NODE: label(&spec.node), UNATTENDED: kept.to_string()});
-            let object = json!({"apiVersion": resource.api_version(), "kind": resource.kind, "metadata": {"generateName": "repair-", "labels": labels}, "spec": spec});
-            let id = Reference::from_json(
-                "Repair",
-                &self.json(&Call::with_body(Method::POST, path(&resource, None, None), &object)).await?,
-            );
+            let id = self.create_repair(&spec, (NODE, label(&spec.node))).await?;
             let result = loop {
                 sleep(pause).await;
                 match self.get_same(&resource, &id).await {
                     Ok(Some(json)) if json.get("status").is_some() => break answer(&json, &id),
                     Ok(None) => break Err(Error::Node(format!("{id} was removed before it was answered"))),
+                    Err(error) if Instant::now() > deadline => break Err(error),
                     _ if Instant::now() > deadline => {
                         break Err(Error::Silence(format!("its agent did not answer within {}s", patience.as_secs())));
                     }
                     _ => {}
                 }
             };
-            if !kept {
-                let _ = self.delete(&resource, &id, None).await;
-            }
+            let _ = self.delete(&resource, &id, None).await;
             result
         };
         join_all(specs.into_iter().map(ask)).await.into_iter().collect()
@@ -119,4 +139,9 @@ fn answer(json: &Value, id: &Reference) -> Result<RepairStatus> {
     status
         .answering(&id.uid)
         .ok_or_else(|| Error::Unsafe(format!("the answer in {id} was written for another request")))
+}
+
+/// By the server's own record of the write, and not by the agent's word.
+fn written(report: &Value) -> jiff::Timestamp {
+    report["metadata"]["managedFields"].items().filter_map(|it| it["time"].time()).max().unwrap_or_default()
 }

@@ -83,7 +83,7 @@ impl<O: Operator> Agent<'_, O> {
                 Ok((spec.admit(&self.allowed, self.cluster.api.now()).map_err(|why| why.to_string())?, spec.pod_uid))
             }) {
                 Ok(((daemons, actions), pod)) if pod.is_empty() && daemons.is_empty() && actions.is_empty() => {
-                    answers.push((id, Answer::default()))
+                    answers.push((id, Answer::default()));
                 }
                 Ok(((daemons, actions), pod)) => jobs.push(Job { id, pod, daemons, actions }),
                 Err(why) => answers.push((id, refusal(why))),

@@ -38,6 +38,7 @@ const RECHECK: Duration = Duration::from_secs(30);
 const BACK_OFF: Duration = Duration::from_secs(120);
 /// The period of the caps.
 const WINDOW: SignedDuration = SignedDuration::from_hours(1);
+const LEASE: &str = "unwedge";
 const LEASE_SECONDS: u64 = 15;
 
 /// How a controller behaves.
@@ -55,7 +56,9 @@ pub struct Settings {
 
 /// The controller of one cluster.
 pub struct Controller<'a, O> {
-    cluster: Cluster,
+    cluster: &'a Cluster,
+    /// Its name in the lease.
+    identity: String,
     operator: &'a O,
     metrics: &'a Metrics,
     settings: Settings,
@@ -68,11 +71,11 @@ pub struct Controller<'a, O> {
 
 impl<'a, O: Operator> Controller<'a, O> {
     /// It reaches the nodes through their agents.
-    pub fn new(cluster: &Cluster, operator: &'a O, metrics: &'a Metrics, settings: Settings) -> Self {
-        let mut cluster = cluster.twin();
-        cluster.is_unattended = true;
+    pub fn new(cluster: &'a Cluster, operator: &'a O, metrics: &'a Metrics, settings: Settings) -> Self {
+        let identity = format!("unwedge-{:x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0));
         Self {
             cluster,
+            identity,
             operator,
             metrics,
             settings,
@@ -85,8 +88,13 @@ impl<'a, O: Operator> Controller<'a, O> {
     /// Waits for its turn to lead, and works until it loses the lease. The process should then end.
     pub async fn run(&self) -> Result<()> {
         let api = &self.cluster.api;
-        let builder = LeaseManagerBuilder::new(api.client.clone(), "unwedge").with_namespace(api.default_namespace());
-        let manager = builder.with_duration(LEASE_SECONDS).with_grace(LEASE_SECONDS / 3).build().await;
+        let builder = LeaseManagerBuilder::new(api.client.clone(), LEASE).with_namespace(api.default_namespace());
+        let manager = builder
+            .with_identity(&self.identity)
+            .with_duration(LEASE_SECONDS)
+            .with_grace(LEASE_SECONDS / 3)
+            .build()
+            .await;
         let (mut is_leader, _renewing) = manager.map_err(|error| api.unreachable(describe(&error)))?.watch().await;
         if is_leader.wait_for(|is_leader| *is_leader).await.is_ok() {
             self.metrics.set_leader(true);
@@ -124,7 +132,7 @@ impl<'a, O: Operator> Controller<'a, O> {
 
     async fn observe(&self, objects: &[(Resource, Reference)], node: Option<&str>) -> Result<Facts> {
         let scope = Scope { node: node.map(str::to_owned), ..Scope::everything(self.settings.overdue) };
-        let mut reader = Reader::new(&self.cluster, &scope);
+        let mut reader = Reader::new(self.cluster, &scope);
         reader
             .fetch(
                 &objects.iter().map(|(resource, id)| (resource.clone(), id.into())).collect::<Vec<_>>(),
@@ -153,7 +161,15 @@ impl<'a, O: Operator> Controller<'a, O> {
         let (mut tally, mut groups) = (self.tally().await?, BTreeMap::<_, BTreeSet<String>>::new());
         for object in treatments.iter().map(|treatment| &treatment.object) {
             match tally.admit(object, &facts, self.settings.caps) {
-                Ok(()) => drop(groups.entry(object.node()).or_default().insert(object.id.uid.clone())),
+                Ok(()) => {
+                    let api = &self.cluster.api;
+                    api.create_repair(
+                        &api.repair_spec(object.node().unwrap_or_default(), &object.id.uid, &[]),
+                        (UNATTENDED, "true"),
+                    )
+                    .await?;
+                    groups.entry(object.node()).or_default().insert(object.id.uid.clone());
+                }
                 Err(restraint) => self.announce_restraint(object, restraint).await,
             }
         }
@@ -165,14 +181,36 @@ impl<'a, O: Operator> Controller<'a, O> {
         Policy { allowed: self.settings.allowed.clone(), fenced: BTreeSet::new() }
     }
 
+    /// How the nodes are, as long as this controller still leads. One that was cut off learns only late that it does not.
+    async fn standing(&self) -> Result<Tally> {
+        let api = &self.cluster.api;
+        let lease = api.get(&Resource::leases(), Some(api.default_namespace()), LEASE).await?.unwrap_or_default();
+        if lease["spec"]["holderIdentity"] != *self.identity {
+            return Err(Error::Unsafe("another controller holds the lease".to_owned()));
+        }
+        let is_failed = |json: &Value| (NodeRecord::from_json(json).ready != "True").then_some(());
+        Ok(Tally {
+            failed_nodes: api.list(&Query::new(Resource::nodes(), None), is_failed).await?.len(),
+            ..Tally::default()
+        })
+    }
+
+    /// The facts for the next round of a repair, if nothing has come up that holds it back.
+    async fn reconsider(&self, objects: &[(Resource, Reference)], node: Option<&str>) -> Result<Facts> {
+        let (facts, standing) = (self.observe(objects, node).await?, self.standing().await?);
+        for object in facts.objects.iter().filter(|object| objects.iter().any(|(_, id)| *id == object.id)) {
+            standing
+                .clone()
+                .admit(object, &facts, self.settings.caps)
+                .map_err(|why| Error::Unsafe(format!("{}: {why}", object.id)))?;
+        }
+        Ok(facts)
+    }
+
     /// Counts the last hour's repairs from their objects, and removes the older ones.
     async fn tally(&self) -> Result<Tally> {
         let (api, resource) = (&self.cluster.api, RepairSpec::resource());
-        let is_failed = |json: &Value| (NodeRecord::from_json(json).ready != "True").then_some(());
-        let mut tally = Tally {
-            failed_nodes: api.list(&Query::new(Resource::nodes(), None), is_failed).await?.len(),
-            ..Tally::default()
-        };
+        let mut tally = self.standing().await?;
         let read = |json: &Value| {
             let is_old = api.now().duration_since(json["metadata"]["creationTimestamp"].time()?) > WINDOW;
             Some((
@@ -189,15 +227,6 @@ impl<'a, O: Operator> Controller<'a, O> {
                 tally.repaired.entry(spec["node"].string()).or_default().insert(spec["podUID"].string());
             }
         }
-        // Those that have been admitted, and have no object yet.
-        let begun: Vec<String> = self
-            .taken
-            .borrow()
-            .keys()
-            .filter(|uid| tally.repaired.values().all(|it| !it.contains(*uid)))
-            .cloned()
-            .collect();
-        tally.repaired.entry(String::new()).or_default().extend(begun);
         Ok(tally)
     }
 
@@ -207,9 +236,9 @@ impl<'a, O: Operator> Controller<'a, O> {
             selected.clone().map(|object| (object.resource.clone(), object.id.clone())).collect();
         let node = selected.clone().find_map(|object| object.node().map(str::to_owned));
         let (uids, policy) = (objects.iter().map(|(_, id)| id.uid.clone()).collect(), self.policy());
-        let mut repair = Repair::new(&self.cluster, self.operator, &policy).only(BTreeSet::clone(&uids));
+        let mut repair = Repair::new(self.cluster, self.operator, &policy).only(BTreeSet::clone(&uids));
         while repair.round(&facts).await {
-            match self.observe(&objects, node.as_deref()).await {
+            match self.reconsider(&objects, node.as_deref()).await {
                 Ok(next) => facts = narrow(next, &uids),
                 Err(error) => {
                     self.operator.warn(&format!("cannot go on with a repair: {error}"));

@@ -17,7 +17,7 @@ use super::node::go_duration;
 use super::{Audience, Drain, Event};
 use crate::error::Result;
 use crate::repair::Repair;
-use crate::scope::{Namespaces, Scope};
+use crate::scope::Scope;
 
 /// This pace costs no request: it only reads the ledger.
 const TICK: Duration = Duration::from_millis(100);
@@ -109,9 +109,7 @@ impl<A: Audience> Drain<'_, A> {
 
     /// The facts about the pods in `uids`, and about no other.
     pub(super) async fn observe(&self, node: &str, uids: &BTreeSet<String>, overdue: SignedDuration) -> Result<Facts> {
-        let (words, labels) = (vec!["pods".to_owned()], self.options.pod_selector.clone());
-        let scope =
-            Scope { words, namespaces: Namespaces::All, labels, node: Some(node.to_owned()), overdue, hazards: false };
+        let scope = Scope { words: vec!["pods".to_owned()], node: Some(node.to_owned()), ..Scope::everything(overdue) };
         let mut facts = self.cluster.observe_without_ghosts(&scope).await?;
         for object in facts.objects.iter_mut().filter(|object| !uids.contains(&object.id.uid)) {
             object.interest = Interest::Related;

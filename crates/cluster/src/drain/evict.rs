@@ -29,7 +29,8 @@ impl<A: Audience> Drain<'_, A> {
     /// Runs until no pod is left to wait for, or the ledger is closed. Returns the errors of the evictions that failed.
     pub(super) async fn evict_all(&self, node: &str, version: String, ledger: &RefCell<Ledger>) -> Vec<String> {
         let api = &self.cluster.api;
-        let (mut pods, mut budgets) = (api.watch(self.pods_of(node), Some(version)), None);
+        // With the pod selector, a pod whose labels change would seem to have gone.
+        let (mut pods, mut budgets) = (api.watch(Query::pods_on(node), Some(version)), None);
         let mut sent = FuturesUnordered::new();
         loop {
             let (due, next) = {
@@ -45,10 +46,12 @@ impl<A: Audience> Drain<'_, A> {
                 (due.map(|entry| entry.object.id.clone()).collect::<Vec<_>>(), Instant::now() + HEARTBEAT)
             };
             for pod in due {
+                let mut own_grace = None;
                 if let Some(entry) = ledger.borrow_mut().advance(&pod.uid, PodState::Evicting) {
+                    own_grace = entry.object.pod().and_then(|pod| pod.grace_seconds);
                     entry.due = Instant::now() + RETRY_WHILE_WATCHING;
                 }
-                sent.push(async move { (self.evict(&pod).await, pod) });
+                sent.push(async move { (self.evict(&pod, own_grace).await, pod) });
             }
             let mut never = stream::pending().boxed_local();
             tokio::select! {
@@ -68,12 +71,12 @@ impl<A: Audience> Drain<'_, A> {
             .collect()
     }
 
-    async fn evict(&self, pod: &Reference) -> Result<()> {
+    async fn evict(&self, pod: &Reference, own_grace: Option<u64>) -> Result<()> {
         let mut options = json!({
             // Safety rule 6: a StatefulSet may by now have a new pod of this name on another node.
             "preconditions": {"uid": pod.uid},
             // Safety rule 2: a grace of 0 would remove the object with no proof.
-            "gracePeriodSeconds": self.options.grace_seconds.map(|seconds| seconds.max(1)),
+            "gracePeriodSeconds": self.options.grace_seconds.or(own_grace.filter(|seconds| *seconds == 0)).map(|seconds| seconds.max(1)),
         });
         if self.options.dry_run.is_some() {
             options["dryRun"] = json!(["All"]);

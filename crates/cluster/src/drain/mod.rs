@@ -222,6 +222,10 @@ impl<'a, A: Audience> Drain<'a, A> {
     /// On a node that still takes pods, each eviction could just bring the pod back.
     async fn cordon(&self, node: &Reference) -> bool {
         let name = &node.name;
+        // Its turn may come hours after the drain began.
+        if let Ok(Some(json)) = self.cluster.api.get_same(&Resource::nodes(), node).await {
+            self.edit(name, |it| it.cordoned = json["spec"]["unschedulable"] == true);
+        }
         if self.edit(name, |it| it.cordoned) {
             self.say(&format!("node/{name} already cordoned"));
             return true;

@@ -117,7 +117,7 @@ impl<A: Audience> Drain<'_, A> {
         }
     }
 
-    pub(super) fn pods_of(&self, node: &str) -> Query {
+    fn pods_of(&self, node: &str) -> Query {
         Query { labels: self.options.pod_selector.clone(), ..Query::pods_on(node) }
     }
 

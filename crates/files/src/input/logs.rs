@@ -1,22 +1,15 @@
 //! Logs. One pass for literal phrases rejects most lines, and only the rest are taken apart.
 
-use std::collections::VecDeque;
-use std::io::{self, Read};
-use std::sync::{LazyLock, Mutex, mpsc};
+use std::sync::LazyLock;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
 use unwedge_core::Cause;
 
 use super::mention::{self, Key, Mention};
-use super::notebook::{Entry, Mark, Note, Notebook, Sign};
+use super::notebook::{Entry, Mark, Note, Sign};
+use super::phrases::{Hit, Phrases};
 use super::record::{self, Record};
 use super::stamp::Stamp;
-use super::walk::Exceeded;
 use super::{capture, re};
-
-const CHUNK: usize = 1 << 20;
-/// A line about a success has no error further on, unless it is longer than this, and so several that were run together.
-const LONGEST_ROUTINE: usize = 1000;
 
 /// A message that is no error, but says how far something has got.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -36,7 +29,7 @@ enum Cue {
     Restart,
 }
 
-const CUES: [(&str, Cue); 42] = [
+const CUES: [(&str, Cue); 41] = [
     ("SyncLoop DELETE", Cue::Deleted),
     ("SyncLoop (DELETE", Cue::Deleted),
     ("marked for graceful deletion", Cue::Deleted),
@@ -60,7 +53,6 @@ const CUES: [(&str, Cue); 42] = [
     ("Removed container", Cue::Succeeded),
     ("Removed pod sandbox", Cue::Succeeded),
     ("TearDown succeeded", Cue::Unmounted),
-    ("Volume detached for volume", Cue::Unmounted),
     ("event for pod", Cue::Link),
     ("Killing container with", Cue::Link),
     ("returns sandbox id", Cue::Link),
@@ -86,14 +78,7 @@ pub fn key_phrases() -> impl Iterator<Item = &'static str> {
     CUES.iter().map(|(phrase, _)| *phrase).chain(Cause::key_phrases())
 }
 
-static PHRASES: LazyLock<AhoCorasick> = LazyLock::new(|| {
-    let mut builder = AhoCorasick::builder();
-    builder
-        .kind(Some(AhoCorasickKind::DFA))
-        .match_kind(MatchKind::Standard)
-        .build(key_phrases())
-        .expect("the phrases are constants, and tested")
-});
+static PHRASES: LazyLock<Phrases> = LazyLock::new(|| Phrases::new(key_phrases()));
 
 /// What one piece of a text has to say.
 #[derive(Debug, Default)]
@@ -106,77 +91,30 @@ pub(super) struct Scan {
     pub is_a_log: bool,
 }
 
-/// Reads a log of any length, on all cores.
-pub(super) fn read_stream(
-    notebook: &mut Notebook,
-    name: &str,
-    stream: &mut dyn Read,
-    longest_line: usize,
-) -> io::Result<()> {
-    let workers = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(16));
-    let (jobs, queue) = mpsc::sync_channel::<(Vec<u8>, mpsc::Sender<(Scan, Vec<u8>)>)>(workers);
-    let queue = Mutex::new(queue);
-    notebook.begin(name, true);
-    std::thread::scope(|scope| {
-        for _ in 0..workers {
-            scope.spawn(|| {
-                while let Some((chunk, answer)) = queue.lock().ok().and_then(|queue| queue.recv().ok()) {
-                    let _ = answer.send((scan(&chunk), chunk));
-                }
-            });
-        }
-        let (mut answers, mut rest, mut spare) = (VecDeque::new(), Vec::new(), Vec::new());
-        let ending = loop {
-            let (mut chunk, carried) = (std::mem::take(&mut spare), rest.len());
-            chunk.clear();
-            chunk.append(&mut rest);
-            let result = stream.take(CHUNK as u64).read_to_end(&mut chunk);
-            let is_last = !matches!(result, Ok(CHUNK));
-            if memchr::memchr(b'\n', &chunk[carried..]).map_or(chunk.len(), |end| carried + end) > longest_line {
-                break Err(Exceeded(format!("it has a line of more than {longest_line} bytes")).into());
-            }
-            if !is_last {
-                rest.extend(chunk.drain(memchr::memrchr(b'\n', &chunk).map_or(0, |end| end + 1)..));
-            }
-            let (answer, receiver) = mpsc::channel();
-            answers.extend(jobs.send((chunk, answer)).ok().map(|()| receiver));
-            while answers.len() > if is_last { 0 } else { workers * 2 } {
-                if let Some((scan, buffer)) =
-                    answers.pop_front().and_then(|receiver: mpsc::Receiver<_>| receiver.recv().ok())
-                {
-                    notebook.absorb(scan);
-                    spare = buffer;
-                }
-            }
-            if is_last {
-                break result.map(drop);
-            }
-        };
-        drop(jobs);
-        ending
-    })
-}
-
 pub(super) fn scan(bytes: &[u8]) -> Scan {
     let mut scan = Scan::default();
     let (mut from, mut counted) = (0, 0);
     let newlines = |bytes: &[u8]| memchr::memchr_iter(b'\n', bytes).count() as u64;
-    while let Some(first) = PHRASES.find(aho_corasick::Input::new(bytes).range(from..)) {
-        let mut line = record::line_at(bytes, first.start());
-        let is_routine =
-            matches!(CUES.get(first.pattern().as_usize()), Some((_, Cue::Link | Cue::Succeeded | Cue::Unmounted)));
-        let rest = if is_routine && line.len() < LONGEST_ROUTINE { &[][..] } else { &bytes[first.end()..line.end] };
-        let phrases = PHRASES.find_iter(rest).chain([first]);
+    let hits = PHRASES.find(bytes);
+    let mut hits = hits.iter().peekable();
+    while let Some(&first) = hits.next() {
+        if first.start < from {
+            continue;
+        }
+        let mut line = record::line_at(bytes, first.start);
         let (mut cue, mut may_be_sign) = (None, false);
-        for index in phrases.map(|phrase| phrase.pattern().as_usize()) {
-            (cue, may_be_sign) = (CUES.get(index).map(|(_, cue)| *cue).or(cue), may_be_sign || index >= CUES.len());
+        for Hit { phrase, .. } in
+            [&first].into_iter().chain(std::iter::from_fn(|| hits.next_if(|hit| hit.start < line.end)))
+        {
+            cue = cue.or(CUES.get(*phrase).map(|(_, cue)| *cue));
+            may_be_sign |= *phrase >= CUES.len();
         }
         if may_be_sign {
             line = record::extent(bytes, line);
-            line.start = line.start.max(from.min(first.start()));
+            line.start = line.start.max(from.min(first.start));
         }
         (scan.lines, counted) = (scan.lines + newlines(&bytes[counted..line.start]), line.start);
-        let record = Record::read(&bytes[line.clone()], first.start() - line.start);
+        let record = Record::read(&bytes[line.clone()], first.start.saturating_sub(line.start));
         let mut note =
             |note| scan.entries.push(Entry { offset: line.start, line: scan.lines + 1, at: record.at, note });
         let text = record.unescaped();
@@ -252,7 +190,7 @@ fn signs(record: &Record<'_>, text: &str, cause: Cause, note: &mut impl FnMut(No
             }
         }
         Cause::PdbBlocking if text.contains("podsFailedEviction=") => {
-            subjects = mention::listed(text, "podsFailedEviction=")
+            subjects = mention::listed(text, "podsFailedEviction=");
         }
         Cause::VolumeDetachStuck if text.contains("still attached") => {
             subjects = capture(re!(r"persistentvolume[ /](<name>)"), text)

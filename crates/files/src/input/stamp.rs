@@ -19,7 +19,8 @@ impl Stamp {
     }
 
     pub fn has_year(self) -> bool {
-        self.0.year() != NO_YEAR
+        // One with no year may have been moved a year on, to compare it across New Year.
+        self.0.year() > NO_YEAR + 100
     }
 
     /// The same time in the year that brings it closest to `other`, unless it has a year.
@@ -195,6 +196,11 @@ mod tests {
                 "{line}"
             );
         }
+    }
+
+    #[test]
+    fn two_times_with_no_year_give_none() {
+        assert!(!Header::of("Jan 10 10:00:00 a kubelet[7]: E1225 10:00:00.0 x").at.unwrap().has_year());
     }
 
     #[test]

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, Cursor, Read, Seek};
 use std::path::Path;
 
-use super::{Error, Reader, logs, paste, text};
+use super::{Error, Reader, paste, text};
 use crate::bundle;
 
 const MIB: u64 = 1 << 20;
@@ -254,7 +254,7 @@ impl<'a, 'b> Walk<'a, 'b> {
         let mut ending = stream.take(PASTE + 1).read_to_end(&mut bytes).map(drop);
         if bytes.len() as u64 > PASTE {
             if !paste::starts_as_document(&bytes) {
-                return logs::read_stream(
+                return super::stream::read(
                     &mut self.reader.notebook,
                     name,
                     &mut Cursor::new(bytes).chain(stream),

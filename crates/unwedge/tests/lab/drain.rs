@@ -190,9 +190,15 @@ fn a_hopeless_drain_gives_up(scene: &Scene) {
 
     // A grace of 0 would have removed the object, and called the node drained with the pod still on it.
     scene.run_pod(&node, "runner", &json!({}));
+    scene.run_pod(&node, "hasty", &json!({"terminationGracePeriodSeconds": 0}));
     node.signal("kubelet", "KILL");
-    scene.unwedge(&format!("{line} --grace-period=0")).exits(1).says("node-unreachable").says("--fenced");
-    assert_eq!(pods_on(scene, &node), "pod/runner");
+    scene
+        .unwedge(&format!("{line} --grace-period=0 --pod-selector app=runner"))
+        .exits(1)
+        .says("node-unreachable")
+        .says("--fenced");
+    scene.unwedge(&format!("{line} --pod-selector app=hasty")).exits(1);
+    assert_eq!(pods_on(scene, &node), "pod/hasty\npod/runner");
     scene.unwedge(&format!("{line} VIA")).exits(0).says("kubelet on drain-hopeless-1 is still down");
     node.assert_dead("");
 }
@@ -274,13 +280,16 @@ fn critical_pods_and_volumes_come_last(scene: &Scene) {
         "apiVersion": "storage.k8s.io/v1", "kind": "VolumeAttachment", "metadata": {"name": scene.name, "finalizers": ["example.com/hold"]},
         "spec": {"attacher": "disks.example.com", "nodeName": node.name, "source": {"persistentVolumeName": "disk-1"}},
     }));
-    let mut drain = scene.product(&format!("drain {} --force --wait-for-volumes --overdue 10m", node.name));
+    let mut drain = scene
+        .product(&format!("drain {} --force --wait-for-volumes --overdue 10m --pod-selector app!=renamed", node.name));
     let drain =
         drain.stdout(Stdio::piped()).stderr(std::fs::File::create(scene.path("errors")).unwrap()).spawn().unwrap();
     until("the ordinary pod has ended", || scene.field("pod/ordinary", ".metadata.deletionGracePeriodSeconds") == "0");
+    scene.kubectl("label pod ordinary --overwrite app=renamed").ok();
     assert_eq!(evictions(scene, "critical"), 0);
     // A pod that arrives now is found by the last look.
     scene.run_pod(&node, "latecomer", &json!({}));
+    assert_eq!(evictions(scene, "critical"), 0, "a change of labels passed for the pod's end");
     hold("ordinary", "null");
     until("it waits for the volume", || {
         std::fs::read_to_string(scene.path("errors")).unwrap().contains("to detach from node \"drain-order-1\": disk-1")

@@ -151,6 +151,7 @@ fn a_cluster_finishes_its_own_stuck_pods(scene: &Scene) {
     let before = shared.processes(&bystander);
     bad_requests_are_refused(scene, &shared, &no_runtime, &bystander, &uid("cgroup-frozen"));
     scene.unwedge(&format!("fix --yes --fenced {}", no_kubelet.name)).exits(2).says("it answers");
+    scene.unwedge(&format!("fix --yes --via false --fenced {}", no_kubelet.name)).exits(2).says("it answers");
     scene.unwedge("fix pod/victim -n own-kubelet-down --yes").exits(1).says("released");
     no_kubelet.assert_dead(&uid("kubelet-down"));
 

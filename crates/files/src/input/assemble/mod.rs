@@ -1,0 +1,202 @@
+//! From notes to facts: one object for each thing that the input names, with all that was said about it.
+
+mod errors;
+mod views;
+
+use std::collections::HashMap;
+
+use jiff::{SignedDuration, Timestamp};
+use unwedge_core::Cause;
+use unwedge_core::facts::{Deletion, Detail, Facts, Interest, Message, Object};
+
+use super::mention::Key;
+use super::notebook::{Notebook, Place, Shown, Sighting};
+use super::paste::{key_of, sketch};
+use super::record::Record;
+use super::stamp::Stamp;
+use super::tables::NOT_READY;
+
+struct Assembly<'a> {
+    notes: &'a Notebook,
+    objects: Vec<Shown>,
+    by_name: HashMap<(String, String), Vec<usize>>,
+    by_uid: HashMap<String, usize>,
+    /// The subjects that are known only by an id.
+    nameless: HashMap<Key, usize>,
+    /// What gives a year to the times that have none.
+    anchor: Option<Stamp>,
+    now: Timestamp,
+}
+
+pub(super) fn facts(mut notes: Notebook, now: Timestamp, overdue: SignedDuration) -> Facts {
+    notes.tidy();
+    let mut facts = std::mem::take(&mut notes.facts);
+    let captured = notes.captured.or(notes.heartbeat.filter(|_| notes.named_time.is_some())).or(notes.named_time);
+    let deadlines = notes.shown.iter().filter_map(|it| it.object.deletion?.dated_deadline());
+    let logged = notes
+        .signs
+        .values()
+        .filter_map(|seen| seen.last.at?.timestamp())
+        .chain(notes.files.iter().filter_map(|file| file.end?.timestamp()));
+    // The kubelet gives the full date of its next attempt.
+    let retry = || {
+        notes
+            .signs
+            .values()
+            .find_map(|seen| Stamp::dated(seen.text.split_once("permitted until ")?.1))
+            .map(|(at, _)| at)
+    };
+    let anchor = captured.or(deadlines.chain(logged).max()).map(Stamp::of).or_else(retry);
+    let mut assembly = Assembly {
+        notes: &notes,
+        objects: Vec::new(),
+        by_name: HashMap::new(),
+        by_uid: HashMap::new(),
+        nameless: HashMap::new(),
+        anchor,
+        now,
+    };
+    assembly.merge_views();
+    assembly.add_deletions(overdue, &mut facts);
+    let loose = assembly.add_signs(captured);
+    assembly.add_the_rest(&mut facts);
+    assembly.attach(loose, &mut facts);
+    assembly.add_copies();
+
+    facts.objects =
+        assembly.objects.into_iter().map(|it| Object { interest: Interest::Selected, ..it.object }).collect();
+    settle_nodes(&mut facts);
+    (facts.overdue, facts.is_partial, facts.is_from_files) = (overdue, notes.is_damaged, true);
+    set_clock(&mut facts, captured, notes.heartbeat);
+    notes.gaps.iter().for_each(|gap| facts.gap(gap));
+    if anchor.is_none()
+        && facts.objects.iter().flat_map(|object| &object.messages).any(|message| message.last.is_some())
+    {
+        facts.gap("the logs give no year, so the latest possible one is assumed");
+    }
+    facts
+}
+
+/// With no time of capture, every deletion is overdue, unless a heartbeat shows the cluster's clock inside its grace.
+fn set_clock(facts: &mut Facts, captured: Option<Timestamp>, heartbeat: Option<Timestamp>) {
+    facts.is_undated = captured.is_none();
+    facts.taken = captured.unwrap_or(Deletion::NOT_YET - SignedDuration::from_hours(1));
+    for deletion in
+        facts.objects.iter_mut().filter_map(|object| object.deletion.as_mut()).filter(|_| captured.is_none())
+    {
+        if heartbeat.is_some_and(|now| (deletion.began()..deletion.deadline).contains(&now)) {
+            deletion.deadline = Deletion::NOT_YET;
+        }
+    }
+}
+
+/// A table says `NotReady` both of a silent kubelet and of one whose runtime fails. Only the second can log errors.
+fn settle_nodes(facts: &mut Facts) {
+    for (name, node) in &mut facts.nodes {
+        let is_error = |message: &Message| {
+            message.sign.is_some_and(|cause| {
+                cause.is_on_node() && ![Cause::NodeUnreachable, Cause::KubeletDown].contains(&cause)
+            })
+        };
+        let has_errors = facts
+            .objects
+            .iter()
+            .filter(|object| object.node() == Some(name))
+            .flat_map(|object| &object.messages)
+            .any(is_error);
+        if let Some(record) = node.record.as_mut().filter(|record| record.ready == NOT_READY) {
+            if has_errors { "False" } else { "Unknown" }.clone_into(&mut record.ready);
+        }
+    }
+}
+
+fn set_node(object: &mut Object, node: Option<&String>) {
+    if let Detail::Pod(pod) = &mut object.detail {
+        pod.node = pod.node.take().or_else(|| node.cloned());
+    }
+}
+
+impl Assembly<'_> {
+    fn time(&self, place: &Place) -> Option<Timestamp> {
+        let at = place.at?;
+        self.anchor.map_or_else(|| at.before(self.now), |anchor| at.near(anchor)).timestamp()
+    }
+
+    fn message(&self, cause: Cause, seen: &Sighting, unlinked: bool) -> Message {
+        let record = Record::read(seen.text.as_bytes(), 0);
+        let message = Message::new(self.notes.source(&seen.last), record.excerpt(), self.time(&seen.last));
+        Message { sign: Some(cause), first: self.time(&seen.first), count: seen.count, unlinked, ..message }
+    }
+
+    fn push(&mut self, shown: Shown) -> usize {
+        let (at, id) = (self.objects.len(), &shown.object.id);
+        if let Key::Name { kind, name, .. } = key_of(&shown.object) {
+            self.by_name.entry((kind.to_owned(), name)).or_default().push(at);
+        }
+        self.by_uid.extend((!id.uid.is_empty()).then(|| (id.uid.clone(), at)));
+        self.objects.push(shown);
+        at
+    }
+
+    /// The object that a key leads to. One with the same name and another UID is a successor, and not it.
+    fn find(&self, key: &Key) -> Option<usize> {
+        let mut uid = None;
+        for alias in self.notes.aliases(key) {
+            let found = match alias {
+                Key::Uid(own) => self.by_uid.get(uid.insert(own).as_str()).copied(),
+                Key::Name { kind, namespace, name } => {
+                    let fits = |at: &&usize| {
+                        let id = &self.objects[**at].object.id;
+                        id.namespace.as_ref().is_none_or(|it| namespace.is_empty() || it == namespace)
+                            && (id.uid.is_empty() || uid.is_none_or(|uid| *uid == id.uid))
+                    };
+                    let fitting =
+                        self.by_name.get(&((*kind).to_owned(), name.clone())).into_iter().flatten().filter(fits);
+                    fitting.min_by_key(|at| self.objects[**at].object.deletion.is_none()).copied()
+                }
+                _ => None,
+            };
+            if let Some(at) = found.or_else(|| self.nameless.get(alias).copied()) {
+                return Some(at);
+            }
+        }
+        None
+    }
+
+    fn has_name(&self, key: &Key) -> bool {
+        matches!(self.notes.aliases(key).last(), Some(Key::Name { .. }))
+    }
+
+    /// The same, made from the best name that the key has if the input does not show it.
+    fn find_or_add(&mut self, key: &Key, place: Place) -> usize {
+        let uid =
+            self.notes.aliases(key).find_map(|alias| if let Key::Uid(uid) = alias { Some(uid.clone()) } else { None });
+        let best = self.notes.aliases(key).last().unwrap_or(key).clone();
+        let at = self.find(key).unwrap_or_else(|| {
+            let object = match &best {
+                Key::Name { kind, namespace, name } => sketch(
+                    if kind.is_empty() { "Object" } else { kind },
+                    namespace,
+                    if name.is_empty() { Object::UNNAMED } else { name },
+                    false,
+                ),
+                Key::Uid(uid) => sketch("Pod", "", uid, false),
+                Key::Container(id) => sketch("Container", "", id, false),
+                Key::Process(..) | Key::Nobody => sketch("Pod", "", Object::UNNAMED, false),
+            };
+            let at = self.push(Shown { object, place, is_row: true });
+            self.nameless
+                .extend((!matches!(&best, Key::Name { name, .. } if !name.is_empty())).then(|| (best.clone(), at)));
+            at
+        });
+        let id = &mut self.objects[at].object.id;
+        if let (Key::Name { namespace, .. }, None) = (&best, &id.namespace) {
+            id.namespace = Some(namespace.clone()).filter(|it| !it.is_empty());
+        }
+        if let Some(uid) = uid.filter(|_| id.uid.is_empty()) {
+            id.uid.clone_from(&uid);
+            self.by_uid.insert(uid, at);
+        }
+        at
+    }
+}
