@@ -34,6 +34,8 @@ struct List<'a> {
     kind: Option<Cow<'a, str>>,
     #[serde(default, borrow)]
     items: Option<Vec<&'a RawValue>>,
+    #[serde(default, borrow)]
+    metadata: Option<&'a RawValue>,
 }
 
 /// Reads every document that parses, and blanks it out. One that does not is left to the loose reader.
@@ -41,7 +43,7 @@ pub(super) fn read(paste: &mut Paste<'_>) {
     let text = std::mem::take(&mut paste.text);
     let mut parsed: Vec<Range<usize>> = Vec::new();
     let starts = re!(
-        r#"(?m)\{\s*"(?:apiVersion|kind|items|metadata)"\s*:|^ *(?:- )?(?:apiVersion|kind): *\S+ *$|^(?:- metadata|items):$"#
+        r#"(?m)\{\s*"(?:(?:apiVersion|kind|items|metadata)"\s*:|(?:spec|status)"\s*:\s*\{)|^ *(?:- )?(?:apiVersion|kind): *\S+ *$|^(?:- metadata|items):$"#
     );
     let (mut from, mut wasted) = (0, 0);
     // A document that fails late costs its length, so failures may cost only so much in all.
@@ -74,6 +76,10 @@ fn json(paste: &mut Paste<'_>, text: &str, start: usize) -> Result<usize, usize>
         _ => return Err(text.len() - start),
     };
     let end = start + stream.byte_offset();
+    if list.kind.is_none() && list.items.is_none() && list.metadata.is_none() {
+        // A fragment, such as a patch: the other readers may still have a use for it.
+        return Err(end - start);
+    }
     let kind = list.kind.as_deref().and_then(|kind| kind.strip_suffix("List"));
     let items =
         list.items.map_or_else(|| vec![&text[start..end]], |items| items.into_iter().map(RawValue::get).collect());
@@ -147,6 +153,8 @@ pub(super) fn add(paste: &mut Paste<'_>, offset: usize, json: &Value, listed_kin
     let Some(name) = json["metadata"]["name"].text() else { return false };
     let kind = json["kind"]
         .as_str()
+        .filter(|kind| kind.chars().all(|letter| letter.is_ascii_alphanumeric()))
+        .map(|kind| TELLING.into_iter().find(|known| known.eq_ignore_ascii_case(kind)).unwrap_or(kind))
         .or(listed_kind.filter(|kind| !kind.is_empty()))
         .or_else(|| kind_by_shape(json))
         .unwrap_or("Object");

@@ -251,3 +251,23 @@ fn a_stop_that_fails_in_other_words_is_still_stuck() {
         assert!(gist(&report).iter().any(|it| it.starts_with(cause)), "{error}: {:?}", gist(&report));
     }
 }
+
+#[test]
+fn an_object_is_read_whatever_its_key_order_and_the_spelling_of_its_kind() {
+    let status = r#""status": {"conditions": [{"type": "NamespaceDeletionContentFailure", "status": "True",
+        "message": "Internal error occurred: failed calling webhook \"a.example\": service \"a\" not found"}]}"#;
+    let spec = r#""spec": {"finalizers": ["kubernetes"]}"#;
+    let metadata = r#""metadata": {"name": "shop", "deletionTimestamp": "2026-01-10T10:00:00Z"}"#;
+    for kind in ["Namespace", "namespace", "NAMESPACE", " Namespace ", "Namespace."] {
+        let kind = format!(r#""kind": "{kind}""#);
+        for fields in
+            [[&kind, metadata, spec, status], [status, spec, metadata, &kind], [spec, status, &kind, metadata]]
+        {
+            let input = format!("{{{}}}", fields.join(",\n"));
+            let found: Vec<_> = (read(&input).unwrap().findings.iter())
+                .map(|it| format!("{} {} {}", it.cause, it.subjects[0].kind, it.subjects[0].name))
+                .collect();
+            assert_eq!(found, ["webhook-blocking Namespace shop"], "{input}");
+        }
+    }
+}
