@@ -44,6 +44,10 @@ pub enum Command {
     Controller(crate::resident::ControllerFlags),
     /// Print the YAML that installs the agent and the controller
     Manifests(crate::manifests::Manifests),
+    /// Print a shell's completion script
+    Completion { shell: clap_complete::Shell },
+    /// Write the manual pages into a folder
+    Man { folder: PathBuf },
 }
 
 #[derive(Debug, Args)]
@@ -227,10 +231,15 @@ pub fn word(text: &str) -> Result<String, String> {
     if is_name { Ok(text.to_owned()) } else { Err("expected a name".to_owned()) }
 }
 
+/// Every command and flag.
+pub fn definition() -> clap::Command {
+    Cli::command()
+}
+
 /// Parses the arguments, or exits. As with kubectl, flags may come before the command.
 pub fn parse(arguments: impl Iterator<Item = OsString>) -> Command {
     let mut arguments: Vec<OsString> = arguments.collect();
-    let cli = Cli::command();
+    let cli = definition();
     let takes_value = |word: &str| {
         let is_called = |flag: &&clap::Arg| {
             word.strip_prefix("--").is_some_and(|long| flag.get_long() == Some(long))

@@ -11,6 +11,7 @@ mod live;
 mod manifests;
 mod render;
 mod resident;
+mod shell;
 mod why;
 
 use std::process::ExitCode;
@@ -54,5 +55,7 @@ async fn run(command: Command) -> anyhow::Result<Status> {
         Command::Controller(arguments) => Box::pin(resident::controller(arguments)).await,
         Command::Manifests(arguments) => manifests::run(&arguments),
         Command::Explain(arguments) => explain::run(&arguments),
+        Command::Completion { shell } => shell::completion(shell),
+        Command::Man { folder } => shell::manual(&folder),
     }
 }

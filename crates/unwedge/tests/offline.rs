@@ -94,3 +94,23 @@ fn the_plugin_is_the_same_program() {
         Command::new(env!("CARGO_BIN_EXE_kubectl-unwedge")).args(["explain", "cgroup-frozen"]).output().unwrap();
     assert_eq!(String::from_utf8(output.stdout).unwrap(), run("explain cgroup-frozen", b"").1);
 }
+
+#[cfg(unix)]
+#[test]
+fn bash_completes_a_flag() {
+    let script = run("completion bash", b"").1
+        + "COMP_WORDS=(unwedge fix --dry); COMP_CWORD=2; _unwedge unwedge --dry fix; echo ${COMPREPLY[@]}";
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, script).unwrap();
+    let output = Command::new("bash").arg(file.path()).output().unwrap();
+    assert_eq!(String::from_utf8_lossy(&output.stdout), "--dry-run\n");
+}
+
+#[test]
+fn a_command_has_a_manual_page() {
+    let folder = tempfile::tempdir().unwrap();
+    assert_says(&format!("man {}/man1", folder.path().display()), b"", 0, "");
+    let page = std::fs::read_to_string(folder.path().join("man1/unwedge-drain.1")).unwrap();
+    assert!(page.contains(r"\-\-stall\-timeout"), "{page}");
+    assert_says("man README.md", b"", 2, "cannot write the manual pages to README.md");
+}
