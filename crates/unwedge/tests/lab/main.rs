@@ -12,6 +12,7 @@ mod parity;
 mod resident;
 mod safety;
 mod scene;
+mod soak;
 
 use std::process::ExitCode;
 
@@ -38,6 +39,7 @@ fn main() -> ExitCode {
     // These look at the whole cluster, or break it.
     let alone = trials(&[safety::ALONE, faults::ALONE, objects::ALONE, resident::ALONE]);
     let together = trials(&[
+        soak::TESTS,
         parity::TESTS,
         drain::TESTS,
         safety::TESTS,
