@@ -4,6 +4,7 @@
 //! separated as in `PATH`.
 
 use std::error::Error;
+use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
@@ -27,19 +28,18 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 fn build_node_program(out: &Path) -> Result<PathBuf, Box<dyn Error>> {
-    // Cargo runs this script again whenever that crate's build script has, and that one watches its sources.
-    let manifest = Path::new(&env::var("DEP_UNWEDGE_NODE_SOURCES")?).join("Cargo.toml");
-    let (target, is_release) = (env::var("TARGET")?, env::var("PROFILE")? == "release");
+    let (target, folder) = (env::var("TARGET")?, out.join("node"));
+    write_workspace(&folder)?;
     let status = Command::new(env::var("CARGO")?)
-        .args(["build", "--release", "--bin", "unwedge-node", "--target", &target, "--manifest-path"])
-        .arg(manifest)
+        .args(["build", "--release", "--target", &target, "--manifest-path"])
+        .arg(folder.join("Cargo.toml"))
         .arg("--target-dir")
-        .arg(out.join("node"))
+        .arg(&folder)
         .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static")
         .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "s")
         .env("CARGO_PROFILE_RELEASE_STRIP", "true")
-        .env("CARGO_PROFILE_RELEASE_LTO", if is_release { "fat" } else { "off" })
-        .env("CARGO_BUILD_BUILD_DIR", out.join("node"))
+        .env("CARGO_PROFILE_RELEASE_LTO", if env::var("PROFILE")? == "release" { "fat" } else { "off" })
+        .env("CARGO_BUILD_BUILD_DIR", &folder)
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .status()?;
     if !status.success() {
@@ -47,5 +47,31 @@ fn build_node_program(out: &Path) -> Result<PathBuf, Box<dyn Error>> {
             "cannot build the node program; it needs a static C library, or set UNWEDGE_EMBED= to go without".into()
         );
     }
-    Ok(out.join("node").join(target).join("release/unwedge-node"))
+    Ok(folder.join(target).join("release/unwedge-node"))
+}
+
+/// A workspace around the very sources that this build uses, whether they came from a checkout, git or a registry. A
+/// build inside those sources could write to them, and could pick another `unwedge-protocol`.
+fn write_workspace(folder: &Path) -> Result<(), Box<dyn Error>> {
+    // Cargo runs this script again whenever those crates' build scripts have, and they watch their sources.
+    let (node, protocol) = (env::var("DEP_UNWEDGE_NODE_SOURCES")?, env::var("DEP_UNWEDGE_PROTOCOL_SOURCES")?);
+    let main = format!("{node}/src/main.rs");
+    let mut manifest = format!(
+        r#"workspace = {{}}
+        package = {{ name = "embedded", edition = "2024" }}
+        bin = [{{ name = "unwedge-node", path = {main:?} }}]
+        dependencies.unwedge-node.path = {node:?}
+        "#
+    );
+    let is_packaged = Path::new(&node).join("Cargo.lock").exists();
+    if is_packaged {
+        write!(manifest, "patch.crates-io.unwedge-protocol.path = {protocol:?}")?;
+    }
+    fs::create_dir_all(folder)?;
+    fs::write(folder.join("Cargo.toml"), manifest)?;
+    if let Some(lock) = Path::new(&node).ancestors().map(|it| it.join("Cargo.lock")).find(|it| it.exists()) {
+        println!("cargo::rerun-if-changed={}", lock.display());
+        fs::write(folder.join("Cargo.lock"), fs::read(lock)?)?;
+    }
+    Ok(())
 }
