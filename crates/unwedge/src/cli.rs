@@ -48,6 +48,9 @@ pub enum Command {
     Completion { shell: clap_complete::Shell },
     /// Write the manual pages into a folder
     Man { folder: PathBuf },
+    /// Complete the last word, for `kubectl_complete-unwedge`
+    #[command(skip)]
+    Complete { words: Vec<OsString> },
 }
 
 #[derive(Debug, Args)]
@@ -239,6 +242,10 @@ pub fn definition() -> clap::Command {
 /// Parses the arguments, or exits. As with kubectl, flags may come before the command.
 pub fn parse(arguments: impl Iterator<Item = OsString>) -> Command {
     let mut arguments: Vec<OsString> = arguments.collect();
+    // These words are half of a command line, and nothing in them is meant for this run.
+    if arguments.get(1).is_some_and(|word| word == "__complete") {
+        return Command::Complete { words: arguments.split_off(2) };
+    }
     let cli = definition();
     let takes_value = |word: &str| {
         let is_called = |flag: &&clap::Arg| {

@@ -56,6 +56,7 @@ async fn run(command: Command) -> anyhow::Result<Status> {
         Command::Manifests(arguments) => manifests::run(&arguments),
         Command::Explain(arguments) => explain::run(&arguments),
         Command::Completion { shell } => shell::completion(shell),
+        Command::Complete { words } => shell::complete(words),
         Command::Man { folder } => shell::manual(&folder),
     }
 }

@@ -114,3 +114,18 @@ fn a_command_has_a_manual_page() {
     assert!(page.contains(r"\-\-stall\-timeout"), "{page}");
     assert_says("man README.md", b"", 2, "cannot write the manual pages to README.md");
 }
+
+#[test]
+fn kubectl_gets_the_last_word_completed() {
+    for (line, expected) in [
+        ("dr", "drain\tDrain nodes as kubectl does, but explain, repair and always end\n:4\n"),
+        ("why -o ", "text\njson\nmarkdown\nhtml\n:4\n"),
+        ("--output=j", "json\n:4\n"),
+        ("fix --fen", "--fenced\tDeclare that this silent node is switched off; sets the out-of-service taint\n:4\n"),
+        ("-A -f exam", "examples/\n:6\n"),
+        ("fix --yes ", ":4\n"),
+        ("--help --no-such-flag -- x", ":4\n"),
+    ] {
+        assert_eq!(run(&format!("__complete {line}"), b""), (0, expected.to_owned()), "{line}");
+    }
+}
