@@ -98,8 +98,8 @@ impl<'a> Case<'a> {
     /// The latest sign of `cause` since the deletion began.
     pub fn said(&self, cause: Cause) -> Option<&'a Message> {
         // A force delete moves the deletion's start, so then there is no telling what came before it.
-        let began = self.object.deletion.filter(|it| it.grace_seconds > 0).map(crate::facts::Deletion::began);
-        let is_current = |message: &&Message| message.last.zip(began).is_none_or(|(last, began)| last >= began);
+        let began = || self.object.deletion.filter(|it| it.grace_seconds > 0).map(crate::facts::Deletion::began);
+        let is_current = |message: &&Message| message.last.zip(began()).is_none_or(|(last, began)| last >= began);
         let signs = self
             .object
             .messages

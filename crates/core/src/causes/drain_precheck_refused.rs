@@ -13,7 +13,11 @@ pub(super) const RULE: Rule = Rule {
               without cordoning.",
         forcing: "The data in an `emptyDir` is lost, and nothing recreates a pod that has no controller.",
     },
-    signs: &[Sign::of(" to override)").with(r"use --(?:force|delete-(?:local|emptydir)-data) "), Sign::of("(use --ignore-daemonsets to ignore)")],
+    signs: &[
+        Sign::of(" to override)").with(r"use --(?:force|delete-(?:local|emptydir)-data) "),
+        Sign::of("(use --ignore-daemonsets to ignore)"),
+        Sign::of("does not have any owner references").with("(?i)drain"),
+    ],
     stages: &[Stage::Eviction],
     judge,
     check: Check::Kubectl("unwedge drain --check {node}"),

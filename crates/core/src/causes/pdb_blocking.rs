@@ -18,7 +18,9 @@ pub(super) const RULE: Rule = Rule {
                   some data or break a quorum.",
     },
     signs: &[
-        Sign::of("violate the pod's disruption budget"),
+        // Python, YAML and HTML each escape the apostrophe in their own way.
+        Sign::of("violate the pod").with(r"violate the pod\S{1,8}s disruption budget"),
+        Sign::of("/eviction").with(r#"/pods/\S+/eviction\S* (?:status=")?429 "#),
         Sign::of("is blocking evictions"),
         Sign::of("violates a PDB"),
         Sign::of("PDB violation"),

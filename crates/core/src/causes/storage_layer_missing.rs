@@ -13,7 +13,7 @@ pub(super) const RULE: Rule = Rule {
         forcing: "Little, if the container has stopped. The broken record stays.",
     },
     signs: &[
-        Sign::of("devmapper: Unknown device"),
+        Sign::of("Unknown device").with("devmapper: Unknown device|Unknown device [0-9a-f]{64}"),
         Sign::of("unable to inspect docker image").with("while inspecting docker container"),
         Sign::of("layer not known").with(r"(?i)remov|delet|stop|unmount|kill"),
         Sign::of("layer does not exist").with(r"(?i)remov|delet|stop|unmount|kill|inspect"),

@@ -17,6 +17,7 @@ pub(super) const RULE: Rule = Rule {
     signs: &[
         Sign::of("volumes to be detached"),
         Sign::of("DetachVolume.Detach failed"),
+        Sign::of("failed to detach: ").with("Error processing"),
         Sign::of("AwaitingVolumeDetachment"),
         Sign::of("is still attached to node"),
         Sign::of("ControllerUnpublishVolume").with("(?i)fail|error"),
@@ -29,7 +30,7 @@ pub(super) const RULE: Rule = Rule {
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     let attachments = || case.live_holders().chain([case.object]);
     let attached = attachments().filter(|_| !case.is_waiting).find_map(|object| match &object.detail {
-        Detail::Attachment { node, volume, driver } => Some((object, node, volume, driver)),
+        Detail::Attachment { node, volume, driver } if !node.is_empty() => Some((object, node, volume, driver)),
         _ => None,
     });
     let Some((attachment, node, volume, driver)) = attached else {

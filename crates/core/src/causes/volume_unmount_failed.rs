@@ -28,6 +28,7 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("Unmounting arguments: ").with("/pods/"),
         Sign::of("NodeUnpublishVolume").with("(?i)fail|error|stale"),
         Sign::of("some volumes have not been cleaned up"),
+        Sign::of("umount: ").with(r"umount: \S*/(?:pods|plugins)/\S+: (?:target|device) is busy"),
         Sign::of("error cleaning subPath mounts"),
         Sign::of("Unmounter.TearDownAt failed"),
         Sign::of("mounted volumes=").with(r"\bmounted volumes=\["),

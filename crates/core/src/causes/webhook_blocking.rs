@@ -21,6 +21,7 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("failed calling webhook"),
         Sign::of("failed calling admission webhook"),
         Sign::of("denied the request").with("admission webhook"),
+        Sign::of("attempted to modify the object").with("admission webhook"),
         Sign::of("conversion webhook for").with("failed"),
         Sign::of("pod updates may not"),
     ],

@@ -399,7 +399,7 @@ impl Object {
     pub fn node(&self) -> Option<&str> {
         match &self.detail {
             Detail::Pod(pod) => pod.node.as_deref(),
-            Detail::Attachment { node, .. } => Some(node),
+            Detail::Attachment { node, .. } => Some(node.as_str()).filter(|node| !node.is_empty()),
             _ => self.is("Node").then_some(&self.id.name),
         }
     }

@@ -15,13 +15,18 @@ pub(super) fn read(paste: &mut Paste<'_>) {
     // An object's own metadata may repeat its name, indented.
     let heads: Vec<_> =
         heads.captures_iter(&text).filter_map(|found| Some((found.get(0)?.start(), found.get(1)?.as_str()))).collect();
-    let heads: Vec<_> = heads
+    let mut heads: Vec<_> = heads
         .into_iter()
         .filter(|(start, _)| {
             !re!(r"(?:Ref|Metadata):\s*(?:\w[\w ]*: +\S+\s+){0,4}$")
                 .is_match(&text[text.floor_char_boundary(start.saturating_sub(200))..=*start])
         })
         .collect();
+    // People cut the name off, or grep for the status.
+    if heads.is_empty() && paste.notebook.shown.iter().all(|it| it.object.deletion.is_none()) {
+        heads
+            .extend(re!(r"(?:^|\s)Status:\s+Terminating \(lasts ").find(&text).map(|it| (it.start(), Object::UNNAMED)));
+    }
     for (index, &(start, name)) in heads.iter().enumerate() {
         let end = heads.get(index + 1).map_or(text.len(), |(next, _)| *next).min(paste.next_command(start));
         let block = &text[start..end];
@@ -37,8 +42,8 @@ fn kind(block: &str) -> &str {
         (re!(r"\s(?:Node|Containers|Termination Grace Period|QoS Class):\s"), "Pod"),
         (re!(r"\sReclaim Policy:\s"), "PersistentVolume"),
         (re!(r"\s(?:Used By|Mounted By|StorageClass):\s"), "PersistentVolumeClaim"),
-        (re!(r"\sStatus:\s+Terminating \(|\sStatus:\s+(?:Running|Pending)"), "Pod"),
-        (re!(r"\sStatus:\s+(?:Terminating|Active)"), "Namespace"),
+        (re!(r"(?:^|\s)Status:\s+Terminating \(|\sStatus:\s+(?:Running|Pending)"), "Pod"),
+        (re!(r"(?:^|\s)Status:\s+(?:Terminating|Active)"), "Namespace"),
     ];
     let stated = capture(re!(r"\sAPI Version:\s+\S+\s+Kind:\s+(\w+)\s+Metadata:"), block);
     stated
@@ -50,7 +55,8 @@ fn describe(paste: &mut Paste<'_>, start: usize, name: &str, block: &str) -> Obj
     let (kind, source) = (kind(block), paste.notebook.source(&paste.place(start)));
     let namespace = capture(re!(r"^\s*Name:\s+\S+\s+Namespace:[ \t]+(<name>)"), block).unwrap_or_default();
     let stamp = capture(re!(r"Deletion ?Timestamp:\s+(\S+)"), block);
-    let mut object = sketch(kind, namespace, name, stamp.is_some() || re!(r"\sStatus:\s+Terminating").is_match(block));
+    let mut object =
+        sketch(kind, namespace, name, stamp.is_some() || re!(r"(?:^|\s)Status:\s+Terminating").is_match(block));
     object.resource = resource(kind, capture(re!(r"\sAPI Version:\s+(\S+)\s+Kind:\s+\w+\s+Metadata:"), block));
     if let Some(deletion) = &mut object.deletion {
         deletion.deadline = stamp.and_then(|stamp| stamp.parse().ok()).unwrap_or(deletion.deadline);
@@ -72,7 +78,7 @@ fn describe(paste: &mut Paste<'_>, start: usize, name: &str, block: &str) -> Obj
     match (kind, &mut object.detail) {
         (_, Detail::Pod(pod)) => {
             pod.node = capture(re!(r"\sNode:\s+(<name>)"), block).map(str::to_owned);
-            capture(re!(r"\sStatus:\s+(Running|Pending|Succeeded|Failed)"), block)
+            capture(re!(r"(?:^|\s)Status:\s+(Running|Pending|Succeeded|Failed)"), block)
                 .unwrap_or_default()
                 .clone_into(&mut pod.phase);
             pod.containers = re!(r"\sContainer ID:").split(block).skip(1).map(container).collect();

@@ -157,6 +157,12 @@ fn links(mention: &Mention, note: &mut impl FnMut(Note)) {
     }
 }
 
+/// Its log and its conditions are about nothing but namespaces that are being deleted.
+fn is_namespace_controllers(text: &str) -> bool {
+    re!(r"namespace_controller\.go|Discovery failed for some groups|in the namespace has finalizers|Failed to delete all resource types")
+        .is_match(text)
+}
+
 fn volume(text: &str) -> Option<Key> {
     mention::value!(text, "for volume ").map(|volume| Key::named("Volume", "", volume))
 }
@@ -181,10 +187,10 @@ fn signs(record: &Record<'_>, text: &str, cause: Cause, note: &mut impl FnMut(No
                 .iter()
                 .flat_map(|list| list.split(", "))
                 .filter(|pod| !["", "cannot", "continuing", "pods"].contains(pod));
-            subjects = pods.map(Key::pod_at).collect();
+            subjects = if lists.is_empty() { subjects } else { pods.map(Key::pod_at).collect() };
         }
         Cause::WebhookBlocking | Cause::ApiserviceUnavailable | Cause::FinalizerPending => {
-            let unnamed = text.contains("namespace_controller.go").then_some("");
+            let unnamed = is_namespace_controllers(text).then_some("");
             if let Some(namespace) = mention::namespace(text).or(unnamed) {
                 subjects = vec![Key::named("Namespace", "", namespace)];
             }
@@ -197,6 +203,10 @@ fn signs(record: &Record<'_>, text: &str, cause: Cause, note: &mut impl FnMut(No
                 .map(|name| Key::named("PersistentVolume", "", name))
                 .into_iter()
                 .collect();
+        }
+        Cause::VolumeDetachStuck if text.contains("failed to detach: ") => {
+            let attachment = capture(re!(r#""(csi-[0-9a-f]{64})""#), text).unwrap_or_default();
+            subjects = vec![Key::named("VolumeAttachment", "", attachment)];
         }
         Cause::VolumeDetachStuck => subjects = node.map(|node| Key::named("Node", "", node)).into_iter().collect(),
         Cause::ProcessUnkillable => subjects.extend(
@@ -213,9 +223,12 @@ fn signs(record: &Record<'_>, text: &str, cause: Cause, note: &mut impl FnMut(No
     let acts = re!(
         r"(?i)kill|stop|remov|delet|destroy|tear ?down|unmount|unmap|unprepare|terminat|detach|signal init|TaskExit|\bmounted volumes="
     );
+    // A start that fails cleans up after itself.
+    let starts = re!(r"CreatePodSand[Bb]ox|RunPodSandbox|reate pod sandbox|failed to set up sandbox");
     let is_deleting = match cause {
         Cause::WebhookBlocking => {
-            text.contains("namespace_controller.go") || re!("(?i)delet|finaliz|evict").is_match(text)
+            // A delete is the one request in which a webhook may change nothing.
+            is_namespace_controllers(text) || re!("(?i)delet|finaliz|evict|attempted to modify").is_match(text)
         }
         Cause::ApiserviceUnavailable | Cause::FinalizerPending => {
             matches!(subjects[..], [Key::Name { kind: "Namespace", .. }])
@@ -224,7 +237,7 @@ fn signs(record: &Record<'_>, text: &str, cause: Cause, note: &mut impl FnMut(No
             cause == Cause::ProcessUnkillable && !mention.containers.is_empty()
         }
         Cause::VolumeUnmountFailed | Cause::CgroupBusy | Cause::VolumeDetachStuck => true,
-        _ => cause.refuses_evictions() || acts.is_match(text),
+        _ => cause.refuses_evictions() || (acts.is_match(text) && !starts.is_match(text)),
     };
     if subjects.is_empty() {
         subjects.push(Key::Nobody);
@@ -232,9 +245,10 @@ fn signs(record: &Record<'_>, text: &str, cause: Cause, note: &mut impl FnMut(No
     let part = if cause == Cause::VolumeUnmountFailed || cause == Cause::MountLeaked { volume(text) } else { None }
         .or(mention.containers.first().cloned());
     // These say that something waits, and only hint at why.
-    let is_hint =
-        ["have not been cleaned up", "waiting to be evicted", " hour"].iter().any(|words| text.contains(words))
-            && !text.contains("budget");
+    let is_hint = ["have not been cleaned up", "waiting to be evicted", " hour", "/eviction"]
+        .iter()
+        .any(|words| text.contains(words))
+        && !text.contains("budget");
     let is_hint =
         is_hint && matches!(cause, Cause::PdbBlocking | Cause::VolumeUnmountFailed) && !text.contains("TearDown");
     for subject in subjects {

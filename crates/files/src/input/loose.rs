@@ -3,6 +3,7 @@
 //! Only the few fields that cannot be mistaken without their nesting are read.
 
 use serde_json::{Value, json};
+use unwedge_core::Cause;
 
 use super::mention::Key;
 use super::paste::Paste;
@@ -83,6 +84,12 @@ fn rebuild(before: &str, after: &str, command: &str, namespace: &str) -> Value {
         capture(re!(r"waiting: (?:\{ ?)?(?:message: .{0,400}? )?reason: (\w+)"), after)
             .map(|reason| json!({"name": "waiting", "state": {"waiting": {"reason": reason}}})),
     );
+    // Once flattened, a message that YAML had folded is whole again.
+    let conditions: Vec<Value> = re!(r"\bmessage: (.*?)(?:,? (?:reason|status|type): |$)")
+        .captures_iter(after)
+        .filter(|found| kind == "Namespace" && Cause::signalled_by(&found[1]).is_some())
+        .map(|found| json!({"type": "of the namespace", "status": "True", "message": &found[1]}))
+        .collect();
     json!({
         "apiVersion": capture(re!(r"apiVersion: ([-a-z0-9./]+),? (?:kind: \w+,? )?metadata:"), before),
         "kind": kind,
@@ -99,6 +106,6 @@ fn rebuild(before: &str, after: &str, command: &str, namespace: &str) -> Value {
             "attacher": capture(re!(r"\battacher: (<name>)"), after),
             "containers": statuses.iter().map(|status| json!({"name": status["name"]})).collect::<Vec<_>>(),
         },
-        "status": {"phase": capture(re!(r"\bphase: (\w+)"), after), "reason": capture(re!(r"\breason: (NodeLost)"), after), "containerStatuses": statuses},
+        "status": {"phase": capture(re!(r"\bphase: (\w+)"), after), "reason": capture(re!(r"\breason: (NodeLost)"), after), "containerStatuses": statuses, "conditions": conditions},
     })
 }

@@ -1,16 +1,18 @@
 //! Who a message is about. Each pattern follows a format string of the kubelet, a runtime or a drainer.
 
+use compact_str::CompactString;
+
 use super::{capture, re};
 
-/// What ties notes to one another.
+/// What ties notes to one another. A long log has millions, so the short strings are kept off the heap.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Key {
     /// A pod's UID.
     Uid(String),
     /// An object. Its namespace is empty if it has none, or the text does not say.
-    Name { kind: &'static str, namespace: String, name: String },
+    Name { kind: &'static str, namespace: CompactString, name: CompactString },
     /// The start of a container's or a sandbox's id, as short as any tool prints it.
-    Container(String),
+    Container(CompactString),
     /// A process in one sosreport or paste.
     Process(String, u32),
     /// The message names nobody.
@@ -23,7 +25,7 @@ impl Key {
     }
 
     pub fn named(kind: &'static str, namespace: &str, name: &str) -> Self {
-        Self::Name { kind, namespace: namespace.to_owned(), name: name.to_owned() }
+        Self::Name { kind, namespace: namespace.into(), name: name.into() }
     }
 
     /// From `namespace/name`, or a name alone.
@@ -38,7 +40,7 @@ impl Key {
     }
 
     pub fn container(id: &str) -> Self {
-        Self::Container(id[..id.floor_char_boundary(12)].to_owned())
+        Self::Container(id[..id.floor_char_boundary(12)].into())
     }
 }
 
@@ -138,7 +140,7 @@ impl Mention {
         }
         let forms = re!(concat!(
             r#"pods/"(?<n1>[^"]+)" -n "(?<s1>[^"]+)"|pod "(?<n2><name>)" (?:in|from terminating) namespace "(?<s2>[^"]+)""#,
-            r"|k8s_[^_ ]+_(?<n4><name>)_(?<s4><name>)_(?<u4><uid>)",
+            r"|k8s_(?:[^_ ]+_)?(?<n4><name>)_(?<s4><name>)_(?<u4><uid>)|/namespaces/(?<s3><name>)/pods/(?<n3><name>)/eviction",
             r#"|(?:[0-9a-f]{64}|infra container): (?<s5><name>)/(?<n5><name>)/|pod "(?<n6><name>)_(?<s6><name>)" network"#,
             r#"|(?:\b[Pp]ods?:? "?|\b[Pp]od="?|kind="Pod" object="|\bobject=")(?<s7><name>)/(?<n7><name>)"#,
             r#"|(?:\b[Pp]ods? "|\bpod/|\bpo/| pod=")(?<n8><name>)"#,

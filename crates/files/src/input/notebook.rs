@@ -12,7 +12,7 @@ use super::mention::Key;
 use super::stamp::Stamp;
 
 /// With more links and marks than this, those of pods that are in no trouble are forgotten.
-const ROOMY: usize = 100_000;
+const ROOMY: usize = 50_000;
 /// A container leads to its sandbox, that to a UID, and that to a name.
 const LONGEST_LINK: usize = 4;
 

@@ -6,7 +6,7 @@ use std::ops::Range;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use unwedge_core::facts::{Budget, DeadApi, Json, Message, NodeRecord, Object, Reference, Webhook};
+use unwedge_core::facts::{Budget, DeadApi, Deletion, Json, Message, NodeRecord, Object, Reference, Webhook};
 
 use super::paste::{Paste, resource, sketch};
 use super::re;
@@ -200,6 +200,9 @@ pub(super) fn add(paste: &mut Paste<'_>, offset: usize, json: &Value, listed_kin
         _ => {}
     }
     let mut object = Object::from_json(&resource(kind, api_version), json);
+    if kind == "Namespace" && json["status"]["phase"] == "Terminating" {
+        object.deletion.get_or_insert(Deletion::UNDATED);
+    }
     object.messages.iter_mut().for_each(|message| message.source = format!("{source}, {}", message.source));
     if let unwedge_core::facts::Detail::Pod(pod) = &mut object.detail {
         // People trim what they paste. A pod that no node has is deleted at once, with no grace.

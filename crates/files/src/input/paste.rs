@@ -6,6 +6,7 @@ use unwedge_core::facts::{Deletion, Detail, Object, Pod, Reference, Resource};
 
 use super::mention::Key;
 use super::notebook::{Note, Notebook, Place, Shown};
+use super::stamp::Header;
 use super::{capture, describe, host, logs, objects, re, tables, text};
 
 /// People paste excerpts. A log of more lines than this is the whole of some period.
@@ -86,8 +87,14 @@ pub(super) fn read(notebook: &mut Notebook, name: &str, text: &str) {
     if host::read_member(&mut paste, name) {
         return;
     }
+    // Most of a bundle is logs and whole documents, in which the other readers would search in vain.
+    if paste.line_ends.len() > EXCERPT_LINES && text.lines().all(|line| Header::of(line).at.is_some()) {
+        return paste.read_messages();
+    }
     objects::read(&mut paste);
-    if text.len() <= LARGEST_PASTE {
+    if paste.text.trim_start_matches('\n').is_empty() {
+        paste.text.clear();
+    } else if text.len() <= LARGEST_PASTE {
         paste.text = text::unflatten(&paste.text);
         paste.read_commands();
         super::loose::read(&mut paste);
@@ -152,7 +159,7 @@ impl Paste<'_> {
             .map(|it| (it.start(), it.as_str().to_owned()))
             .collect();
         for (start, command) in &self.commands {
-            let words = re!(r"\s(?:-n ?|--namespace[= ])\S+|\s--\S+").replace_all(command, "");
+            let words = re!(r"\s(?:-n ?|--namespace[= ])\S+|\s--\S+|\|.*").replace_all(command, "");
             let Some(found) = re!(r" (?:delete|patch|edit|replace) +([a-z.]+)[/ ]+(<name>)").captures(&words) else {
                 continue;
             };
@@ -164,7 +171,12 @@ impl Paste<'_> {
     }
 
     fn read_messages(self) {
-        let mut scan = logs::scan(self.text.as_bytes());
+        // What somebody searched for was not said by any program.
+        let mut bytes = self.text.clone().into_bytes();
+        for search in re!(r#"\b(?:[ez]?grep|rg)(?: +-\w+(?: \d+)?)* +(?:"[^"\n]*"|'[^'\n]*')"#).find_iter(&self.text) {
+            bytes[search.range()].fill(b' ');
+        }
+        let mut scan = logs::scan(&bytes);
         let mut contexts = self.contexts.clone();
         contexts.sort_by_key(|(range, _)| range.start);
         for entry in &mut scan.entries {
@@ -175,13 +187,15 @@ impl Paste<'_> {
                 .last()
                 .filter(|(range, _)| entry.offset < range.end);
             let name = |subject: &mut Key| match (&mut *subject, context) {
-                (Key::Name { name, .. }, Some((_, owner @ Key::Name { name: owners, .. }))) if name == owners => {
+                (Key::Name { kind, name, .. }, Some((_, owner @ Key::Name { kind: its_kind, name: its_name, .. })))
+                    if name == its_name || (name.is_empty() && kind == its_kind) =>
+                {
                     *subject = owner.clone();
                 }
                 (Key::Name { kind: "Pod", namespace, .. }, _)
                     if namespace.is_empty() && !self.command(entry.offset).contains("drain") =>
                 {
-                    self.namespace(entry.offset).clone_into(namespace);
+                    *namespace = self.namespace(entry.offset).into();
                 }
                 (Key::Name { .. }, _) | (_, None) => {}
                 (_, Some((_, owner))) => *subject = owner.clone(),

@@ -1,11 +1,15 @@
 //! Finding a hundred phrases in a text at once.
+//!
+//! An automaton takes a step for each byte, and the vector searches stop at 64 phrases. This looks at four bytes every few
+//! bytes: so often that it cannot step over a phrase's anchor, the stretch of it that is least like the other phrases.
 
-use aho_corasick::Anchored;
-use aho_corasick::automaton::{Automaton, StateID};
-use aho_corasick::dfa::DFA;
+use foldhash::HashMap;
 
-/// Each step of the automaton waits for the load before it. Several walks side by side fill that time.
-const LANES: usize = 4;
+const GRAM: usize = 4;
+/// The table has this many bits of index, and still fits in the fastest cache.
+const BITS: u32 = 14;
+/// Suspects are gathered for this many places at a time, with no branch.
+const BATCH: usize = 256;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Hit {
@@ -14,69 +18,109 @@ pub(super) struct Hit {
     pub phrase: usize,
 }
 
+/// Four bytes of a phrase, and where in it they are.
+#[derive(Debug, Clone, Copy)]
+struct Clue {
+    gram: [u8; GRAM],
+    offset: usize,
+    phrase: usize,
+}
+
 pub(super) struct Phrases {
-    automaton: DFA,
-    start: StateID,
+    phrases: Vec<&'static [u8]>,
+    stride: usize,
+    /// Each slot's place in `clues`, where the first list is empty.
+    slots: Box<[u16; 1 << BITS]>,
+    clues: Vec<Vec<Clue>>,
+}
+
+fn slot(gram: [u8; GRAM]) -> usize {
+    (u32::from_le_bytes(gram).wrapping_mul(0x9e37_79b1) >> (u32::BITS - BITS)) as usize
+}
+
+fn gram_at(bytes: &[u8], at: usize) -> [u8; GRAM] {
+    bytes[at..at + GRAM].try_into().unwrap_or_default()
 }
 
 impl Phrases {
-    /// No phrase may have a line break in it.
+    /// No phrase may be shorter than four bytes, and the shortest sets the speed.
     pub fn new(phrases: impl Iterator<Item = &'static str>) -> Self {
-        let automaton = DFA::builder().prefilter(false).build(phrases).expect("the phrases are constants, and tested");
-        Self { start: automaton.start_state(Anchored::No).expect("it was built for unanchored searches"), automaton }
+        let phrases: Vec<&[u8]> = phrases.map(str::as_bytes).collect();
+        let anchor = phrases.iter().map(|phrase| phrase.len()).min().unwrap_or(GRAM);
+        let mut uses: HashMap<&[u8], usize> = HashMap::default();
+        phrases.iter().flat_map(|phrase| phrase.windows(GRAM)).for_each(|gram| *uses.entry(gram).or_default() += 1);
+        let (stride, mut slots, mut clues) = (anchor - GRAM + 1, Box::new([0; 1 << BITS]), vec![Vec::new()]);
+        for (phrase, bytes) in phrases.iter().enumerate() {
+            // Within a word, four bytes are much commoner than across two.
+            let commonness =
+                |gram: &[u8]| uses[gram] * if gram[1..3].iter().all(u8::is_ascii_lowercase) { 3 } else { 1 };
+            let cost = |start: &usize| bytes[*start..][..anchor].windows(GRAM).map(commonness).sum::<usize>();
+            let start = (0..=bytes.len() - anchor).min_by_key(cost).unwrap_or(0);
+            for offset in start..start + stride {
+                let gram = gram_at(bytes, offset);
+                let list = &mut slots[slot(gram)];
+                if *list == 0 {
+                    *list = u16::try_from(clues.len()).expect("there are fewer slots than that");
+                    clues.push(Vec::new());
+                }
+                clues[usize::from(*list)].push(Clue { gram, offset, phrase });
+            }
+        }
+        Self { phrases, stride, slots, clues }
     }
 
     /// Every occurrence, in the order of their ends.
     pub fn find(&self, bytes: &[u8]) -> Vec<Hit> {
-        let bound = |lane: usize| {
-            let middle = bytes.len() / LANES * lane;
-            if lane == 0 {
-                0
-            } else {
-                memchr::memchr(b'\n', &bytes[middle..]).filter(|_| lane < LANES).map_or(bytes.len(), |end| middle + end)
+        let (mut hits, mut suspects) = (Vec::new(), [0; BATCH]);
+        let (mut at, places) = (0, (bytes.len() + 1).saturating_sub(GRAM));
+        while at < places {
+            let (end, mut count) = (places.min(at + BATCH * self.stride), 0);
+            while at < end {
+                suspects[count % BATCH] = at;
+                count += usize::from(self.slots[slot(gram_at(bytes, at))] != 0);
+                at += self.stride;
             }
-        };
-        let bounds: [usize; LANES + 1] = std::array::from_fn(bound);
-        let lanes: [&[u8]; LANES] = std::array::from_fn(|lane| &bytes[bounds[lane]..bounds[lane + 1]]);
-        let (mut states, mut hits) = ([self.start; LANES], [const { Vec::new() }; LANES]);
-        let mut step = |lane: usize, at: usize| {
-            states[lane] = self.automaton.next_state(Anchored::No, states[lane], lanes[lane][at]);
-            if self.automaton.is_special(states[lane]) {
-                self.note(states[lane], bounds[lane] + at + 1, &mut hits[lane]);
-            }
-        };
-        let shortest = lanes.iter().map(|lane| lane.len()).min().unwrap_or(0);
-        for at in 0..shortest {
-            (0..LANES).for_each(|lane| step(lane, at));
+            suspects[..count].iter().for_each(|at| self.confirm(bytes, *at, &mut hits));
         }
-        for (lane, bytes) in lanes.iter().enumerate() {
-            (shortest..bytes.len()).for_each(|at| step(lane, at));
-        }
-        hits.concat()
+        hits.sort_by_key(|hit| (hit.start + self.phrases[hit.phrase].len(), hit.start));
+        hits
     }
 
-    #[cold]
-    fn note(&self, state: StateID, end: usize, hits: &mut Vec<Hit>) {
-        let count = if self.automaton.is_match(state) { self.automaton.match_len(state) } else { 0 };
-        let phrases = (0..count).map(|index| self.automaton.match_pattern(state, index));
-        hits.extend(
-            phrases.map(|phrase| Hit { start: end - self.automaton.pattern_len(phrase), phrase: phrase.as_usize() }),
-        );
+    fn confirm(&self, bytes: &[u8], at: usize, hits: &mut Vec<Hit>) {
+        let gram = gram_at(bytes, at);
+        for &Clue { offset, phrase, .. } in
+            self.clues[usize::from(self.slots[slot(gram)])].iter().filter(|clue| clue.gram == gram)
+        {
+            let start = at.checked_sub(offset).filter(|start| bytes[*start..].starts_with(self.phrases[phrase]));
+            hits.extend(start.map(|start| Hit { start, phrase }));
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use aho_corasick::AhoCorasick;
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
 
-    #[test]
-    fn no_phrase_is_lost_between_two_lanes() {
-        let phrases = Phrases::new(["abc", "bc"].into_iter());
-        for text in (0..40).flat_map(|count| ["xabc\n", "abc"].map(|line| line.repeat(count))) {
-            let expected = text
-                .match_indices("abc")
-                .flat_map(|(start, _)| [Hit { start, phrase: 0 }, Hit { start: start + 1, phrase: 1 }]);
-            assert_eq!(phrases.find(text.as_bytes()), expected.collect::<Vec<_>>());
+    use super::*;
+    use crate::input::key_phrases;
+
+    fn piece() -> impl Strategy<Value = String> {
+        let phrase = prop::sample::select(key_phrases().collect::<Vec<_>>());
+        let part = (phrase, 0..2_usize, 0..2_usize).prop_map(|(it, head, tail)| it[head..it.len() - tail].to_owned());
+        prop_oneof![part, "[ a-z\n]{0,5}"]
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn it_finds_what_an_automaton_finds(pieces in prop::collection::vec(piece(), 0..200)) {
+            let text = pieces.concat();
+            let automaton = AhoCorasick::new(key_phrases()).unwrap();
+            let hits = automaton.find_overlapping_iter(&text).map(|it| Hit { start: it.start(), phrase: it.pattern().as_usize() });
+            prop_assert_eq!(Phrases::new(key_phrases()).find(text.as_bytes()), hits.collect::<Vec<_>>());
         }
     }
 }

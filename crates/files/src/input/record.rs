@@ -150,13 +150,13 @@ impl<'a> Record<'a> {
 
     /// The text with its escapes removed, however often it was quoted.
     pub fn unescaped(&self) -> Cow<'_, str> {
-        if memchr(b'\\', self.text.as_bytes()).is_some() {
-            let mut bytes = self.text.as_bytes().to_vec();
-            bytes.retain(|byte| *byte != b'\\');
-            String::from_utf8(bytes).unwrap_or_default().into()
-        } else {
-            Cow::Borrowed(&self.text)
+        let (mut text, mut from) = (String::new(), 0);
+        for at in memchr::memchr_iter(b'\\', self.text.as_bytes()) {
+            text.reserve(self.text.len() - from);
+            text.push_str(&self.text[from..at]);
+            from = at + 1;
         }
+        if from == 0 { Cow::Borrowed(&self.text) } else { (text + &self.text[from..]).into() }
     }
 
     /// The part that may be quoted. A flattened paste can put a pod's whole spec on the same line as its error.

@@ -50,6 +50,12 @@ impl Stamp {
         }
     }
 
+    /// Nearly always so of a line's two times, and much cheaper to ask than [`Self::since`].
+    fn is_in_second_of(self, other: Self) -> bool {
+        let parts = |Self(it): Self| (it.date(), it.hour(), it.minute(), it.second());
+        parts(self) == parts(other)
+    }
+
     pub fn timestamp(self) -> Option<Timestamp> {
         TimeZone::UTC.to_timestamp(self.0).ok().filter(|_| self.has_year())
     }
@@ -99,7 +105,7 @@ fn number<T: std::str::FromStr>(text: &str, range: std::ops::Range<usize>) -> Op
 fn clock(year: i16, month: i8, day: i8, text: &str) -> Option<(Stamp, &str)> {
     let rest = text.get(8..).filter(|_| text.as_bytes()[2] == b':')?;
     let fraction =
-        rest.strip_prefix('.').map_or("", |rest| rest.split(|c: char| !c.is_ascii_digit()).next().unwrap_or_default());
+        rest.strip_prefix('.').map_or("", |rest| &rest[..rest.bytes().take_while(u8::is_ascii_digit).count()]);
     let nanoseconds = fraction
         .bytes()
         .chain(std::iter::repeat(b'0'))
@@ -155,10 +161,8 @@ impl<'a> Header<'a> {
         let logrus = || Stamp::dated(body.strip_prefix("time=\"")?);
         if let Some((at, _)) = logrus().or_else(|| Stamp::klog(body)).or_else(|| starts().find_map(Stamp::klog)) {
             // One file's times have to be in one zone, which the journal's are. The program's own may be finer.
-            header.at =
-                Some(header.at.map_or(at, |outer| {
-                    if at.since(outer).as_secs().abs() < 2 { at.near(outer) } else { outer.near(at) }
-                }));
+            let agree = |outer: Stamp| at.is_in_second_of(outer) || at.since(outer).as_secs().abs() < 2;
+            header.at = Some(header.at.map_or(at, |outer| if agree(outer) { at.near(outer) } else { outer.near(at) }));
             header.starts_record = true;
         }
         header

@@ -132,6 +132,10 @@ impl Table<'_> {
         );
         for row in rows.captures_iter(self.text) {
             let Some(name) = row.get(2).or(row.get(3)) else { continue };
+            // An old row has its count before the name. A message may end in "Pod" too, as "Need to kill Pod" does.
+            if row.get(3).is_some() && !self.text[..name.start()].trim_end().ends_with(|c: char| c.is_ascii_digit()) {
+                continue;
+            }
             let namespace = if row.get(1).is_some() {
                 self.namespace(paste, start(&row))
             } else {

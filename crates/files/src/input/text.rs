@@ -41,9 +41,25 @@ pub(super) fn clean(bytes: &[u8]) -> Cow<'_, str> {
         (re!("&lt;"), "<"),
         (re!("&gt;"), ">"),
     ];
-    steps
-        .into_iter()
-        .fold(without_colour(String::from_utf8_lossy(bytes)), |text, (pattern, with)| replace(text, pattern, with))
+    let text = without_colour(String::from_utf8_lossy(bytes));
+    unbox(steps.into_iter().fold(text, |text, (pattern, with)| replace(text, pattern, with)))
+}
+
+/// k9s draws a border around its text, and wraps a line wherever it meets that border.
+fn unbox(text: Cow<'_, str>) -> Cow<'_, str> {
+    if !text.contains('│') {
+        return text;
+    }
+    let (mut whole, mut owed) = (String::with_capacity(text.len()), 0);
+    for line in text.split_inclusive('\n') {
+        let inside = line.trim_start().strip_prefix("│ ").unwrap_or(line);
+        let inside = inside.trim_end().strip_suffix(" │").unwrap_or(inside.trim_end_matches('\n'));
+        let is_wrapped = line.trim_end().ends_with(" │") && !inside.ends_with("  ");
+        whole.push_str(inside);
+        owed += usize::from(line.ends_with('\n'));
+        whole.extend(std::iter::repeat_n('\n', if is_wrapped { 0 } else { std::mem::take(&mut owed) }));
+    }
+    (whole + &"\n".repeat(owed)).into()
 }
 
 /// Puts line breaks back where records plainly begin. Every byte keeps its place.
@@ -60,6 +76,10 @@ pub(super) fn unflatten(text: &str) -> String {
     let mut bytes = text.as_bytes().to_vec();
     let mut at = 0;
     for line in text.split_inclusive('\n') {
+        if line.len() == 1 {
+            at += 1;
+            continue;
+        }
         // Ansible shows a command's output as a JSON string.
         let is_escaped = re!(r#""(?:stderr|stdout|msg)": ""#).is_match(line) && !line.contains("\"level\":");
         let mut breaks: Vec<usize> = Vec::new();

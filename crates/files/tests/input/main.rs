@@ -3,6 +3,7 @@
 mod bundles;
 mod cases;
 mod formats;
+mod fragments;
 mod properties;
 
 use jiff::SignedDuration;

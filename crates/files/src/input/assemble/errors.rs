@@ -48,10 +48,7 @@ impl Assembly<'_> {
             let is_named = self.has_name(&sign.subject);
             let at = match self.find(&sign.subject) {
                 None if !is_named || !sign.is_deleting => {
-                    loose.extend(
-                        (!is_named || !sign.cause.is_on_node() || sign.cause.is_node_wide())
-                            .then(|| (sign.clone(), seen.clone())),
-                    );
+                    loose.push((sign.clone(), seen.clone()));
                     continue;
                 }
                 _ => self.own(sign, seen),
@@ -178,14 +175,18 @@ impl Assembly<'_> {
 
     fn may_concern(&self, sign: &Sign, seen: &Sighting, object: &Object) -> bool {
         let has = |pick: fn(&Key) -> bool| self.notes.aliases(&sign.subject).any(pick);
-        let is_another_pods =
-            has(|key| matches!(key, Key::Uid(_))) && !object.id.uid.is_empty() && !sign.cause.is_node_wide();
+        let is_another_pods = !sign.cause.is_node_wide()
+            && ((has(|key| matches!(key, Key::Uid(_))) && !object.id.uid.is_empty())
+                || (sign.cause.is_on_node() && self.has_name(&sign.subject)));
         let began =
             object.deletion.filter(|it| it.dated_deadline().is_some() && it.grace_seconds > 0).map(Deletion::began);
         let is_earlier = self.time(&seen.last).zip(began).is_some_and(|(last, began)| last < began)
             && sign.cause != Cause::ImagePullBlocking;
         let is_its_kind = match sign.cause {
             Cause::ApiserviceUnavailable => object.is("Namespace"),
+            _ if matches!(&sign.subject, Key::Name { kind: "Namespace", name, .. } if name.is_empty()) => {
+                object.is("Namespace")
+            }
             cause if cause.is_on_node() => {
                 object.pod().is_some() && may_be_same_node(sign.node.as_deref(), object.node())
             }

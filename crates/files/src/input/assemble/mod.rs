@@ -131,7 +131,7 @@ impl Assembly<'_> {
     fn push(&mut self, shown: Shown) -> usize {
         let (at, id) = (self.objects.len(), &shown.object.id);
         if let Key::Name { kind, name, .. } = key_of(&shown.object) {
-            self.by_name.entry((kind.to_owned(), name)).or_default().push(at);
+            self.by_name.entry((kind.to_owned(), name.into())).or_default().push(at);
         }
         self.by_uid.extend((!id.uid.is_empty()).then(|| (id.uid.clone(), at)));
         self.objects.push(shown);
@@ -151,7 +151,7 @@ impl Assembly<'_> {
                             && (id.uid.is_empty() || uid.is_none_or(|uid| *uid == id.uid))
                     };
                     let fitting =
-                        self.by_name.get(&((*kind).to_owned(), name.clone())).into_iter().flatten().filter(fits);
+                        self.by_name.get(&((*kind).to_owned(), name.to_string())).into_iter().flatten().filter(fits);
                     fitting.min_by_key(|at| self.objects[**at].object.deletion.is_none()).copied()
                 }
                 _ => None,
@@ -164,7 +164,7 @@ impl Assembly<'_> {
     }
 
     fn has_name(&self, key: &Key) -> bool {
-        matches!(self.notes.aliases(key).last(), Some(Key::Name { .. }))
+        matches!(self.notes.aliases(key).last(), Some(Key::Name { name, .. }) if !name.is_empty())
     }
 
     /// The same, made from the best name that the key has if the input does not show it.
@@ -191,7 +191,7 @@ impl Assembly<'_> {
         });
         let id = &mut self.objects[at].object.id;
         if let (Key::Name { namespace, .. }, None) = (&best, &id.namespace) {
-            id.namespace = Some(namespace.clone()).filter(|it| !it.is_empty());
+            id.namespace = Some(namespace.to_string()).filter(|it| !it.is_empty());
         }
         if let Some(uid) = uid.filter(|_| id.uid.is_empty()) {
             id.uid.clone_from(&uid);

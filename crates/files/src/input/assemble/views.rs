@@ -125,10 +125,9 @@ impl Assembly<'_> {
             return false;
         };
         self.find(key).is_none()
-            && self
-                .objects
-                .iter()
-                .any(|it| !it.is_row && it.object.pod().is_some() && it.object.id.namespace.as_ref() == Some(namespace))
+            && self.objects.iter().any(|it| {
+                !it.is_row && it.object.pod().is_some() && it.object.id.namespace.as_deref() == Some(namespace)
+            })
     }
 
     pub(super) fn add_the_rest(&mut self, facts: &mut Facts) {
