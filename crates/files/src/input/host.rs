@@ -43,7 +43,14 @@ pub(super) fn read_member(paste: &mut Paste<'_>, name: &str) -> bool {
     if let Some(pod) = pod_of(&name).filter(|_| is_freezer) {
         paste.note(0, Note::Sign(Sign::seen(pod, Cause::CgroupFrozen), "the pod's cgroup is frozen".to_owned()));
     }
-    name.contains("sys/fs/cgroup/")
+    let Some((root, path)) = name.split_once("sys/fs/cgroup/") else { return false };
+    // Most releases of sos save no cgroup of a process, so this is what ties a row of `ps` to its pod.
+    if let Some(pod) = pod_of(path).filter(|_| path.ends_with("/cgroup.procs")) {
+        for pid in text.lines().filter_map(|line| line.parse().ok()) {
+            paste.note(0, Note::Link(Key::Process(root.trim_end_matches('/').to_owned(), pid), pod.clone()));
+        }
+    }
+    true
 }
 
 fn pod_of(text: &str) -> Option<Key> {

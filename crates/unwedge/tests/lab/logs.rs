@@ -1,12 +1,12 @@
-//! `why -f` on the logs that the lab's kubelet and containerd really write.
+//! `why -f` on the logs that the lab's kubelet and containerd really write, and on bundles made by the real tools.
 
 use serde_json::{Value, json};
 
 use crate::Test;
 use crate::node::Node;
-use crate::scene::{FOLDER, Scene, causes, findings, until};
+use crate::scene::{FOLDER, Scene, causes, findings, lab, until};
 
-pub const TESTS: &[Test] = &[("logs", the_logs_alone_give_the_causes)];
+pub const TESTS: &[Test] = &[("logs", the_logs_alone_give_the_causes), ("bundles", real_bundles_give_the_causes)];
 
 fn read(scene: &Scene, node: &Node) -> Value {
     let folder = format!("{FOLDER}/{}/var-log", node.name);
@@ -46,4 +46,54 @@ fn the_logs_alone_give_the_causes(scene: &Scene) {
     until("the network's error has passed", || !causes(&read(scene, &node)).contains(&"network-teardown-failed"));
     scene.fault("runtime-down", &node);
     until("the runtime's failure shows", || causes(&read(scene, &node)).contains(&"runtime-unreachable"));
+}
+
+fn real_bundles_give_the_causes(scene: &Scene) {
+    let node = scene.node();
+    scene.run_pod(&node, "healthy", &json!({}));
+    scene.fault("finalizer", &node);
+    scene.diagnosis("VIA", &["finalizer-pending"]);
+    for fault in ["frozen", "disk-sleep"] {
+        scene.fault_in(&format!("bundles-{fault}"), fault, &node, ".");
+    }
+    scene.diagnosis(
+        &format!("-A --node {} VIA", node.name),
+        &["cgroup-frozen", "finalizer-pending", "process-unkillable"],
+    );
+    let [dump, inspect, sos] = ["dump", "inspect", "sos"].map(|name| scene.path(name).display().to_string());
+    // Each finding that is no guess, with its pods' namespaces.
+    let certain = |paths: &str| -> Vec<String> {
+        let report = scene.unwedge(&format!("why -o json --overdue 0s -f {paths}")).exits(1).json();
+        assert!(!report["gaps"].to_string().contains("could not read"), "{report:#}");
+        let pods = |it: &Value| -> Vec<String> {
+            let line = |pod: &Value| format!("{} {}/{}", it["cause"], pod["namespace"], pod["name"]).replace('"', "");
+            it["subjects"].as_array().unwrap().iter().map(line).collect()
+        };
+        let mut lines: Vec<_> = findings(&report).filter(|it| it["confidence"] != "possible").flat_map(pods).collect();
+        lines.sort();
+        lines
+    };
+
+    scene
+        .kubectl(&format!(
+            "cluster-info dump --namespaces bundles,bundles-frozen,bundles-disk-sleep --output-directory {dump}"
+        ))
+        .ok();
+    assert_eq!(certain(&dump), ["finalizer-pending bundles/victim"]);
+    node.sh(&format!("mkdir {sos} && sos report --batch --quiet --only-plugins process,cgroups,date --plugin-option process.lsof=off --tmp-dir {sos}"));
+    assert_eq!(
+        certain(&format!("{dump} {sos}")),
+        [
+            "cgroup-frozen bundles-frozen/victim",
+            "finalizer-pending bundles/victim",
+            "process-unkillable bundles-disk-sleep/victim"
+        ]
+    );
+    if lab(&["run", "oc", "version", "--client"]).status == 0 {
+        // It fails on OpenShift's own types, and saves the rest.
+        lab(&["run", "oc", "adm", "inspect", "namespace/bundles", "--dest-dir", &inspect]);
+        assert_eq!(certain(&inspect), ["finalizer-pending bundles/victim"]);
+    } else {
+        eprintln!("bundles: oc is not installed, so `oc adm inspect` was not read");
+    }
 }
