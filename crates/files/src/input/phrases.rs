@@ -27,10 +27,10 @@ struct Clue {
 }
 
 pub(super) struct Phrases {
-    phrases: Vec<&'static [u8]>,
+    list: Vec<&'static [u8]>,
     stride: usize,
     /// Each slot's place in `clues`, where the first list is empty.
-    slots: Box<[u16; 1 << BITS]>,
+    slots: Vec<u16>,
     clues: Vec<Vec<Clue>>,
 }
 
@@ -49,7 +49,7 @@ impl Phrases {
         let anchor = phrases.iter().map(|phrase| phrase.len()).min().unwrap_or(GRAM);
         let mut uses: HashMap<&[u8], usize> = HashMap::default();
         phrases.iter().flat_map(|phrase| phrase.windows(GRAM)).for_each(|gram| *uses.entry(gram).or_default() += 1);
-        let (stride, mut slots, mut clues) = (anchor - GRAM + 1, Box::new([0; 1 << BITS]), vec![Vec::new()]);
+        let (stride, mut slots, mut clues) = (anchor - GRAM + 1, vec![0; 1 << BITS], vec![Vec::new()]);
         for (phrase, bytes) in phrases.iter().enumerate() {
             // Within a word, four bytes are much commoner than across two.
             let commonness =
@@ -66,23 +66,23 @@ impl Phrases {
                 clues[usize::from(*list)].push(Clue { gram, offset, phrase });
             }
         }
-        Self { phrases, stride, slots, clues }
+        Self { list: phrases, stride, slots, clues }
     }
 
     /// Every occurrence, in the order of their ends.
     pub fn find(&self, bytes: &[u8]) -> Vec<Hit> {
-        let (mut hits, mut suspects) = (Vec::new(), [0; BATCH]);
+        let (mut hits, mut suspects, slots) = (Vec::new(), [0; BATCH], &self.slots[..1 << BITS]);
         let (mut at, places) = (0, (bytes.len() + 1).saturating_sub(GRAM));
         while at < places {
             let (end, mut count) = (places.min(at + BATCH * self.stride), 0);
             while at < end {
                 suspects[count % BATCH] = at;
-                count += usize::from(self.slots[slot(gram_at(bytes, at))] != 0);
+                count += usize::from(slots[slot(gram_at(bytes, at))] != 0);
                 at += self.stride;
             }
             suspects[..count].iter().for_each(|at| self.confirm(bytes, *at, &mut hits));
         }
-        hits.sort_by_key(|hit| (hit.start + self.phrases[hit.phrase].len(), hit.start));
+        hits.sort_by_key(|hit| (hit.start + self.list[hit.phrase].len(), hit.start));
         hits
     }
 
@@ -91,7 +91,7 @@ impl Phrases {
         for &Clue { offset, phrase, .. } in
             self.clues[usize::from(self.slots[slot(gram)])].iter().filter(|clue| clue.gram == gram)
         {
-            let start = at.checked_sub(offset).filter(|start| bytes[*start..].starts_with(self.phrases[phrase]));
+            let start = at.checked_sub(offset).filter(|start| bytes[*start..].starts_with(self.list[phrase]));
             hits.extend(start.map(|start| Hit { start, phrase }));
         }
     }

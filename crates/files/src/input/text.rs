@@ -54,7 +54,9 @@ fn unbox(text: Cow<'_, str>) -> Cow<'_, str> {
     for line in text.split_inclusive('\n') {
         let inside = line.trim_start().strip_prefix("│ ").unwrap_or(line);
         let inside = inside.trim_end().strip_suffix(" │").unwrap_or(inside.trim_end_matches('\n'));
-        let is_wrapped = line.trim_end().ends_with(" │") && !inside.ends_with("  ");
+        // A short line is padded, and a row of a table has a gap before its last cell.
+        let tail = &inside[inside.floor_char_boundary(inside.len().saturating_sub(16))..];
+        let is_wrapped = line.trim_end().ends_with(" │") && !tail.contains("  ") && !inside.contains('│');
         whole.push_str(inside);
         owed += usize::from(line.ends_with('\n'));
         whole.extend(std::iter::repeat_n('\n', if is_wrapped { 0 } else { std::mem::take(&mut owed) }));

@@ -48,6 +48,8 @@ fn a_line_that_k9s_wrapped_is_one_line() {
     let (first, second) = WEBHOOK.split_at(WEBHOOK.find("lling").unwrap());
     let screen = format!("│ Name: shop    │\n│ Status: Terminating    │\n│ {first} │\n│ {second}    │\n");
     assert_gives(screen, &["webhook-blocking shop"]);
+    let table = "│ NAMESPACE  NAME  READY  STATUS  RESTARTS  AGE │\n│ shop  db-0  1/1  Terminating  0  3d │\n";
+    assert_eq!(read(table).unwrap().findings[0].subjects[0].path(), "shop/db-0");
 }
 
 #[test]
