@@ -29,7 +29,7 @@ impl Fault {
             Self::NodeCutOff => drop(lab(&["link", &node.name, "down"]).ok()),
             Self::StateLost => each("rm -r runc/k8s.io/$id"),
             Self::ShimHung => {
-                each("kill -STOP $(ps -o ppid= -p $(cat io.containerd.runtime.v2.task/k8s.io/$id/init.pid))")
+                each("kill -STOP $(ps -o ppid= -p $(cat io.containerd.runtime.v2.task/k8s.io/$id/init.pid))");
             }
             Self::Frozen => each("echo FROZEN >$(find /sys/fs/cgroup/freezer -name $id)/../freezer.state"),
         }

@@ -91,7 +91,7 @@ fn soak(scene: &Scene, tool: Tool) -> Tally {
     soak.install();
     // Both tools meet the same faults in the same order, and each fault comes once before any comes twice.
     let (mut order, mut faults) = (Rng::with_seed(seed), Vec::new());
-    while soak.tally.stuck < goal || soak.tally.rounds < 3 {
+    while soak.tally.stuck < goal || soak.tally.rounds < Fault::ALL.len() {
         if faults.is_empty() {
             faults = Fault::ALL.to_vec();
             order.shuffle(&mut faults);
@@ -205,7 +205,7 @@ impl Soak<'_> {
         match self.tool {
             Tool::ForceDelete if stuck.is_empty() => {}
             Tool::ForceDelete => {
-                drop(scene.kubectl(&format!("delete pods --force --wait=false {}", names(&stuck))).ok())
+                drop(scene.kubectl(&format!("delete pods --force --wait=false {}", names(&stuck))).ok());
             }
             Tool::Unwedge => self.unwedge(&node, &stuck, is_drain),
         }
