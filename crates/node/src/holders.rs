@@ -15,7 +15,14 @@ use crate::process::Task;
 ///
 /// Only links are read. Examining the files themselves would hang on a dead server.
 #[derive(Debug, Default)]
-pub(crate) struct OpenFiles(Vec<(Keeper, PathBuf, Vec<PathBuf>)>);
+pub(crate) struct OpenFiles(Vec<(Keeper, PathBuf, Vec<Opened>)>);
+
+#[derive(Debug, PartialEq)]
+struct Opened {
+    path: PathBuf,
+    /// A file that was opened through `/proc/1/root`, or passed on, is in a mount of another namespace.
+    mount_id: Option<u64>,
+}
 
 impl OpenFiles {
     pub fn read(host: &Host, tasks: &[Task]) -> Result<Self> {
@@ -35,12 +42,12 @@ impl OpenFiles {
         let mut holders: BTreeMap<usize, Vec<Keeper>> = BTreeMap::new();
         for (keeper, namespace, paths) in &self.0 {
             let here: Vec<_> = mounts.iter().enumerate().filter(|(_, it)| it.namespace.id == *namespace).collect();
-            for path in paths {
+            for Opened { path, mount_id } in paths {
                 let containing = here.iter().filter(|(_, it)| path.starts_with(&it.mount.path));
-                let Some((index, _)) = containing.max_by_key(|(_, it)| it.mount.path.as_os_str().len()) else {
-                    continue;
-                };
-                let known = holders.entry(*index).or_default();
+                let by_path = || containing.max_by_key(|(_, it)| it.mount.path.as_os_str().len()).map(|it| it.0);
+                let by_id = mount_id.and_then(|id| mounts.iter().position(|it| it.mount.id == id));
+                let Some(index) = by_id.or_else(by_path) else { continue };
+                let known = holders.entry(index).or_default();
                 if !known.contains(keeper) {
                     known.push(keeper.clone());
                 }
@@ -50,15 +57,21 @@ impl OpenFiles {
     }
 }
 
-fn open_paths(host: &Host, directory: &Path) -> Vec<PathBuf> {
-    let below = |folder: &str| {
-        let names = host.names(directory.join(folder)).unwrap_or_default();
-        names.into_iter().map(|name| directory.join(folder).join(name)).collect::<Vec<_>>()
+fn open_paths(host: &Host, directory: &Path) -> Vec<Opened> {
+    let by_path = |path: PathBuf| Opened { path, mount_id: None };
+    let descriptor = |name| {
+        let path = host.link(directory.join("fd").join(&name)).ok()??;
+        // The second read is spent only on what may be in a volume.
+        let may_matter = path.iter().any(|part| part == "pods" || part == "plugins");
+        let info = may_matter.then(|| host.hint(directory.join("fdinfo").join(&name))).flatten().unwrap_or_default();
+        let mount_id = info.lines().find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok());
+        Some(Opened { path, mount_id })
     };
-    let links = [directory.join("cwd"), directory.join("root")].into_iter().chain(below("fd"));
-    let mut paths: Vec<PathBuf> = links.filter_map(|link| host.link(link).ok()?).collect();
+    let mut paths: Vec<Opened> =
+        ["cwd", "root"].iter().filter_map(|link| host.link(directory.join(link)).ok()?).map(by_path).collect();
+    paths.extend(host.names(directory.join("fd")).unwrap_or_default().into_iter().filter_map(descriptor));
     let maps = host.hint(directory.join("maps")).unwrap_or_default();
-    paths.extend(maps.lines().filter_map(|line| Some(PathBuf::from(&line[line.find(" /")? + 1..]))));
+    paths.extend(maps.lines().filter_map(|line| Some(PathBuf::from(&line[line.find(" /")? + 1..]))).map(by_path));
     paths.dedup();
     paths
 }

@@ -51,6 +51,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     }
     let mounts: Vec<&Mount> = case.mounts().filter(|it| it.foreign.is_none() && it.role == Role::Volume).collect();
     let held: Vec<&Mount> = mounts.iter().copied().filter(|mount| !mount.holders.is_empty()).collect();
+    let holders = |mount: &Mount| few(mount.holders.iter().map(|holder| case.name_keeper(holder)));
     let verdict = if !case.is_stopped() {
         return None;
     } else if let Some(dead) = mounts.iter().find(|mount| mount.dead) {
@@ -59,7 +60,6 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
             .evidence([case.seen(format!("{} ({} from {}) fails or hangs", dead.path, dead.fs_type, dead.source))])
             .remedies([case.on_node("force-unmount", purpose, format!("umount -f {}", quote(&dead.path)))])
     } else if !held.is_empty() {
-        let holders = |mount: &Mount| few(mount.holders.iter().map(|holder| case.name_keeper(holder)));
         let is_memory = held.iter().all(|mount| !mount.persistent);
         let detach = Remedy::unblock("detach", "detach the memory volume; its holder runs on", [Action::Unmount(Which::Memory)]);
         case.verdict(Proven, format!("A process on {name} keeps one of the pod's volumes busy."))
@@ -68,8 +68,11 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
             .remedies(case.stop_holders())
     } else if lacks_driver || (!mounts.is_empty() && (said.is_some() || case.pod().is_some_and(Pod::is_terminal))) {
         let mounted = mounts.iter().map(|mount| case.seen(format!("{} is still mounted", mount.path)));
+        // An unmount that propagates to a busy copy fails too.
+        let copies = case.mounts().filter(|it| it.foreign.is_some() && !it.holders.is_empty());
+        let copies = copies.map(|mount| case.seen(format!("{} has something open in its copy, {}", holders(mount), mount.path)));
         // The kubelet's next attempt can be two minutes away, and with the obstacle gone it would succeed.
-        case.verdict(Likely, summary).evidence(mounted).remedies([Remedy::patience(), case.release()])
+        case.verdict(Likely, summary).evidence(mounted).evidence(copies).remedies([Remedy::patience(), case.release()])
     } else {
         return None;
     };
