@@ -53,6 +53,9 @@ pub struct Finding {
     /// The node that the cause is on.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
+    /// Whether the subjects' nodes were read, so that there is a way to them.
+    #[serde(skip)]
+    pub is_in_reach: bool,
     /// When it began.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub since: Option<Timestamp>,
@@ -186,7 +189,10 @@ impl Diagnosis<'_> {
                 objects.iter().zip(&below).filter(|(_, below)| waits(below)).map(|(object, _)| shown(&object.id));
             let scope = scope(&subjects, group[0].1.node.as_deref());
             let finding = finding(group.iter().map(|(index, verdict)| (&objects[*index].id, verdict)), &scope);
-            findings.push(Finding { blocks: blocks.filter(|id| !finding.subjects.contains(id)).collect(), ..finding });
+            let blocks = blocks.filter(|id| !finding.subjects.contains(id)).collect();
+            let is_in_reach =
+                subjects.iter().all(|it| it.node().and_then(|it| self.facts.nodes.get(it)?.view()).is_some());
+            findings.push(Finding { is_in_reach, blocks, ..finding });
         }
         for group in groups(&self.hazards) {
             findings.push(Finding { hazard: true, ..finding(group.iter().map(|(id, verdict)| (id, verdict)), "") });
@@ -269,6 +275,7 @@ fn finding<'a>(group: impl Iterator<Item = (&'a Reference, &'a Verdict)>, scope:
         hazard: false,
         summary: plain(&first.summary),
         node: first.node.as_deref().map(plain),
+        is_in_reach: false,
         since: verdicts.iter().filter_map(|verdict| verdict.since).min(),
         subjects: subjects.into_iter().collect(),
         blocks: Vec::new(),

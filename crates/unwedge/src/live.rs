@@ -88,6 +88,7 @@ impl LiveFlags {
         Suffix {
             cluster: cluster + &flags(&groups),
             nodes: if self.local { format!(" --local{nodes}") } else { nodes },
+            is_live: true,
         }
     }
 }
@@ -97,6 +98,8 @@ impl LiveFlags {
 pub struct Suffix {
     pub cluster: String,
     pub nodes: String,
+    /// Whether the facts came by these flags, and not from files.
+    pub is_live: bool,
 }
 
 /// Runs `work` until it ends or the user interrupts it, and then leaves the nodes as they were found.

@@ -16,7 +16,8 @@ pub async fn run(why: &Why) -> Result<Status> {
     };
     let (mut report, is_partial) = (Report::empty(), all.iter().any(|facts| facts.is_partial));
     all.iter().for_each(|facts| report.merge(diagnose(facts).report()));
-    console::print(&render::report(&report, why.output, &why.live.suffix(), is_partial)?)?;
+    let suffix = live::Suffix { is_live: why.files.is_empty(), ..why.live.suffix() };
+    console::print(&render::report(&report, why.output, &suffix, is_partial)?)?;
     Ok(status(&report, is_partial))
 }
 

@@ -81,11 +81,13 @@ fn groups(report: &Report) -> Vec<Vec<&Finding>> {
 }
 
 /// A remedy's command, ready to paste where this run was made.
-fn command(advice: &Advice, suffix: &Suffix) -> String {
-    let (Advice { command, .. }, Suffix { cluster, nodes }) = (advice, suffix);
+fn command(finding: &Finding, advice: &Advice, suffix: &Suffix) -> String {
+    let (Advice { command, .. }, Suffix { cluster, nodes, is_live }) = (advice, suffix);
+    // A node that was read with no flag has an agent.
+    let lacks_way = nodes.is_empty() && !(*is_live && finding.is_in_reach);
     match command.split_once(' ') {
         Some(("kubectl", rest)) => format!("kubectl{cluster} {rest}"),
-        Some(("unwedge", _)) if advice.needs_node && nodes.is_empty() => {
+        Some(("unwedge", _)) if advice.needs_node && lacks_way => {
             format!("{command}{cluster} --via 'ssh root@{{node}}'")
         }
         Some(("unwedge", _)) if advice.needs_node || advice.grade == Grade::Manual => {
@@ -100,7 +102,7 @@ fn command(advice: &Advice, suffix: &Suffix) -> String {
 fn remedies<'a>(finding: &'a Finding, suffix: &Suffix) -> Vec<(String, &'a Advice)> {
     let mut shown: Vec<(String, &Advice)> = Vec::new();
     for advice in &finding.remedies {
-        let command = command(advice, suffix);
+        let command = command(finding, advice, suffix);
         if shown.iter().all(|(other, _)| *other != command) {
             shown.push((command, advice));
         }
