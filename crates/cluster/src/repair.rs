@@ -121,10 +121,20 @@ impl<'a, O: Operator> Repair<'a, O> {
         }
     }
 
-    /// Plans from `facts` and acts. Returns whether there was anything to do, so that the facts are now out of date.
-    pub(crate) async fn round(&mut self, facts: &Facts) -> bool {
+    /// What the next round would do.
+    pub(crate) fn plan(&self, facts: &Facts) -> Vec<Treatment> {
         let mut treatments = plan(&diagnose(facts), self.policy, &self.history);
         treatments.retain(|it| self.only.as_ref().is_none_or(|only| only.contains(&it.object.id.uid)));
+        treatments
+    }
+
+    pub(crate) fn pass_over(&mut self, treatment: &Treatment) {
+        self.history.pass_over(treatment);
+    }
+
+    /// Plans from `facts` and acts. Returns whether there was anything to do, so that the facts are now out of date.
+    pub(crate) async fn round(&mut self, facts: &Facts) -> bool {
+        let treatments = self.plan(facts);
         let new: Vec<Treatment> =
             treatments.iter().filter(|it| !self.approved.contains(&it.object.id.uid)).cloned().collect();
         if !new.is_empty() {

@@ -1,17 +1,20 @@
 //! What an agent and its callers say to each other through the API. These are the contents of two custom resources,
 //! so fields may be added but not changed.
 
-use std::collections::BTreeMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
-use unwedge_protocol::view::{NodeView, ProcessId};
-use unwedge_protocol::{Action, Daemon, Outcome, Which};
+use unwedge_protocol::view::{Keeper, NodeView, PodView, ProcessId};
+use unwedge_protocol::{Action, Daemon, Outcome, Reading, Which};
 
 use crate::facts::{Message, Neighbour, Object, Resource};
-use crate::remedy::{Allow, OptIn};
+use crate::remedy::{Allow, Consent, OptIn};
 
 const GROUP: &str = "unwedge.dev";
+/// About 300 kB of the 1.5 MB that etcd takes for one object.
+const MOST_PROCESSES: usize = 2000;
 
 /// What a node showed, with secrets removed. It is the `report` of a `NodeReport`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -63,7 +66,24 @@ impl NodeReport {
         if pods.is_empty() {
             String::new()
         } else {
-            format!("{kubelet_running:?} {:?} {full_disks:?} {pods:?}", runtime.health)
+            let ghosts: Vec<_> = self.ghosts.iter().map(|ghost| (&ghost.id.uid, ghost.is_opted_out)).collect();
+            format!("{kubelet_running:?} {:?} {full_disks:?} {pods:?} {ghosts:?}", runtime.health)
+        }
+    }
+}
+
+/// Shortens the lists of processes, which a pod that leaks them would make too large for the API to store. What a
+/// diagnosis turns on stays: one process of each container, and before the rest those that sleep or were joined.
+pub fn abridge(view: &mut NodeView) {
+    let share = MOST_PROCESSES / view.pods.len().max(1);
+    for pod in view.pods.values_mut() {
+        let Reading::Known(processes) = &mut pod.processes else { continue };
+        let count = processes.len();
+        if count > share {
+            processes.sort_by_key(|it| Reverse((it.dying && it.blocked.is_some(), it.joined, it.blocked.is_some())));
+            let (mut kinds, mut places) = (BTreeSet::new(), 0..share);
+            processes.retain(|it| kinds.insert((it.container.clone(), it.joined)) | places.next().is_some());
+            pod.unlisted_processes += count - processes.len();
         }
     }
 }
@@ -115,6 +135,9 @@ pub enum Declined {
     /// The agent was not started with that `--allow`.
     #[error("the agent was not started with --allow {0}")]
     NotAllowed(&'static str),
+    /// Its `--allow stop-holder` names other processes than this one.
+    #[error("the agent's --allow stop-holder does not name process {0}")]
+    HolderNotAllowed(u32),
 }
 
 impl RepairSpec {
@@ -157,9 +180,9 @@ impl RepairSpec {
             _ => {}
         }
         let permit = |remedy: OptIn| {
-            let is_allowed = allowed
-                .iter()
-                .any(|it| it.remedy == remedy && it.target.as_ref().is_none_or(|target| *target == self.node));
+            // A holder's name is known only on the node, where `allowed_holders` checks it.
+            let fits = |target: &String| remedy == OptIn::StopHolder || *target == self.node;
+            let is_allowed = allowed.iter().any(|it| it.remedy == remedy && it.target.as_ref().is_none_or(fits));
             if is_allowed { Ok(()) } else { Err(Declined::NotAllowed(remedy.name())) }
         };
         let (mut daemons, mut actions) = (Vec::new(), Vec::new());
@@ -180,6 +203,19 @@ impl RepairSpec {
         }
         Ok((daemons, actions))
     }
+}
+
+/// Those of `asked` that hold one of the pod's mounts, if the agent may end them all.
+pub fn allowed_holders(asked: &[ProcessId], pod: &PodView, allowed: &[Allow]) -> Result<Vec<ProcessId>, Declined> {
+    let is_allowed = |holder: &Keeper| {
+        let names = Consent::Allow(OptIn::StopHolder, crate::remedy::holder_names(holder));
+        allowed.iter().any(|allow| allow.grants(&names))
+    };
+    let holders = pod.mounts.seen().flat_map(|mount| &mount.holders);
+    holders
+        .filter_map(|holder| Some((holder, holder.process.filter(|id| asked.contains(id))?)))
+        .map(|(holder, id)| is_allowed(holder).then_some(id).ok_or(Declined::HolderNotAllowed(id.pid)))
+        .collect()
 }
 
 /// The `status` of a `Repair`.
@@ -226,9 +262,6 @@ mod tests {
         assert_eq!(admit(&["stop-holder"], "2026-01-01T00:00:00Z"), Ok(2));
         assert_eq!(admit(&["stop-holder"], "2026-01-01T00:01:01Z"), Err(Declined::Expired));
         assert_eq!(admit(&["stop-holder"], "2025-01-01T00:00:00Z"), Err(Declined::OpenEnded));
-        assert_eq!(
-            admit(&["stop-holder=b", "restart-kubelet"], "2026-01-01T00:00:00Z"),
-            Err(Declined::NotAllowed("stop-holder"))
-        );
+        assert_eq!(admit(&["restart-kubelet"], "2026-01-01T00:00:00Z"), Err(Declined::NotAllowed("stop-holder")));
     }
 }

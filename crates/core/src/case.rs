@@ -6,7 +6,7 @@ use unwedge_protocol::{Action, DEFAULT_GRACE_SECONDS, Daemon, Which};
 
 use crate::Cause;
 use crate::facts::{Facts, Message, NodeFacts, Object, Pod, Webhook};
-use crate::remedy::{OptIn, Remedy, SharedStep, Step};
+use crate::remedy::{OptIn, Remedy, SharedStep, Step, holder_names};
 use crate::report::{Confidence, Evidence};
 use crate::text::{count, few};
 
@@ -225,8 +225,13 @@ impl<'a> Case<'a> {
 
     /// What the node showed of the pod's processes.
     pub fn what_runs(&self) -> Option<Evidence> {
-        Some(self.seen(match self.pod_view()?.processes.get() {
+        let view = self.pod_view()?;
+        Some(self.seen(match view.processes.get() {
             Ok(processes) if processes.is_empty() => "no process is left".to_owned(),
+            Ok(processes) if view.unlisted_processes > 0 => {
+                let all = count(processes.len().saturating_add(view.unlisted_processes), "process");
+                format!("{all} left, such as {}", few(processes.iter().take(3).map(|it| &it.name)))
+            }
             Ok(processes) => {
                 format!("{} left: {}", count(processes.len(), "process"), few(processes.iter().map(|it| &it.name)))
             }
@@ -290,12 +295,7 @@ impl<'a> Case<'a> {
         let purpose = format!("end {}", few(holders.iter().map(|holder| self.name_keeper(holder))));
         let action = Action::StopHolders(holders.iter().filter_map(|holder| holder.process).collect());
         // Each holder must be allowed, so that naming one does not end the others.
-        let allow = |remedy: Remedy, holder: &&Keeper| {
-            remedy.needing(
-                OptIn::StopHolder,
-                holder.process.map(|id| id.pid.to_string()).into_iter().chain([holder.name.clone()]),
-            )
-        };
+        let allow = |remedy: Remedy, holder: &&Keeper| remedy.needing(OptIn::StopHolder, holder_names(holder));
         (!holders.is_empty()).then(|| holders.iter().fold(Remedy::unblock("", &purpose, [action]), allow))
     }
 

@@ -30,10 +30,7 @@ impl Policy {
     fn grants(&self, consent: &Consent) -> bool {
         match consent {
             Consent::Fenced(node) => self.fenced.contains(node),
-            Consent::Allow(remedy, names) => self
-                .allowed
-                .iter()
-                .any(|it| it.remedy == *remedy && it.target.as_ref().is_none_or(|target| names.contains(target))),
+            Consent::Allow(..) => self.allowed.iter().any(|allow| allow.grants(consent)),
         }
     }
 }
@@ -43,6 +40,7 @@ impl Policy {
 pub struct History {
     tried: BTreeMap<String, Vec<(Cause, Vec<Step>)>>,
     failed: BTreeSet<(String, Cause)>,
+    passed_over: Vec<(String, Vec<Step>)>,
 }
 
 impl History {
@@ -53,6 +51,11 @@ impl History {
         if !succeeded {
             self.failed.insert((uid.clone(), treatment.verdict.cause));
         }
+    }
+
+    /// Notes a treatment that may not run, so that the next best is planned.
+    pub fn pass_over(&mut self, treatment: &Treatment) {
+        self.passed_over.push((treatment.object.id.uid.clone(), treatment.remedy.steps.clone()));
     }
 
     /// Whether any treatment was tried on the object with this UID.
@@ -68,6 +71,7 @@ impl History {
             _ => tried.any(|(_, steps)| *steps == remedy.steps),
         };
         !is_repeat
+            && !self.passed_over.iter().any(|(other, steps)| other == uid && *steps == remedy.steps)
             && self.tried.get(uid).is_none_or(|tried| tried.len() < MOST_TREATMENTS)
             && !self.failed.contains(&(uid.to_owned(), cause))
     }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
+use unwedge_protocol::view::Keeper;
 use unwedge_protocol::{Action, Daemon, Which};
 
 use crate::facts::{Reference, Webhook};
@@ -74,6 +75,19 @@ pub struct Allow {
     pub remedy: OptIn,
     /// The only thing that it may be used on.
     pub target: Option<String>,
+}
+
+impl Allow {
+    /// Whether it gives this consent.
+    pub fn grants(&self, consent: &Consent) -> bool {
+        let Consent::Allow(remedy, names) = consent else { return false };
+        self.remedy == *remedy && self.target.as_ref().is_none_or(|target| names.contains(target))
+    }
+}
+
+/// What `--allow stop-holder=` may call a holder.
+pub(crate) fn holder_names(holder: &Keeper) -> Vec<String> {
+    holder.process.map(|id| id.pid.to_string()).into_iter().chain([holder.name.clone()]).collect()
 }
 
 impl fmt::Display for Allow {

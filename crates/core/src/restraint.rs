@@ -2,7 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::facts::{Facts, Object};
+use unwedge_protocol::{Action, Daemon};
+
+use crate::agent::{RepairSpec, RepairStep};
+use crate::facts::{Facts, Object, Reference};
+use crate::plan::Treatment;
+use crate::remedy::{SharedStep, Step};
 
 /// The annotation that, set to `false` on a pod, a namespace or a node, keeps the controller away.
 pub const OPT_OUT: &str = "unwedge.dev/repair";
@@ -36,6 +41,12 @@ pub enum Restraint {
     /// The cluster has.
     #[error("the cluster has reached the cap on repairs in an hour")]
     ClusterCap,
+    /// A step that disturbs others has been taken already.
+    #[error("that has been tried in the last hour")]
+    Repeat,
+    /// The process that would be ended is in a pod that keeps the controller away, or may.
+    #[error("the holder's pod or namespace has the annotation {OPT_OUT}=false, or could not be read")]
+    HolderOptedOut,
 }
 
 /// What has been repaired lately, and how the cluster is.
@@ -45,9 +56,58 @@ pub struct Tally {
     pub repaired: BTreeMap<String, BTreeSet<String>>,
     /// How many nodes are not ready.
     pub failed_nodes: usize,
+    /// The [`disturbances`] of the last hour.
+    pub disturbed: Vec<RepairSpec>,
+}
+
+/// The steps of a treatment that disturb others on the node.
+pub fn disturbances(treatment: &Treatment) -> Vec<RepairStep> {
+    let disturbance = |step: &Step| match step {
+        Step::Shared(SharedStep::Restart(_, Daemon::Kubelet)) => Some(RepairStep::RestartKubelet),
+        Step::Shared(SharedStep::Restart(_, Daemon::Runtime)) => Some(RepairStep::RestartRuntime),
+        Step::OnNode(Action::StopHolders(_)) => Some(RepairStep::StopHolders),
+        _ => None,
+    };
+    treatment.remedy.steps.iter().filter_map(disturbance).collect()
+}
+
+/// The pods whose processes a treatment would end. `None` stands for one that the API does not list.
+pub fn holding_pods<'a>(treatment: &Treatment, facts: &'a Facts) -> Vec<Option<&'a Reference>> {
+    let node = treatment.object.node().and_then(|name| facts.nodes.get(name));
+    let Some(node) = node.filter(|_| disturbances(treatment).contains(&RepairStep::StopHolders)) else {
+        return Vec::new();
+    };
+    let view = node.view().and_then(|view| view.pods.get(&treatment.object.id.uid));
+    let holders = view.into_iter().flat_map(|view| view.mounts.seen()).flat_map(|mount| &mount.holders);
+    let neighbour = |uid: &String| node.neighbours.iter().map(|it| &it.id).find(|id| id.uid == *uid);
+    holders.filter_map(|holder| holder.pod.as_ref()).map(neighbour).collect()
 }
 
 impl Tally {
+    /// A daemon is restarted once an hour, and a pod's holders are ended once an hour, since a pod that cannot be
+    /// finished would have that done for ever. `holders` has the [`holding_pods`] and their namespaces.
+    pub fn ration(&self, treatment: &Treatment, facts: &Facts, holders: &Facts) -> Result<(), Restraint> {
+        let object = &treatment.object;
+        let is_repeat = |step: &RepairStep| {
+            let mut earlier = self.disturbed.iter().filter(|it| it.steps.contains(step));
+            match step {
+                RepairStep::StopHolders => earlier.any(|it| it.pod_uid == object.id.uid),
+                _ => earlier.any(|it| object.node() == Some(&it.node)),
+            }
+        };
+        let is_willing = |id: Option<&Reference>| {
+            let pod = holders.objects.iter().find(|pod| Some(&pod.id) == id);
+            pod.is_some_and(|pod| !pod.is_opted_out && holders.namespace_of(pod).is_some_and(|it| !it.is_opted_out))
+        };
+        if disturbances(treatment).iter().any(is_repeat) {
+            Err(Restraint::Repeat)
+        } else if holding_pods(treatment, facts).into_iter().all(is_willing) {
+            Ok(())
+        } else {
+            Err(Restraint::HolderOptedOut)
+        }
+    }
+
     /// Counts an object against the caps, if it may be repaired. One that has been begun is not counted twice.
     pub fn admit(&mut self, object: &Object, facts: &Facts, caps: Caps) -> Result<(), Restraint> {
         let node = object.node().and_then(|name| facts.nodes.get(name));
@@ -76,6 +136,49 @@ impl Tally {
                 on_node.insert(object.id.uid.clone());
                 Ok(())
             }
+        }
+    }
+}
+
+/// The pods of one node that keep the controller away. A force delete takes the annotation along with the object.
+#[derive(Debug, Default)]
+pub struct OptOuts {
+    listed: BTreeSet<String>,
+    gone: BTreeSet<String>,
+}
+
+impl OptOuts {
+    /// Notes a pod that the API has.
+    pub fn see(&mut self, pod: &Object) {
+        self.gone.remove(&pod.id.uid);
+        if pod.is_opted_out {
+            self.listed.insert(pod.id.uid.clone());
+        } else {
+            self.listed.remove(&pod.id.uid);
+        }
+    }
+
+    /// Notes a pod that has lost its object.
+    pub fn lose(&mut self, pod: &Object) {
+        self.listed.remove(&pod.id.uid);
+        self.gone.extend(pod.is_opted_out.then(|| pod.id.uid.clone()));
+    }
+
+    /// Takes all for gone, before a new list shows which are not.
+    pub fn reset(&mut self) {
+        self.gone.append(&mut self.listed);
+    }
+
+    /// Those that have lost their objects.
+    pub fn gone(&self) -> BTreeSet<String> {
+        self.gone.clone()
+    }
+
+    /// Gives the ghosts their opt-outs back, and forgets those of `sought` that did not turn out to be ghosts.
+    pub fn restore(&mut self, ghosts: &mut [Object], sought: &BTreeSet<String>) {
+        self.gone.retain(|uid| !sought.contains(uid) || ghosts.iter().any(|ghost| ghost.id.uid == *uid));
+        for ghost in ghosts {
+            ghost.is_opted_out = self.gone.contains(&ghost.id.uid) || self.listed.contains(&ghost.id.uid);
         }
     }
 }

@@ -4,10 +4,8 @@ mod support;
 
 use jiff::SignedDuration;
 use support::{edit_pod, edit_view, node_mut, planned, recording, victim};
-use unwedge_core::agent::{NodeReport, RepairStatus};
 use unwedge_core::facts::{Facts, Lease, NodeFacts, State, Visit};
 use unwedge_core::plan::Policy;
-use unwedge_core::restraint::{Caps, Restraint, Tally};
 use unwedge_core::safety::{Doomed, Doubt, Fenced, Inert, Proof, SignOfLife, Spared};
 use unwedge_protocol::view::{Cgroup, Mount, PodView, Role};
 use unwedge_protocol::{Reading, VolumeRef};
@@ -207,46 +205,4 @@ fn a_release_that_would_leak_a_device_is_opt_in() {
         (planned(&facts, &Policy::default()).len(), planned(&facts, &allowing(&["leak-device"]))),
         (0, vec!["leak-device"])
     );
-}
-
-#[test]
-fn a_controller_keeps_to_its_restraints() {
-    let caps = Caps { per_node: 1, per_cluster: 2, failed_nodes: 1 };
-    let admit = |facts: &Facts, repaired: &[(&str, &str)], failed_nodes| {
-        let repaired = repaired.iter().map(|(node, uid)| ((*node).to_owned(), [(*uid).to_owned()].into())).collect();
-        Tally { repaired, failed_nodes }.admit(victim(facts), facts, caps).err()
-    };
-    let facts = recording("frozen");
-    assert_eq!((admit(&facts, &[("other", "a")], 1), admit(&facts, &[], 2)), (None, Some(Restraint::Storm)));
-    assert_eq!(admit(&facts, &[("frozen-1", "a")], 0), Some(Restraint::NodeCap));
-    assert_eq!(admit(&facts, &[("b", "a"), ("c", "d")], 0), Some(Restraint::ClusterCap));
-    assert_eq!(admit(&facts, &[("frozen-1", &victim(&facts).id.uid), ("c", "d")], 0), None);
-    let opt_outs: [fn(&mut Facts); 3] = [
-        |facts| support::victim_mut(facts).is_opted_out = true,
-        |facts| facts.objects.iter_mut().for_each(|object| object.is_opted_out = object.is("Namespace")),
-        |facts| node_mut(facts).record.as_mut().unwrap().is_opted_out = true,
-    ];
-    for opt_out in opt_outs {
-        let mut facts = facts.clone();
-        opt_out(&mut facts);
-        assert_eq!(admit(&facts, &[], 0), Some(Restraint::OptedOut));
-    }
-    let mut blind = facts;
-    blind.objects.retain(|object| !object.is("Namespace"));
-    assert_eq!(admit(&blind, &[], 0), Some(Restraint::Unread));
-}
-
-#[test]
-fn an_answer_to_another_request_is_no_proof() {
-    let status =
-        RepairStatus { request: "first".to_owned(), outcome: unwedge_protocol::Outcome::default(), view: None };
-    assert!(status.clone().answering("first").is_some() && status.answering("second").is_none());
-}
-
-#[test]
-fn a_node_report_of_version_1_opens_whole() {
-    let sample: serde_json::Value = serde_json::from_str(include_str!("recordings/node-report-v1.json")).unwrap();
-    let report: NodeReport = serde_json::from_value(sample["report"].clone()).unwrap();
-    assert!(report.view.pods.len() > 3 && report.ghosts.len() == 1);
-    assert_eq!(serde_json::to_value(report).unwrap(), sample["report"]);
 }

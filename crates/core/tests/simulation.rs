@@ -219,6 +219,7 @@ impl World {
             grace_seconds: None,
             cgroup: self.read(Some(cgroup), None),
             processes: self.read(Vec::from_iter(process), Vec::new()),
+            unlisted_processes: 0,
             containers: Reading::Known(Vec::new()),
             shims: Vec::new(),
             opaque_runtime: (pod.is_hidden && self.without != Some(Guard::Transparent)).then(text),
@@ -393,9 +394,13 @@ fn seeds() -> std::ops::Range<u64> {
 
 #[test]
 fn no_rule_is_broken_and_all_that_can_be_is_finished() {
-    for seed in seeds() {
-        assert_eq!(simulate(seed, None), Ok(()), "SEED={seed}");
-    }
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| {
+        for first in 0..threads {
+            let share = seeds().skip(first).step_by(threads);
+            scope.spawn(|| share.for_each(|seed| assert_eq!(simulate(seed, None), Ok(()), "SEED={seed}")));
+        }
+    });
 }
 
 #[test]

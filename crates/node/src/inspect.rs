@@ -165,6 +165,7 @@ impl Node {
             ),
             cgroup: cgroup.and_then(|cgroup| cgroup.as_ref().map(PodCgroup::view).transpose()).into(),
             processes: running.map(|running| members::describe(host, &running)).into(),
+            unlisted_processes: 0,
             containers: listed.map(|listed| self.containers(&listed)).into(),
             shims: shims.collect(),
             opaque_runtime: opaque_runtime.or(notes.ok().and_then(|notes| notes.opaque_runtime)),

@@ -81,9 +81,8 @@ pub(crate) fn leaders(members: &[Task]) -> BTreeMap<&str, &Task> {
 }
 
 fn entrants(members: &[Task]) -> impl Iterator<Item = &Task> {
-    members.iter().filter(|task| {
-        !members.iter().any(|parent| parent.id.pid == task.parent && container_of(parent) == container_of(task))
-    })
+    let containers: BTreeMap<u32, Option<&str>> = members.iter().map(|it| (it.id.pid, container_of(it))).collect();
+    members.iter().filter(move |task| containers.get(&task.parent) != Some(&container_of(task)))
 }
 
 pub(crate) fn describe(host: &Host, members: &[Task]) -> Vec<Process> {

@@ -72,6 +72,9 @@ pub struct PodView {
     pub cgroup: Reading<Option<Cgroup>>,
     /// Its processes, the sandbox's included and zombies left out.
     pub processes: Reading<Vec<Process>>,
+    /// How many more it has than are listed. A list is never shortened to nothing.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub unlisted_processes: usize,
     /// Its sandboxes and containers, as the runtime lists them.
     pub containers: Reading<Vec<Container>>,
     /// Its shims.
@@ -82,6 +85,11 @@ pub struct PodView {
     pub mounts: Reading<Vec<Mount>>,
     /// Its block devices that the kernel still holds although no mount shows, or that it uses raw.
     pub held_devices: Reading<Vec<String>>,
+}
+
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+fn is_zero(count: &usize) -> bool {
+    *count == 0
 }
 
 /// A pod's cgroup.

@@ -26,7 +26,7 @@ pub struct AgentFlags {
     #[arg(long, env = "NODE_NAME", value_parser = word)]
     node: String,
     /// Take these steps if a request asks for them: restart-kubelet, restart-runtime, stop-holder
-    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    #[arg(long, value_name = "NAME[=TARGET]", value_delimiter = ',')]
     allow: Vec<Allow>,
     /// Restart daemons with this shell command instead of systemd; {service} is the daemon's name
     #[arg(long, value_name = "COMMAND")]

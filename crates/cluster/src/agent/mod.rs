@@ -14,6 +14,7 @@ use futures::future::join3;
 use tokio::sync::{Mutex, Notify};
 use unwedge_core::facts::Object;
 use unwedge_core::remedy::Allow;
+use unwedge_core::restraint::OptOuts;
 
 use crate::metrics::Metrics;
 use crate::observe::Cluster;
@@ -30,6 +31,7 @@ pub struct Agent<'a, O> {
     leaving: RefCell<BTreeMap<String, Object>>,
     /// Whether a pod may have lost its object while it was still on the node.
     may_have_ghosts: Cell<bool>,
+    opt_outs: RefCell<OptOuts>,
     changed: Notify,
     published: Mutex<publish::Published>,
 }
@@ -46,6 +48,7 @@ impl<'a, O: Operator> Agent<'a, O> {
             allowed,
             leaving,
             may_have_ghosts,
+            opt_outs: RefCell::default(),
             changed: Notify::new(),
             published: Mutex::default(),
         }

@@ -5,9 +5,10 @@ use std::time::Duration;
 use futures::StreamExt;
 use http::Method;
 use jiff::SignedDuration;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
-use unwedge_core::agent::NodeReport;
+use unwedge_core::agent::{NodeReport, abridge};
 use unwedge_core::facts::{Interest, NodeFacts, Object, Pod, Resource};
 use unwedge_protocol::{Request, Site};
 
@@ -42,21 +43,25 @@ impl<O: Operator> Agent<'_, O> {
     pub(super) async fn follow_pods(&self) {
         let mut changes = self.cluster.api.watch(Query::pods_on(&self.node), None);
         let read = |json: &Value| {
-            Some(Object::from_json(&Resource::pods(), json))
-                .filter(|pod| pod.deletion.is_some())
-                .map(|pod| (pod.id.uid.clone(), pod))
+            let pod = Object::from_json(&Resource::pods(), json);
+            self.opt_outs.borrow_mut().see(&pod);
+            pod.deletion.is_some().then(|| (pod.id.uid.clone(), pod))
         };
         while let Some(change) = changes.next().await {
             let mut leaving = self.leaving.borrow_mut();
             match change {
                 Change::Reset(all) => {
+                    self.opt_outs.borrow_mut().reset();
                     *leaving = all.iter().filter_map(read).collect();
                     self.may_have_ghosts.set(true);
                 }
-                Change::Put(json) if json["metadata"].get("deletionTimestamp").is_none() => continue,
-                Change::Put(json) => leaving.extend(read(&json)),
+                Change::Put(json) => {
+                    let Some((uid, pod)) = read(&json) else { continue };
+                    leaving.insert(uid, pod);
+                }
                 Change::Gone(json) => {
                     let pod = Object::from_json(&Resource::pods(), &json);
+                    self.opt_outs.borrow_mut().lose(&pod);
                     let was_late = leaving
                         .remove(&pod.id.uid)
                         .is_some_and(|it| it.deletion.is_some_and(|it| it.grace_seconds > 0) && self.is_late(&it));
@@ -92,12 +97,15 @@ impl<O: Operator> Agent<'_, O> {
             };
             if is_news || self.may_have_ghosts.get() || Instant::now() >= next_look {
                 self.may_have_ghosts.set(self.may_have_ghosts.get() || is_empty);
-                next_look = Instant::now()
-                    + self.publish().await.unwrap_or_else(|error| {
+                let (again, rest) = match self.publish().await {
+                    Ok(again) => (again, QUICK / 2),
+                    Err(error) => {
                         self.operator.warn(&format!("cannot report on the node: {error}"));
-                        SLOW
-                    });
-                tokio::time::sleep(QUICK / 2).await;
+                        (SLOW / 2, SLOW / 2)
+                    }
+                };
+                next_look = Instant::now() + again;
+                tokio::time::sleep(rest).await;
             }
             // Only a deadline that passes comes with no news from the API.
             let pause = if self.leaving.borrow().is_empty() {
@@ -124,10 +132,17 @@ impl<O: Operator> Agent<'_, O> {
     pub(super) async fn publish(&self) -> Result<Duration> {
         let mut published = self.published.lock().await;
         let cluster = self.cluster.twin();
+        if published.at.is_none() {
+            self.recall_opt_outs().await?;
+        }
+        let mut sought = self.opt_outs.borrow().gone();
         let late = self.leaving.borrow().values().filter(|pod| self.is_late(pod)).cloned().collect();
         let (pods, node) = self.prepare(&cluster, late).await;
         self.may_have_ghosts.set(false);
-        let report = cluster.visit(&self.node, &node, &pods, Some(|_: &Object| true)).await?;
+        let mut report = cluster.visit(&self.node, &node, &pods, Some(|_: &Object| true)).await?;
+        sought.retain(|uid| report.blind.is_none() && pods.iter().all(|pod| pod.id.uid != *uid));
+        self.opt_outs.borrow_mut().restore(&mut report.ghosts, &sought);
+        abridge(&mut report.view);
         for (_, kubelet) in cluster.nodes.reached().await.into_iter().filter(|_| report.view.seals > 0) {
             cluster
                 .nodes
@@ -152,6 +167,15 @@ impl<O: Operator> Agent<'_, O> {
             (0, _) => SLOW * 3,
             _ => SLOW,
         })
+    }
+
+    /// Only the last report of the agent before this one knows which ghosts had the annotation.
+    async fn recall_opt_outs(&self) -> Result<()> {
+        let last = self.cluster.api.get(&NodeReport::resource(), None, &self.node).await?.unwrap_or_default();
+        for ghost in Vec::<Object>::deserialize(&last["report"]["ghosts"]).unwrap_or_default() {
+            self.opt_outs.borrow_mut().lose(&ghost);
+        }
+        Ok(())
     }
 
     async fn write(&self, report: &NodeReport, node: &NodeFacts) -> Result<()> {

@@ -8,13 +8,13 @@ use http::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use unwedge_core::Cause;
-use unwedge_core::agent::{RepairSpec, RepairStatus};
+use unwedge_core::agent::{RepairSpec, RepairStatus, abridge, allowed_holders};
 use unwedge_core::facts::{Object, Reference};
 use unwedge_core::journal::{Entry, State, VERSION};
 use unwedge_core::safety::Doomed;
 use unwedge_core::text::redact;
 use unwedge_protocol::view::NodeView;
-use unwedge_protocol::{Action, Daemon, Inspection, Order, Outcome, Request};
+use unwedge_protocol::{Action, Daemon, Inspection, Order, Outcome, Request, Site};
 
 use super::Agent;
 use super::client::NODE;
@@ -23,7 +23,7 @@ use crate::api::{Call, path_of};
 use crate::error::{Error, Result};
 use crate::list::Query;
 use crate::nodes::{READ, Tenants};
-use crate::observe::together;
+use crate::observe::{Cluster, together};
 use crate::repair::Operator;
 use crate::watch::Change;
 
@@ -120,19 +120,19 @@ impl<O: Operator> Agent<'_, O> {
         if jobs.iter().any(|job| pods.iter().all(|pod| pod.id.uid != job.pod)) {
             pods.extend(cluster.visit(node, &facts, &[], Some(is_asked)).await?.ghosts);
         }
+        let site = tenants
+            .site(&cluster.nodes.reach(&cluster.api, node, facts.record.as_ref(), &tenants.uids(|_| true)).await?);
         let (mut answers, mut orders, mut admitted) = (BTreeMap::new(), Vec::new(), Vec::new());
         for job in jobs {
-            let pod = pods
-                .iter_mut()
-                .find(|pod| pod.id.uid == job.pod)
-                .ok_or_else(|| "the node has no such pod, and no such ghost".to_owned());
-            match pod.and_then(|pod| {
-                tenants.mark_shared(pod);
-                Ok((Doomed::check(pod, cluster.api.now()).map_err(|spared| spared.to_string())?, pod.id.clone()))
-            }) {
-                Ok((doomed, pod)) => {
-                    orders.push(Order { pod: doomed.target().clone(), actions: job.actions.clone() });
-                    admitted.push((job, pod));
+            let Some(pod) = pods.iter_mut().find(|pod| pod.id.uid == job.pod) else {
+                answers.insert(job.id.clone(), refusal("the node has no such pod, and no such ghost"));
+                continue;
+            };
+            tenants.mark_shared(pod);
+            match self.order(&cluster, &site, pod, job).await {
+                Ok(order) => {
+                    orders.push(order);
+                    admitted.push((job, pod.id.clone()));
                 }
                 Err(why) => drop(answers.insert(job.id.clone(), refusal(why))),
             }
@@ -156,8 +156,6 @@ impl<O: Operator> Agent<'_, O> {
         self.operator
             .record(&admitted.iter().map(entry).collect::<Vec<_>>())
             .map_err(|error| Error::Journal(error.to_string()))?;
-        let site = tenants
-            .site(&cluster.nodes.reach(&cluster.api, node, facts.record.as_ref(), &tenants.uids(|_| true)).await?);
         let mut restarted = Vec::new();
         for daemon in admitted.iter().flat_map(|(job, _)| job.daemons.iter().copied()).collect::<BTreeSet<_>>() {
             restarted.push(cluster.restart(node, site.clone(), daemon, "").await?);
@@ -166,6 +164,7 @@ impl<O: Operator> Agent<'_, O> {
         let outcomes: Vec<Outcome> = cluster.nodes.call(node, &Request::Repair(site.clone(), orders), deadline).await?;
         let Inspection { mut view, .. } = cluster.nodes.call(node, &Request::Inspect(site, targets), READ).await?;
         crate::visit::redact_sources(&mut view);
+        abridge(&mut view);
         let views = std::mem::take(&mut view.pods);
         let mut outcomes = outcomes.into_iter();
         for (job, _) in admitted {
@@ -181,6 +180,21 @@ impl<O: Operator> Agent<'_, O> {
             );
         }
         Ok(answers)
+    }
+
+    /// What a request comes to, if the pod is doomed and the agent may end the holders that it names.
+    async fn order(&self, cluster: &Cluster, site: &Site, pod: &Object, job: &Job) -> Result<Order> {
+        let doomed = Doomed::check(pod, cluster.api.now()).map_err(|spared| Error::Unsafe(spared.to_string()))?;
+        let mut order = Order { pod: doomed.target().clone(), actions: job.actions.clone() };
+        for action in &mut order.actions {
+            if let Action::StopHolders(asked) = action {
+                let request = Request::Inspect(site.clone(), vec![order.pod.clone()]);
+                let Inspection { view, .. } = cluster.nodes.call(&self.node, &request, READ).await?;
+                let holders = view.pods.get(&job.pod).map(|pod| allowed_holders(asked, pod, &self.allowed));
+                *asked = holders.transpose().map_err(|why| Error::Unsafe(why.to_string()))?.unwrap_or_default();
+            }
+        }
+        Ok(order)
     }
 
     async fn answer(&self, id: Reference, (outcome, view): Answer) {

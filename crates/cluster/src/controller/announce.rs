@@ -49,13 +49,13 @@ impl<O: Operator> Controller<'_, O> {
         together(facts.objects.iter().map(announce)).await;
     }
 
-    pub(super) async fn announce_restraint(&self, object: &Object, restraint: Restraint) {
+    pub(super) async fn announce_restraint(&self, object: &Object, what: &str, restraint: Restraint) {
         if self
             .post(
                 object,
                 &format!("{restraint:?}").to_lowercase(),
                 "RepairWithheld",
-                &format!("Not repaired, because {restraint}."),
+                &format!("{what}, because {restraint}."),
             )
             .await
         {

@@ -4,6 +4,7 @@
 
 mod announce;
 mod follow;
+mod restrain;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,18 +15,15 @@ use futures::future::{join, select};
 use futures::stream::FuturesUnordered;
 use jiff::SignedDuration;
 use kube_lease_manager::LeaseManagerBuilder;
-use serde_json::Value;
+use tokio::sync::Mutex;
 use tokio::time::{Instant, sleep};
-use unwedge_core::agent::RepairSpec;
 use unwedge_core::diagnose;
-use unwedge_core::facts::{Facts, Interest, Json, NodeRecord, Reference, Resource};
+use unwedge_core::facts::{Facts, Interest, Reference, Resource};
 use unwedge_core::plan::{History, Policy, plan};
 use unwedge_core::remedy::Allow;
-use unwedge_core::restraint::{Caps, Tally};
+use unwedge_core::restraint::Caps;
 
-use crate::agent::client::UNATTENDED;
 use crate::error::{Error, Result, describe};
-use crate::list::Query;
 use crate::metrics::Metrics;
 use crate::observe::{Cluster, Reader};
 use crate::repair::{Operator, Repair};
@@ -36,8 +34,6 @@ const TICK: Duration = Duration::from_millis(500);
 const RECHECK: Duration = Duration::from_secs(30);
 /// How long an object is left alone after a repair that did not finish it.
 const BACK_OFF: Duration = Duration::from_secs(120);
-/// The period of the caps.
-const WINDOW: SignedDuration = SignedDuration::from_hours(1);
 const LEASE: &str = "unwedge";
 const LEASE_SECONDS: u64 = 15;
 
@@ -67,6 +63,8 @@ pub struct Controller<'a, O> {
     announced: RefCell<BTreeMap<String, Instant>>,
     /// The objects that are being repaired, and the time until which each of the others is left alone. By UID.
     taken: RefCell<BTreeMap<String, Option<Instant>>>,
+    /// Held from reading the ledger until writing it, so that two repairs on one node do not both restart a daemon.
+    ledger: Mutex<()>,
 }
 
 impl<'a, O: Operator> Controller<'a, O> {
@@ -82,6 +80,7 @@ impl<'a, O: Operator> Controller<'a, O> {
             watched: RefCell::default(),
             announced: RefCell::default(),
             taken: RefCell::default(),
+            ledger: Mutex::default(),
         }
     }
 
@@ -162,15 +161,10 @@ impl<'a, O: Operator> Controller<'a, O> {
         for object in treatments.iter().map(|treatment| &treatment.object) {
             match tally.admit(object, &facts, self.settings.caps) {
                 Ok(()) => {
-                    let api = &self.cluster.api;
-                    api.create_repair(
-                        &api.repair_spec(object.node().unwrap_or_default(), &object.id.uid, &[]),
-                        (UNATTENDED, "true"),
-                    )
-                    .await?;
+                    self.enter(object, Vec::new()).await?;
                     groups.entry(object.node()).or_default().insert(object.id.uid.clone());
                 }
-                Err(restraint) => self.announce_restraint(object, restraint).await,
+                Err(restraint) => self.announce_restraint(object, "Not repaired", restraint).await,
             }
         }
         self.taken.borrow_mut().extend(groups.values().flatten().map(|uid| (uid.clone(), None)));
@@ -181,55 +175,6 @@ impl<'a, O: Operator> Controller<'a, O> {
         Policy { allowed: self.settings.allowed.clone(), fenced: BTreeSet::new() }
     }
 
-    /// How the nodes are, as long as this controller still leads. One that was cut off learns only late that it does not.
-    async fn standing(&self) -> Result<Tally> {
-        let api = &self.cluster.api;
-        let lease = api.get(&Resource::leases(), Some(api.default_namespace()), LEASE).await?.unwrap_or_default();
-        if lease["spec"]["holderIdentity"] != *self.identity {
-            return Err(Error::Unsafe("another controller holds the lease".to_owned()));
-        }
-        let is_failed = |json: &Value| (NodeRecord::from_json(json).ready != "True").then_some(());
-        Ok(Tally {
-            failed_nodes: api.list(&Query::new(Resource::nodes(), None), is_failed).await?.len(),
-            ..Tally::default()
-        })
-    }
-
-    /// The facts for the next round of a repair, if nothing has come up that holds it back.
-    async fn reconsider(&self, objects: &[(Resource, Reference)], node: Option<&str>) -> Result<Facts> {
-        let (facts, standing) = (self.observe(objects, node).await?, self.standing().await?);
-        for object in facts.objects.iter().filter(|object| objects.iter().any(|(_, id)| *id == object.id)) {
-            standing
-                .clone()
-                .admit(object, &facts, self.settings.caps)
-                .map_err(|why| Error::Unsafe(format!("{}: {why}", object.id)))?;
-        }
-        Ok(facts)
-    }
-
-    /// Counts the last hour's repairs from their objects, and removes the older ones.
-    async fn tally(&self) -> Result<Tally> {
-        let (api, resource) = (&self.cluster.api, RepairSpec::resource());
-        let mut tally = self.standing().await?;
-        let read = |json: &Value| {
-            let is_old = api.now().duration_since(json["metadata"]["creationTimestamp"].time()?) > WINDOW;
-            Some((
-                Reference::from_json("Repair", json),
-                is_old,
-                json["metadata"]["labels"][UNATTENDED] == "true",
-                json["spec"].clone(),
-            ))
-        };
-        for (id, is_old, is_ours, spec) in api.list(&Query::new(resource.clone(), None), read).await? {
-            if is_old {
-                api.delete(&resource, &id, None).await?;
-            } else if is_ours {
-                tally.repaired.entry(spec["node"].string()).or_default().insert(spec["podUID"].string());
-            }
-        }
-        Ok(tally)
-    }
-
     async fn repair(&self, mut facts: Facts) {
         let selected = facts.objects.iter().filter(|object| object.interest != Interest::Related);
         let objects: Vec<(Resource, Reference)> =
@@ -237,14 +182,17 @@ impl<'a, O: Operator> Controller<'a, O> {
         let node = selected.clone().find_map(|object| object.node().map(str::to_owned));
         let (uids, policy) = (objects.iter().map(|(_, id)| id.uid.clone()).collect(), self.policy());
         let mut repair = Repair::new(self.cluster, self.operator, &policy).only(BTreeSet::clone(&uids));
-        while repair.round(&facts).await {
-            match self.reconsider(&objects, node.as_deref()).await {
-                Ok(next) => facts = narrow(next, &uids),
-                Err(error) => {
-                    self.operator.warn(&format!("cannot go on with a repair: {error}"));
-                    break;
+        let rounds = async {
+            loop {
+                self.ration(&mut repair, &facts).await?;
+                if !repair.round(&facts).await {
+                    return Ok::<_, Error>(());
                 }
+                facts = narrow(self.reconsider(&objects, node.as_deref()).await?, &uids);
             }
+        };
+        if let Err(error) = rounds.await {
+            self.operator.warn(&format!("cannot go on with a repair: {error}"));
         }
         let diagnosis = diagnose(&facts);
         for uid in uids {

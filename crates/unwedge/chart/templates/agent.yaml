@@ -13,7 +13,7 @@ rules:
   - {apiGroups: [""], resources: [nodes, persistentvolumeclaims, persistentvolumes], verbs: [get]}
   - {apiGroups: [""], resources: [configmaps], resourceNames: [extension-apiserver-authentication], verbs: [get]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get]}
-  - {apiGroups: [unwedge.dev], resources: [nodereports], verbs: [create, patch]}
+  - {apiGroups: [unwedge.dev], resources: [nodereports], verbs: [get, create, patch]}
   - {apiGroups: [unwedge.dev], resources: [repairs], verbs: [list, watch]}
   - {apiGroups: [unwedge.dev], resources: [repairs/status], verbs: [patch]}
 ---
@@ -28,6 +28,18 @@ subjects:
     namespace: {{ .Release.Namespace | quote }}
   # The agents that systemd runs.
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: unwedge-agents}
+---
+# GKE admits the critical priority classes only in a namespace that has a quota for them.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: unwedge-critical-pods
+  namespace: {{ .Release.Namespace | quote }}
+spec:
+  hard: {pods: 1G}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}
 ---
 apiVersion: apps/v1
 kind: DaemonSet

@@ -11,49 +11,34 @@ use crate::scene::{self, FOLDER, IMAGE, PROGRAM, Run, Scene, lab, script, until}
 pub const ALONE: &[Test] = &[("resident", a_cluster_finishes_its_own_stuck_pods)];
 
 const OWN_IMAGE: &str = "lab.invalid/unwedge:1";
+const ALLOW: [&str; 2] = ["restart-runtime", "stop-holder=tail"];
 
 /// Takes everything out again, also when the test fails.
 struct Installation<'a>(&'a Scene);
 
 impl Installation<'_> {
+    fn command(mode: &str) -> String {
+        format!("manifests --image {OWN_IMAGE} --mode {mode} --overdue 2s --allow {}", ALLOW.join(","))
+    }
+
     fn manifests(&self, mode: &str) -> String {
-        self.0.unwedge(&format!("manifests --image {OWN_IMAGE} --mode {mode} --overdue 2s")).ok()
+        self.0.unwedge(&Self::command(mode)).ok()
     }
 
     fn apply(&self, mode: &str) {
-        let (chart, values) = (script("../chart"), format!("image={OWN_IMAGE},mode={mode},overdue=2s"));
+        let values = format!("image={OWN_IMAGE},mode={mode},overdue=2s,allow={}", ALLOW.join(r"\,"));
+        let helm = |verb: &str, values: &str| {
+            let (chart, words) = (script("../chart"), format!("run helm {verb} -n unwedge unwedge"));
+            lab(&words.split(' ').chain([&*chart, "--set", values]).collect::<Vec<_>>())
+        };
         if lab(&["run", "helm", "version"]).status == 0 {
-            lab(&[
-                "run",
-                "helm",
-                "upgrade",
-                "--install",
-                "unwedge",
-                &chart,
-                "-n",
-                "unwedge",
-                "--create-namespace",
-                "--set",
-                &values,
-            ])
-            .ok();
+            helm("upgrade --install --create-namespace", &values).ok();
             // The plain YAML is the same but for its comments.
             let lines = |text: String| -> std::collections::BTreeSet<String> {
                 text.lines().filter(|it| !it.starts_with('#') && !it.is_empty()).map(str::to_owned).collect()
             };
-            let helm = lab(&[
-                "run",
-                "helm",
-                "template",
-                "unwedge",
-                &chart,
-                "-n",
-                "unwedge",
-                "--include-crds",
-                "--set",
-                &format!("{values},openshift=true,runbook=https://r.example,allow=leak-address"),
-            ]);
-            let plain = self.0.unwedge(&format!("manifests --image {OWN_IMAGE} --mode {mode} --overdue 2s --openshift --runbook https://r.example --allow leak-address"));
+            let helm = helm("template --include-crds", &format!("{values},openshift=true,runbook=https://r.example"));
+            let plain = self.0.unwedge(&format!("{} --openshift --runbook https://r.example", Self::command(mode)));
             assert_eq!(
                 lines(plain.ok()).symmetric_difference(&lines(helm.ok())).collect::<Vec<_>>(),
                 [
@@ -140,6 +125,7 @@ fn a_cluster_finishes_its_own_stuck_pods(scene: &Scene) {
         !scene.exists("repairs") && faults.iter().all(|(_, node, _)| !node.has("/run/unwedge")),
         "observing changed something"
     );
+    scene.unwedge("why pod/victim -n own-frozen").exits(1).says("unwedge fix pod/victim -n own-frozen\n");
     assert!(metrics(scene).contains("unwedge_stuck_objects{cause=\"cgroup-frozen\"} 1"));
     if let Some(folder) = std::env::var_os("LAB_RECORD")
         .map(|it| std::path::Path::new(&it).join("node-report-v1.json"))
@@ -173,6 +159,54 @@ fn a_cluster_finishes_its_own_stuck_pods(scene: &Scene) {
             && !cut_off.processes(&uid("node-unreachable")).is_empty()
     );
     assert_eq!(shared.processes(&bystander), before);
+
+    // The lab has no systemd, so the restart failed. It was not tried again, and the release came next.
+    assert!(events(scene, "own-runtime-down", "RepairWithheld").contains("tried in the last hour"));
+    let ledger = scene.kubectl("get repairs -l unwedge.dev/unattended -o 'jsonpath={.items[*].spec.steps}'").ok();
+    assert_eq!(ledger.matches("restart-runtime").count(), 1, "{ledger}");
+    let node = node_with_agent(scene);
+    a_holder_that_has_opted_out_is_spared(scene, &node);
+    a_ghost_keeps_its_opt_out(scene, &node);
+}
+
+fn opted_out() -> Value {
+    json!({"unwedge.dev/repair": "false"})
+}
+
+fn a_holder_that_has_opted_out_is_spared(scene: &Scene, node: &Node) {
+    let main = json!({"name": "main", "image": IMAGE, "volumeMounts": [{"name": "data", "mountPath": "/data"}]});
+    let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
+    Run::of(&mut scene::command("disk", &[&node.name, scene.name]), "").ok();
+    let uid = scene.run_pod(node, "held", &json!({"containers": [main], "volumes": volumes}));
+    let file = format!("/var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~local-volume/{}/file", scene.name);
+    let command = ["sh", "-c", &format!("exec tail -f /dev/null >>/proc/1/root{file}")];
+    let main = json!({"name": "main", "image": IMAGE, "command": command, "securityContext": {"privileged": true}});
+    let mut pod =
+        scene::pod(&node.name, "holder", &json!({"hostPID": true, "restartPolicy": "Never", "containers": [main]}));
+    pod["metadata"]["annotations"] = opted_out();
+    scene.create(&pod);
+    until("the file is open", || node.has(&file));
+    let is_holding = || node.try_sh("pgrep -x tail").status == 0;
+
+    scene.kubectl("delete pod held --wait=false").ok();
+    until("the opt-out is announced", || events(scene, scene.name, "RepairWithheld").contains("the holder's pod"));
+    assert!(is_holding() && scene.exists("pod/held"));
+    // The annotation binds the controller only.
+    scene.unwedge(&format!("fix pod/held -n {} --yes --allow stop-holder", scene.name)).exits(0);
+    assert!(!is_holding() && !scene.exists("pod/held"));
+}
+
+fn a_ghost_keeps_its_opt_out(scene: &Scene, node: &Node) {
+    scene.fault_in("own-spared", "ghost", node, &format!(".metadata.annotations = {}", opted_out()));
+    until("the opt-out is announced", || events(scene, "own-spared", "RepairWithheld").contains("annotation"));
+    let report = |path: &str| scene.field(&format!("nodereport/{}", node.name), path);
+    let agent = || node.sh("pgrep -f '^unwedge agen[t]' || true");
+    let first = agent();
+    node.sh(&format!("kill -KILL {first}"));
+    let taken = report(".taken");
+    until("its successor reports", || ![&*first, ""].contains(&&*agent()) && report(".taken") != taken);
+    assert_eq!(report(".report.ghosts[0].is_opted_out"), "true");
+    assert!(!node.processes(&report(".report.ghosts[0].id.uid")).is_empty());
 }
 
 /// The leader's metrics.
