@@ -1,14 +1,18 @@
 //! Who a message is about. Each pattern follows a format string of the kubelet, a runtime or a drainer.
 
+use arrayvec::ArrayString;
 use compact_str::CompactString;
 
 use super::{capture, re};
+
+/// A UID has 36 characters, and this many fit where a name would.
+const UID_ROOM: usize = 44;
 
 /// What ties notes to one another. A long log has millions, so the short strings are kept off the heap.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Key {
     /// A pod's UID.
-    Uid(String),
+    Uid(ArrayString<UID_ROOM>),
     /// An object. Its namespace is empty if it has none, or the text does not say.
     Name { kind: &'static str, namespace: CompactString, name: CompactString },
     /// The start of a container's or a sandbox's id, as short as any tool prints it.
@@ -36,7 +40,10 @@ impl Key {
 
     /// A cgroup of the systemd driver has underscores in it.
     pub fn uid(uid: &str) -> Self {
-        Self::Uid(if uid.contains('_') { uid.replace('_', "-") } else { uid.to_owned() })
+        if memchr::memchr(b'_', uid.as_bytes()).is_some() {
+            return Self::uid(&uid.replace('_', "-"));
+        }
+        Self::Uid(ArrayString::from(&uid[..uid.floor_char_boundary(UID_ROOM)]).unwrap_or_default())
     }
 
     pub fn container(id: &str) -> Self {

@@ -90,7 +90,7 @@ impl<'a> Record<'a> {
             }
         }
         .unwrap_or_default();
-        let text = match text.split_once('\n') {
+        let text = match memchr(b'\n', text.as_bytes()).map(|end| (&text[..end], &text[end + 1..])) {
             Some((first, rest)) => {
                 rest.lines().fold(first.to_owned(), |text, line| text + " " + Header::of(line).body.trim()).into()
             }

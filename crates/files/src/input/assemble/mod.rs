@@ -148,7 +148,7 @@ impl Assembly<'_> {
                     let fits = |at: &&usize| {
                         let id = &self.objects[**at].object.id;
                         id.namespace.as_ref().is_none_or(|it| namespace.is_empty() || it == namespace)
-                            && (id.uid.is_empty() || uid.is_none_or(|uid| *uid == id.uid))
+                            && (id.uid.is_empty() || uid.is_none_or(|uid| **uid == *id.uid))
                     };
                     let fitting =
                         self.by_name.get(&((*kind).to_owned(), name.to_string())).into_iter().flatten().filter(fits);
@@ -169,8 +169,10 @@ impl Assembly<'_> {
 
     /// The same, made from the best name that the key has if the input does not show it.
     fn find_or_add(&mut self, key: &Key, place: Place) -> usize {
-        let uid =
-            self.notes.aliases(key).find_map(|alias| if let Key::Uid(uid) = alias { Some(uid.clone()) } else { None });
+        let uid = self
+            .notes
+            .aliases(key)
+            .find_map(|alias| if let Key::Uid(uid) = alias { Some(uid.to_string()) } else { None });
         let best = self.notes.aliases(key).last().unwrap_or(key).clone();
         let at = self.find(key).unwrap_or_else(|| {
             let object = match &best {
