@@ -54,15 +54,14 @@ static PHRASES: LazyLock<AhoCorasick> = LazyLock::new(|| {
 impl Cause {
     /// The cause that the innermost error in `text` points to.
     pub fn signalled_by(text: &str) -> Option<Self> {
-        let mut present: Vec<usize> =
-            PHRASES.find_overlapping_iter(text).map(|found| found.pattern().as_usize()).collect();
-        present.sort_unstable();
-        present.dedup();
-        present
-            .into_iter()
-            .map(|index| &SIGNS[index])
-            .find(|(.., context)| context.as_ref().is_none_or(|context| context.is_match(text)))
-            .map(|(cause, ..)| *cause)
+        let present: Vec<&str> = PHRASES.find_overlapping_iter(text).map(|found| SIGNS[found.pattern()].1).collect();
+        Self::signalled_with(text, &present)
+    }
+
+    /// The same, for a caller that has already found which of the [`Self::key_phrases`] are in `text`.
+    pub fn signalled_with(text: &str, present: &[&str]) -> Option<Self> {
+        let mut signs = SIGNS.iter().filter(|(_, phrase, _)| present.contains(phrase));
+        signs.find(|(.., context)| context.as_ref().is_none_or(|it| it.is_match(text))).map(|(cause, ..)| *cause)
     }
 
     /// A text that holds none of these is a sign of nothing.

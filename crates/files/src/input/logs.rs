@@ -79,6 +79,12 @@ pub fn key_phrases() -> impl Iterator<Item = &'static str> {
 }
 
 static PHRASES: LazyLock<Phrases> = LazyLock::new(|| Phrases::new(key_phrases()));
+static LIST: LazyLock<Vec<&str>> = LazyLock::new(|| key_phrases().collect());
+
+fn signalled_by(text: &str) -> Option<Cause> {
+    let present: Vec<&str> = PHRASES.find(text.as_bytes()).iter().map(|hit| LIST[hit.phrase]).collect();
+    Cause::signalled_with(text, &present)
+}
 
 /// What one piece of a text has to say.
 #[derive(Debug, Default)]
@@ -114,14 +120,16 @@ pub(super) fn scan(bytes: &[u8]) -> Scan {
             line.start = line.start.max(from.min(first.start));
         }
         (scan.lines, counted) = (scan.lines + newlines(&bytes[counted..line.start]), line.start);
-        let record = Record::read(&bytes[line.clone()], first.start.saturating_sub(line.start));
+        // A link holds whenever and wherever it was written.
+        let read = if cue == Some(Cue::Link) && !may_be_sign { Record::without_header } else { Record::read };
+        let record = read(&bytes[line.clone()], first.start.saturating_sub(line.start));
         let mut note =
             |note| scan.entries.push(Entry { offset: line.start, line: scan.lines + 1, at: record.at, note });
         let text = record.unescaped();
-        if let Some(cause) = may_be_sign.then(|| Cause::signalled_by(&text)).flatten() {
+        if let Some(cause) = may_be_sign.then(|| signalled_by(&text)).flatten() {
             // A drain joins the errors of all its pods in one line.
             let parts = if cause.refuses_evictions() { clauses(&text, "when evicting") } else { Vec::new() };
-            let parts: Vec<_> = parts.into_iter().filter_map(|part| Some((part, Cause::signalled_by(part)?))).collect();
+            let parts: Vec<_> = parts.into_iter().filter_map(|part| Some((part, signalled_by(part)?))).collect();
             for (part, cause) in if parts.is_empty() { vec![(&*text, cause)] } else { parts } {
                 signs(&record, part, cause, &mut note);
             }

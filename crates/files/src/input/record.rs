@@ -36,10 +36,18 @@ fn text_of(bytes: &[u8]) -> Cow<'_, str> {
     if memchr(0x1b, bytes).is_some() { text::without_colour(text) } else { text }
 }
 
+fn text_around(bytes: &[u8], phrase: usize) -> Cow<'_, str> {
+    text_of(&bytes[phrase.saturating_sub(REACH)..bytes.len().min(phrase + REACH)])
+}
+
 /// Whether `next` is the rest of the message in `line`.
 fn continues(line: &str, next: &str) -> bool {
-    let (first, second) = (Header::of(line), Header::of(next));
-    if second.starts_record || second.body.trim().is_empty() || first.host != second.host && second.at.is_some() {
+    let second = Header::of(next);
+    if second.starts_record || second.body.trim().is_empty() {
+        return false;
+    }
+    let first = Header::of(line);
+    if first.host != second.host && second.at.is_some() {
         return false;
     }
     let is_open = line.replace("\\\"", "").matches('"').count() % 2 == 1 || line.ends_with(['<', '[', ',', ':']);
@@ -78,11 +86,10 @@ pub(super) fn extent(bytes: &[u8], line: Range<usize>) -> Range<usize> {
 impl<'a> Record<'a> {
     /// `phrase` is where in `bytes` the key phrase is.
     pub fn read(bytes: &'a [u8], phrase: usize) -> Self {
-        let is_json = bytes.trim_ascii_start().starts_with(b"{");
-        if let Some(record) = is_json.then(|| Self::from_json(bytes)).flatten() {
+        if let Some(record) = Self::from_json(bytes) {
             return record;
         }
-        let text = text_of(&bytes[phrase.saturating_sub(REACH)..bytes.len().min(phrase + REACH)]);
+        let text = text_around(bytes, phrase);
         let (at, host) = match &text {
             Cow::Borrowed(text) => Some(Header::of(text)).map(|header| (header.at, header.host.map(Cow::Borrowed))),
             Cow::Owned(text) => {
@@ -99,8 +106,17 @@ impl<'a> Record<'a> {
         Self { text, at, host, is_logged: at.is_some() }
     }
 
+    /// The same for one line whose time and host do not matter.
+    pub fn without_header(bytes: &'a [u8], phrase: usize) -> Self {
+        let plain = || Self { text: text_around(bytes, phrase), at: None, host: None, is_logged: false };
+        Self::from_json(bytes).unwrap_or_else(plain)
+    }
+
     /// Only the fields that make up the message are kept. The journal's others hold a command line.
     fn from_json(bytes: &[u8]) -> Option<Self> {
+        if !bytes.trim_ascii_start().starts_with(b"{") {
+            return None;
+        }
         let json = serde_json::Deserializer::from_slice(bytes).into_iter::<Value>().next()?.ok()?;
         let field = |keys: &[&str]| keys.iter().find_map(|key| json[key].as_str());
         let mut text = field(&["MESSAGE", "msg", "message", "log"])?.trim_end().replace('\n', " ");

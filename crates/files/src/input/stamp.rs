@@ -87,7 +87,7 @@ impl Stamp {
     /// `Jan  2 03:04:05`.
     fn syslog(text: &str) -> Option<(Self, &str)> {
         let month = MONTHS.iter().position(|month| text.starts_with(month))?;
-        let (day, rest) = text[3..].trim_start().split_once(' ')?;
+        let (day, rest) = first_word(text[3..].trim_start());
         clock(NO_YEAR, i8::try_from(month + 1).ok()?, day.parse().ok()?, rest)
     }
 
@@ -96,6 +96,11 @@ impl Stamp {
         let rest = text.strip_prefix(['I', 'W', 'E', 'F'])?;
         clock(NO_YEAR, number(rest, 0..2)?, number(rest, 2..4)?, rest.get(4..)?.strip_prefix(' ')?)
     }
+}
+
+/// The words of a header are too short for `split_once` to pay off.
+fn first_word(text: &str) -> (&str, &str) {
+    text.bytes().position(|byte| byte == b' ').map_or((text, ""), |at| (&text[..at], &text[at + 1..]))
 }
 
 fn number<T: std::str::FromStr>(text: &str, range: std::ops::Range<usize>) -> Option<T> {
@@ -142,8 +147,9 @@ impl<'a> Header<'a> {
             )
         };
         if let Some((at, rest)) = starts().find_map(|line| Stamp::syslog(line).or_else(|| Stamp::dated(line))) {
-            let mut words = rest.trim_start().splitn(3, ' ');
-            header = match [words.next(), words.next(), words.next()].map(Option::unwrap_or_default) {
+            let (host, after) = first_word(rest.trim_start());
+            let (program, body) = first_word(after);
+            header = match [host, program, body] {
                 [host, program, body]
                     if program.ends_with(':') && !host.ends_with(':') && !host.contains(char::is_uppercase) =>
                 {

@@ -27,9 +27,8 @@ pub(super) fn read(notebook: &mut Notebook, name: &str, stream: &mut dyn Read, l
         let (mut answers, mut rest, mut spare) = (VecDeque::new(), Vec::new(), Vec::new());
         let ending = loop {
             let (mut chunk, carried) = (std::mem::take(&mut spare), rest.len());
-            chunk.clear();
-            chunk.append(&mut rest);
-            let result = stream.take(CHUNK as u64).read_to_end(&mut chunk);
+            let result = refill(&mut chunk, &rest, stream);
+            rest.clear();
             let is_last = !matches!(result, Ok(CHUNK));
             if memchr::memchr(b'\n', &chunk[carried..]).map_or(chunk.len(), |end| carried + end) > longest_line {
                 break Err(Exceeded(format!("it has a line of more than {longest_line} bytes")).into());
@@ -54,4 +53,21 @@ pub(super) fn read(notebook: &mut Notebook, name: &str, stream: &mut dyn Read, l
         drop(jobs);
         ending
     })
+}
+
+/// Leaves `rest` in the buffer, and then all that was read, also after an error. `read_to_end` would zero it first.
+fn refill(buffer: &mut Vec<u8>, rest: &[u8], stream: &mut dyn Read) -> io::Result<usize> {
+    buffer.resize(rest.len() + CHUNK, 0);
+    buffer[..rest.len()].copy_from_slice(rest);
+    let (mut end, mut result) = (rest.len(), Ok(()));
+    while end < buffer.len() && result.is_ok() {
+        match stream.read(&mut buffer[end..]) {
+            Ok(0) => break,
+            Ok(count) => end += count,
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) => result = Err(error),
+        }
+    }
+    buffer.truncate(end);
+    result.map(|()| end - rest.len())
 }
