@@ -27,6 +27,8 @@ pub(crate) fn is_supervisor(task: &Task) -> bool {
 pub(crate) struct Bundle {
     directory: PathBuf,
     annotations: Value,
+    /// The root filesystem, which may be given relative to the directory.
+    root: Option<PathBuf>,
 }
 
 impl Bundle {
@@ -36,8 +38,14 @@ impl Bundle {
         let crio = Path::new("/run/containers/storage/overlay-containers").join(id).join("userdata");
         containerd.chain([crio]).find_map(|directory| {
             let mut config: Value = serde_json::from_str(&host.hint(directory.join("config.json"))?).ok()?;
-            Some(Self { directory, annotations: config.get_mut("annotations")?.take() })
+            let root = config["root"]["path"].as_str().map(PathBuf::from);
+            Some(Self { directory, root, annotations: config.get_mut("annotations")?.take() })
         })
+    }
+
+    /// Where the runtime has mounted the root filesystem.
+    pub fn rootfs(&self) -> Option<PathBuf> {
+        Some(self.directory.join(self.root.as_ref()?)).filter(|path| path.parent().is_some())
     }
 
     /// The first of these annotations: containerd and CRI-O name them differently.

@@ -7,7 +7,8 @@ use std::path::Path;
 use unwedge_protocol::view::{Container, Health, Mount, NodeView, PodView, Role, Runtime, Shim};
 use unwedge_protocol::{Inspection, PodTarget, Reading, Resident, Site, is_transparent_handler};
 
-use crate::cgroup::{Layout, PodCgroup};
+use crate::census::Census;
+use crate::cgroup::PodCgroup;
 use crate::container::{self, Bundle};
 use crate::cri::{self, Listed, Snapshot};
 use crate::helper::{self, Job};
@@ -29,18 +30,10 @@ pub struct Node {
     live: BTreeSet<String>,
 }
 
-/// The processes and cgroups of the machine at one moment.
-#[derive(Debug)]
-pub(crate) struct Census {
-    pub tasks: Vec<Task>,
-    pub layout: Layout,
-}
-
 /// What is read once for all the pods of an inspection.
 struct Readings {
     census: Result<Census>,
     runtime: Result<Snapshot, Health>,
-    namespaces: Result<Vec<Namespace>>,
     shims: Vec<(String, Task)>,
     open_files: OnceCell<OpenFiles>,
 }
@@ -58,10 +51,12 @@ impl Node {
         self.live.contains(uid)
     }
 
-    pub(crate) fn census(&self) -> Result<Census> {
-        let tasks = process::table(&self.host)?;
-        let layout = Layout::discover(&self.host, &namespaces::own_table(&self.host)?, &tasks)?;
-        Ok(Census { tasks, layout })
+    /// Whether this is one of the node's own processes, which no step on a pod ever ends.
+    pub(crate) fn is_daemon(&self, task: &Task) -> bool {
+        task.id.pid == 1
+            || self.kubelet.process.as_ref().is_some_and(|kubelet| kubelet.id == task.id)
+            || container::is_supervisor(task)
+            || ["containerd", "crio", "dockerd"].contains(&task.name.as_str())
     }
 
     pub(crate) fn ask_runtime(&self, probe: &BTreeSet<&str>) -> Result<Snapshot, Health> {
@@ -88,11 +83,10 @@ impl Node {
         let runtime = self.ask_runtime(&pods.iter().map(|pod| pod.uid.as_str()).collect());
         // The order is the proof's: what was sealed before the processes were counted cannot have started since.
         let sealed: Vec<_> = pods.iter().map(|pod| seal::is_blocked(&self.host, &self.kubelet, pod)).collect();
-        let census = self.census();
-        let tasks = census.as_ref().map(|census| census.tasks.as_slice()).map_err(Error::clone);
-        let shims = container::shims(&self.host, tasks.clone().unwrap_or_default());
+        let census = Census::take(&self.host);
+        let tasks = census.as_ref().map_or(&[][..], |census| &census.tasks);
+        let shims = container::shims(&self.host, tasks);
         let readings = Readings {
-            namespaces: tasks.and_then(|tasks| namespaces::all(&self.host, tasks)),
             shims: shims.into_iter().map(|(id, task)| (id, task.clone())).collect(),
             open_files: OnceCell::new(),
             census,
@@ -135,15 +129,15 @@ impl Node {
             census.clone().and_then(|census| self.running(census, pod, listed.as_deref().unwrap_or_default()));
         let ids = self.ids(pod, running.as_deref().unwrap_or_default(), listed.as_deref().unwrap_or_default());
         let notes = Notes::read(host, &pod.uid);
-        let survey = readings.namespaces.as_ref().map_err(Error::clone).and_then(|namespaces| {
+        let namespaces = census.clone().and_then(|census| census.namespaces.as_deref().map_err(Error::clone));
+        let survey = namespaces.clone().and_then(|namespaces| {
             self.survey(pod, &census.clone()?.tasks, namespaces, &notes.as_ref().map_err(Error::clone)?.volumes, &ids)
         });
         let held_devices = survey.as_ref().map_err(Error::clone).and_then(|survey| {
             let mut held = devices::raw(host, &self.kubelet.pod_directory(&pod.uid))?;
             // An exclusive open could get in the way of a mount, so it is tried only as the last step of a proof.
             if sealed.as_ref().is_ok_and(|sealed| *sealed) && !survey.mounts.iter().any(|it| it.persistent) {
-                let namespaces = readings.namespaces.as_deref().unwrap_or_default();
-                held.extend(devices::held(host, pod, &survey.volumes, namespaces)?);
+                held.extend(devices::held(host, pod, &survey.volumes, namespaces?)?);
                 held.extend(devices::unfinished_unmounts(host, &census.clone()?.tasks)?);
             }
             Ok(held)
@@ -175,12 +169,15 @@ impl Node {
         (view, ids)
     }
 
-    /// The pod's processes, and if it shows none, any that may be its own.
+    /// The pod's processes, in its cgroup or outside, and if it shows none, any that may be its own.
     fn running(&self, census: &Census, pod: &PodTarget, listed: &[&Listed]) -> Result<Vec<Task>> {
         let cgroup = census.layout.pod(&self.host, &pod.uid);
         let mut running = members::members(&self.host, pod, cgroup.as_ref(), &census.tasks)?;
-        if running.is_empty() {
-            running = members::outliers(&self.host, &self.ids(pod, &[], listed), &census.tasks);
+        match self.escaped(census, pod, &self.ids(pod, &running, listed), &running) {
+            Ok(escaped) => running.extend(escaped.into_iter().map(|escaped| escaped.task)),
+            Err(error) if running.is_empty() => return Err(error),
+            // That it runs is known all the same.
+            Err(_) => {}
         }
         match cgroup {
             Some(cgroup) if running.is_empty() => members::stragglers(&cgroup, &census.tasks),

@@ -6,11 +6,13 @@
 //! Everything is read through a [`Host`], which tests point at a directory tree.
 #![cfg(target_os = "linux")]
 
+mod census;
 mod cgroup;
 mod container;
 mod cri;
 mod deadline;
 mod devices;
+mod escape;
 mod helper;
 mod holders;
 mod host;

@@ -8,7 +8,7 @@ use unwedge_protocol::view::Process;
 use crate::cgroup::{PodCgroup, container_id};
 use crate::host::{Error, Host, Result};
 use crate::process::Task;
-use crate::{container, sleep};
+use crate::sleep;
 
 /// The living processes of a pod: those in its cgroup, and those in a cgroup that is named for one of its containers.
 pub(crate) fn members(host: &Host, pod: &PodTarget, cgroup: Option<&PodCgroup>, tasks: &[Task]) -> Result<Vec<Task>> {
@@ -43,23 +43,6 @@ pub(crate) fn stragglers(cgroup: &PodCgroup, tasks: &[Task]) -> Result<Vec<Task>
         return Err(Error::Refused(format!("the pod's cgroup counts {charged} tasks that cannot be seen")));
     }
     Ok(exiting)
-}
-
-/// The processes of the containers in `ids`, found without understanding the names of cgroups. They stand in the way of
-/// a proof, but this is too little to kill them on.
-pub(crate) fn outliers(host: &Host, ids: &BTreeSet<String>, tasks: &[Task]) -> Vec<Task> {
-    let shims: Vec<&Task> =
-        container::shims(host, tasks).into_iter().filter(|(id, _)| ids.contains(id)).map(|(_, shim)| shim).collect();
-    // It is read again, because it may have begun to exit between the reads of its state and of its cgroups.
-    let is_leaving = |task: &Task| {
-        Task::read(host, task.id.pid).is_ok_and(|now| now.is_none_or(|now| now.is_exiting() || now.is_dead()))
-    };
-    let is_outlier = |task: &&Task| {
-        // A shim's own helpers stay in its cgroup until they exit. `stragglers` answers for those that are exiting.
-        shims.iter().any(|shim| task.parent == shim.id.pid && task.cgroups != shim.cgroups && !is_leaving(task))
-            || task.cgroups.iter().any(|path| ids.iter().any(|id| path.contains(id.as_str())))
-    };
-    tasks.iter().filter(|task| !task.is_dead() && !container::is_supervisor(task)).filter(is_outlier).cloned().collect()
 }
 
 /// The container whose cgroup the task is in. CRI-O's monitor has a cgroup with the same id, but is not part of it.

@@ -8,21 +8,27 @@ use rustix::process::Signal;
 use unwedge_protocol::view::{ProcessId, Role};
 use unwedge_protocol::{Action, DEFAULT_GRACE_SECONDS, Daemon, Order, Outcome, PodTarget, Which, is_api_uid};
 
+use crate::census::{Census, SharedCensus};
+use crate::cgroup::PodCgroup;
 use crate::cri::Listed;
+use crate::escape::Escaped;
 use crate::helper::{self, Job};
 use crate::holders::OpenFiles;
 use crate::host::{Error, Result};
-use crate::inspect::{Census, Node, validate};
+use crate::inspect::{Node, validate};
 use crate::install::KUBELET_UNITS;
 use crate::process::{self, Task};
 use crate::seal::{self, Notes};
 use crate::{container, deadline, members, namespaces, stop, unmount};
+
+const MOST_SEARCHES: usize = 20;
 
 /// One pod's repair, and the sentences that say what it has done.
 struct Repair<'a> {
     node: &'a Node,
     pod: &'a PodTarget,
     listed: Vec<&'a Listed>,
+    census: &'a SharedCensus,
     done: Vec<String>,
 }
 
@@ -31,21 +37,23 @@ impl Node {
     /// grace periods overlap, and pods that share a volume have all stopped before any of them unmounts it.
     pub fn repair(&self, orders: &[Order]) -> Vec<Outcome> {
         let snapshot = self.ask_runtime(&BTreeSet::new()).unwrap_or_default();
+        let shared = SharedCensus::default();
         let mut repairs: Vec<(Repair<'_>, Result<()>)> = orders
             .iter()
             .map(|Order { pod, .. }| {
-                let repair = Repair { node: self, pod, listed: snapshot.of(&pod.uid), done: Vec::new() };
+                let repair =
+                    Repair { node: self, pod, listed: snapshot.of(&pod.uid), census: &shared, done: Vec::new() };
                 let allowed = repair.check_allowed();
                 (repair, allowed)
             })
             .collect();
         for turn in 0..orders.iter().map(|order| order.actions.len()).max().unwrap_or(0) {
-            let census = self.census();
+            let census = shared.fresh(&self.host);
             std::thread::scope(|scope| {
                 let mut unmounts = Vec::new();
                 for ((repair, state), order) in repairs.iter_mut().zip(orders).filter(|((_, state), _)| state.is_ok()) {
                     let Some(action) = order.actions.get(turn) else { continue };
-                    let census = census.as_ref().map_err(Error::clone);
+                    let census = census.as_deref().map_err(Error::clone);
                     let act = move || *state = census.and_then(|census| repair.act(census, action));
                     // Unmounts take turns, or two pods could each leave a shared staging mount to the other.
                     if matches!(action, Action::Unmount(_)) {
@@ -115,7 +123,7 @@ impl Node {
         if seals.is_empty() {
             return Ok(Vec::new());
         }
-        let census = self.census()?;
+        let census = Census::take(&self.host)?;
         let mut kept = Vec::new();
         for (file, uid) in seals {
             // A worker that is stuck in a pull can lose its directory, but keeps its cgroup.
@@ -156,57 +164,101 @@ impl Repair<'_> {
         }
     }
 
+    /// The pod's processes in its cgroup, and those outside.
+    fn processes(&self, census: &Census) -> Result<(Vec<Task>, Result<Vec<Escaped>>)> {
+        let (node, pod) = (self.node, self.pod);
+        let cgroup = census.layout.pod(&node.host, &pod.uid);
+        let members = members::members(&node.host, pod, cgroup.as_ref(), &census.tasks)?;
+        let escaped = node.escaped(census, pod, &node.ids(pod, &members, &self.listed), &members);
+        Ok((members, escaped))
+    }
+
+    /// Notes down the pod's processes, for the proof and for later runs. Returns those that may be signalled.
+    fn remember(&self, census: &Census) -> Result<(Vec<Task>, Vec<Escaped>)> {
+        let (members, escaped) = self.processes(census)?;
+        // What cannot be read keeps the pod from being released, and need not keep it from being stopped.
+        let mut escaped = escaped.unwrap_or_default();
+
+        let all = members.iter().chain(escaped.iter().map(|escaped| &escaped.task));
+        let ids: BTreeSet<ProcessId> = all.map(|task| task.id).collect();
+        if !ids.is_empty() {
+            let host = &self.node.host;
+            Notes::update(host, &self.pod.uid, |notes| {
+                notes.processes.retain(|id| process::is_alive(host, *id).unwrap_or(true));
+                notes.processes.extend(ids);
+            })?;
+        }
+
+        escaped.retain(|escaped| !escaped.is_spared);
+        Ok((members, escaped))
+    }
+
     /// Blocking comes first, or the kubelet would start again whatever the thaw lets die.
-    fn block_and_thaw(&mut self, census: &Census) -> Result<Vec<Task>> {
+    fn block_and_thaw(&mut self, census: &Census) -> Result<(Vec<Task>, Vec<Escaped>)> {
         let (Node { host, kubelet, .. }, pod) = (self.node, self.pod);
         let cgroup = census.layout.pod(host, &pod.uid);
-        let before = members::members(host, pod, cgroup.as_ref(), &census.tasks)?;
+        let (before, escaped) = self.remember(census)?;
         // The signs of a sandboxed runtime go with its processes, and the proof will need them.
         if let Some(runtime) = self.node.opaque_runtime(&self.node.ids(pod, &before, &self.listed), &self.listed) {
             Notes::update(host, &pod.uid, |notes| notes.opaque_runtime = Some(runtime))?;
         }
-        if seal::block(host, kubelet, pod, !before.is_empty())? {
+        if seal::block(host, kubelet, pod, !before.is_empty() || !escaped.is_empty())? {
             self.done.push("blocked the log directory".to_owned());
         }
-        if cgroup.as_ref().map(crate::cgroup::PodCgroup::thaw).transpose()? == Some(true) {
+        if cgroup.as_ref().map(PodCgroup::thaw).transpose()? == Some(true) {
             self.done.push("thawed the cgroup".to_owned());
         }
-        members::members(host, pod, cgroup.as_ref(), &before)
+        Ok((members::members(host, pod, cgroup.as_ref(), &before)?, escaped))
     }
 
     fn stop(&mut self, census: &Census) -> Result<()> {
         let (host, pod) = (&self.node.host, self.pod);
-        let running = self.block_and_thaw(census)?;
+        let (running, escaped) = self.block_and_thaw(census)?;
         let cgroup = census.layout.pod(host, &pod.uid);
         let grace = self.node.grace_seconds(pod, &running, &self.listed);
         let grace = Duration::from_secs(grace.unwrap_or(DEFAULT_GRACE_SECONDS));
         let sandboxes: Vec<&str> = self.listed.iter().filter(|it| it.name.is_none()).map(|it| it.id.as_str()).collect();
-        self.done.extend(stop::ask_to_end(host, pod, &running, &sandboxes, grace)?);
+        let workload = stop::workload(host, pod, &running, &escaped, &sandboxes);
+        self.done.extend(stop::ask_to_end(host, pod, &workload, grace)?);
+
         // Only now: a shutdown that forks would have failed.
         if let Some(cgroup) = &cgroup {
             cgroup.block_forks()?;
         }
-        match stop::kill(host, pod, cgroup.as_ref(), &running)? {
+        match self.kill(cgroup.as_ref())? {
             0 => {}
             1 => self.done.push("killed the 1 process that was left".to_owned()),
             count => self.done.push(format!("killed the {count} processes that were left")),
         }
         // Last, so that a systemd that hangs costs the release and not the stop.
-        cgroup.as_ref().map_or(Ok(()), crate::cgroup::PodCgroup::pin_block)
+        cgroup.as_ref().map_or(Ok(()), PodCgroup::pin_block)
+    }
+
+    /// Kills what is left of the pod, and returns how many processes that was.
+    fn kill(&self, cgroup: Option<&PodCgroup>) -> Result<usize> {
+        let mut count = 0;
+        // Nothing limits the forks of a process outside the cgroup, so the search is repeated until it finds none.
+        for _ in 0..MOST_SEARCHES {
+            let (members, escaped) = self.remember(&*self.census.fresh(&self.node.host)?)?;
+            count += stop::kill(&self.node.host, self.pod, cgroup, &members, &escaped)?;
+            if escaped.is_empty() {
+                return Ok(count);
+            }
+        }
+        Err(Error::Refused("its processes outside its cgroup fork as fast as they are killed".to_owned()))
     }
 
     /// Taking a shim or a mount from a running workload ends it with no warning.
     fn check_stopped(&self, census: &Census) -> Result<()> {
-        let cgroup = census.layout.pod(&self.node.host, &self.pod.uid);
-        let members = members::members(&self.node.host, self.pod, cgroup.as_ref(), &census.tasks)?;
-        match members
-            .iter()
-            .chain(&members::outliers(&self.node.host, &self.node.ids(self.pod, &[], &self.listed), &census.tasks))
-            .next()
-        {
-            Some(task) => {
-                Err(Error::Refused(format!("process {} ({}) of the pod still exists", task.id.pid, task.name)))
-            }
+        let (members, escaped) = self.processes(census)?;
+        if let Some(task) = members.first() {
+            return Err(Error::Refused(format!("process {} ({}) of the pod still exists", task.id.pid, task.name)));
+        }
+        match escaped?.first() {
+            Some(Escaped { task, .. }) => Err(Error::Refused(format!(
+                "process {} ({}) of the pod still exists outside its cgroup; it may serve others, so end it yourself",
+                task.id.pid, task.name
+            ))),
             None => Ok(()),
         }
     }
@@ -285,17 +337,14 @@ impl Repair<'_> {
     fn stop_holders(&mut self, census: &Census, asked: &[ProcessId]) -> Result<()> {
         self.check_stopped(census)?;
         let (node, host) = (self.node, &self.node.host);
-        let namespaces = namespaces::all(host, &census.tasks)?;
+        let namespaces = census.namespaces.as_deref().map_err(Error::clone)?;
         let remembered = Notes::read(host, &self.pod.uid)?.volumes;
-        let survey = node.survey(self.pod, &census.tasks, &namespaces, &remembered, &BTreeSet::new())?;
+        let survey = node.survey(self.pod, &census.tasks, namespaces, &remembered, &BTreeSet::new())?;
         let holders = OpenFiles::read(host, &census.tasks)?.holders(&survey.mounts);
         let holds =
             |task: &&Task| asked.contains(&task.id) && holders.values().flatten().any(|it| it.process == Some(task.id));
         for task in census.tasks.iter().filter(holds) {
-            let is_daemon = node.kubelet.process.as_ref().is_some_and(|kubelet| kubelet.id == task.id)
-                || container::is_supervisor(task)
-                || ["containerd", "crio", "dockerd"].contains(&task.name.as_str());
-            if is_daemon || task.pod().is_some_and(|uid| !is_api_uid(&uid)) {
+            if node.is_daemon(task) || task.pod().is_some_and(|uid| !is_api_uid(&uid)) {
                 return Err(Error::Refused(format!("the holder is {}, which stop-holder does not end", task.name)));
             }
             for signal in [Signal::TERM, Signal::KILL] {

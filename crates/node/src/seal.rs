@@ -3,12 +3,14 @@
 //! The kubelet makes that directory before every sandbox and every container, and the runtime opens a file in it before
 //! the workload runs. With a file in its place both fail, whichever OCI runtime is used and also after a reboot.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use jiff::{SignedDuration, Timestamp};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use serde::{Deserialize, Serialize};
+use unwedge_protocol::view::ProcessId;
 use unwedge_protocol::{PodTarget, is_api_uid};
 
 use crate::host::{At, Error, Host, Result, unless_gone};
@@ -22,7 +24,9 @@ pub(crate) struct Notes {
     /// Whether the kubelet had a directory for the pod when it was sealed.
     pub known_to_kubelet: bool,
     /// When each container was sent its stop signal.
-    pub signalled: std::collections::BTreeMap<String, Timestamp>,
+    pub signalled: BTreeMap<String, Timestamp>,
+    /// Every process that the pod was seen to have. One may since have shed all else that gives it away.
+    pub processes: BTreeSet<ProcessId>,
     pub volumes: Vec<Volume>,
     pub opaque_runtime: Option<String>,
 }

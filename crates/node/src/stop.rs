@@ -10,6 +10,7 @@ use unwedge_protocol::view::ProcessId;
 use crate::cgroup::PodCgroup;
 use crate::container::{self, Bundle};
 use crate::deadline;
+use crate::escape::Escaped;
 use crate::host::{Error, Host, Result};
 use crate::members::{leaders, members};
 use crate::process::{self, Task};
@@ -18,9 +19,10 @@ use crate::seal::Notes;
 /// How long killed processes get to go. One with much memory needs a while.
 const KILL: Duration = Duration::from_secs(10);
 
-/// A container's first process.
+/// A process that is sent the stop signal: a container's first one, or one outside the cgroup with no parent in the pod.
 #[derive(Debug)]
-struct Leader {
+pub(crate) struct Leader {
+    /// Its name in the notes, which for a container is the id.
     container: String,
     process: ProcessId,
     signal: Signal,
@@ -31,14 +33,7 @@ struct Leader {
 /// Sends each container its stop signal, and waits until they have ended or the grace period has. Returns what happened.
 ///
 /// A container that an earlier run signalled is not signalled again, and gets only what is left of its time.
-pub(crate) fn ask_to_end(
-    host: &Host,
-    pod: &PodTarget,
-    running: &[Task],
-    sandboxes: &[&str],
-    grace: Duration,
-) -> Result<Option<String>> {
-    let workload = workload(host, pod, running, sandboxes);
+pub(crate) fn ask_to_end(host: &Host, pod: &PodTarget, workload: &[Leader], grace: Duration) -> Result<Option<String>> {
     let signalled = Notes::read(host, &pod.uid)?.signalled;
     let began = signalled.values().min().copied().unwrap_or_else(Timestamp::now);
     let left = || grace.saturating_sub(Timestamp::now().duration_since(began).try_into().unwrap_or_default());
@@ -62,20 +57,39 @@ pub(crate) fn ask_to_end(
     }))
 }
 
-fn workload(host: &Host, pod: &PodTarget, running: &[Task], sandboxes: &[&str]) -> Vec<Leader> {
+/// The processes to send a stop signal to, in the order of their turns.
+pub(crate) fn workload(
+    host: &Host,
+    pod: &PodTarget,
+    running: &[Task],
+    escaped: &[Escaped],
+    sandboxes: &[&str],
+) -> Vec<Leader> {
+    let has_parent_in_pod = |task: &Task| {
+        let mut all = running.iter().chain(escaped.iter().map(|escaped| &escaped.task));
+        all.any(|other| other.id.pid == task.parent && !container::is_supervisor(other))
+    };
+    let inside = leaders(running).into_iter().map(|(id, task)| (id.to_owned(), Some(id), task));
+    let outside = escaped.iter().filter(|escaped| !has_parent_in_pod(&escaped.task)).map(|escaped| {
+        let ProcessId { pid, started } = escaped.task.id;
+        (format!("process-{pid}-{started}"), escaped.container.as_deref(), &escaped.task)
+    });
+
     let mut workload = Vec::new();
-    for (id, task) in leaders(running) {
-        let bundle = Bundle::read(host, id);
+    for (key, id, task) in inside.chain(outside) {
+        let bundle = id.and_then(|id| Bundle::read(host, id));
         // The sandbox goes last: where the pod shares a process namespace, its end kills everything else.
-        let is_sandbox = sandboxes.contains(&id) || bundle.as_ref().map_or(task.name == "pause", Bundle::is_sandbox);
+        let is_sandbox = id.is_some_and(|id| sandboxes.contains(&id))
+            || bundle.as_ref().map_or(task.name == "pause", Bundle::is_sandbox);
         // The runtime kills only after the signal and the grace period, so a dying process has had both.
         if is_sandbox || task.is_exiting() || task.has_sigkill_pending(host) {
             continue;
         }
-        let name = pod.containers.get(id).map(String::as_str).or_else(|| bundle.as_ref()?.name());
+
+        let name = id.and_then(|id| pod.containers.get(id)).map(String::as_str).or_else(|| bundle.as_ref()?.name());
         let turn = pod.sidecars.iter().rev().position(|sidecar| Some(sidecar.as_str()) == name).map_or(0, |at| at + 1);
-        let signal = container::stop_signal(host, id, bundle.as_ref());
-        workload.push(Leader { container: id.to_owned(), process: task.id, signal, turn });
+        let signal = id.map_or(Signal::TERM, |id| container::stop_signal(host, id, bundle.as_ref()));
+        workload.push(Leader { container: key, process: task.id, signal, turn });
     }
     workload.sort_by_key(|leader| leader.turn);
     workload
@@ -91,10 +105,17 @@ pub(crate) fn all_gone(host: &Host, processes: impl IntoIterator<Item = ProcessI
 }
 
 /// Kills whatever is left of the pod, and fails if something survives. Returns how many processes there were.
-pub(crate) fn kill(host: &Host, pod: &PodTarget, cgroup: Option<&PodCgroup>, known: &[Task]) -> Result<usize> {
+pub(crate) fn kill(
+    host: &Host,
+    pod: &PodTarget,
+    cgroup: Option<&PodCgroup>,
+    known: &[Task],
+    escaped: &[Escaped],
+) -> Result<usize> {
     let alive = || -> Result<Vec<Task>> {
         let mut alive = Vec::new();
-        for task in members(host, pod, cgroup, known)? {
+        let outside = escaped.iter().map(|escaped| escaped.task.clone());
+        for task in members(host, pod, cgroup, known)?.into_iter().chain(outside) {
             alive.extend(process::is_alive(host, task.id)?.then_some(task));
         }
         Ok(alive)

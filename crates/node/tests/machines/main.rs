@@ -2,6 +2,7 @@
 //! driver, CRI-O, the distributions' own paths, and kernels before 3.18.
 #![cfg(target_os = "linux")]
 
+mod escape;
 mod runtime;
 mod tree;
 
