@@ -65,13 +65,41 @@ impl Bundle {
         self.annotation(&["io.kubernetes.cri.container-name", "io.kubernetes.container.name"])
     }
 
-    /// The runtime's name, if it is not one that can be seen into.
-    pub fn opaque_runtime(&self, host: &Host) -> Option<String> {
-        let shim =
-            host.hint(self.directory.join("shim-binary-path")).filter(|path| !path.contains("containerd-shim-runc-"));
-        let handler = self.annotation(&["io.kubernetes.cri-o.RuntimeHandler"]).filter(|it| !is_transparent_handler(it));
-        shim.or(handler.map(str::to_owned))
+    /// The runtime handler that CRI-O was asked for.
+    pub fn handler(&self) -> Option<&str> {
+        self.annotation(&["io.kubernetes.cri-o.RuntimeHandler"])
     }
+
+    /// The shim or the OCI runtime that containerd started, if it is not one that can be seen into.
+    pub fn opaque_program(&self, host: &Host) -> Option<String> {
+        let recorded = |file: &str| host.hint(self.directory.join(file));
+        let shim = recorded("shim-binary-path").filter(|path| !path.contains("containerd-shim-runc-"));
+        // The shim for runc runs whichever program it is given.
+        shim.or_else(|| recorded("runtime").filter(|path| !is_transparent_program(path)))
+    }
+
+    /// Whether CRI-O made it.
+    pub fn is_crios(&self) -> bool {
+        self.directory.ends_with("userdata")
+    }
+}
+
+fn is_transparent_program(path: &str) -> bool {
+    is_transparent_handler(
+        path.rsplit('/').next().unwrap_or(path).trim_start_matches("crio-").trim_start_matches("docker-"),
+    )
+}
+
+/// The runtime that the supervisors of these containers run them with, if the node cannot see into it. A configuration
+/// may have changed since they started.
+pub(crate) fn opaque_supervisor(host: &Host, ids: &BTreeSet<String>, tasks: &[Task]) -> Option<String> {
+    let monitors = tasks.iter().filter(|task| task.name == "conmon" && !task.is_dead());
+    let programs = monitors.filter_map(|conmon| crate::crio::monitored_with(host, conmon, ids));
+    let shims = shims(host, tasks).into_iter().filter(|(id, _)| ids.contains(id));
+    let mut shims = shims.filter_map(|(_, shim)| shim.arguments(host).ok()?.into_iter().next());
+
+    let is_opaque_shim = |path: &String| path.contains("containerd-shim-") && !path.contains("containerd-shim-runc-");
+    shims.find(is_opaque_shim).or_else(|| programs.into_iter().find(|path| !is_transparent_program(path)))
 }
 
 /// The directories that the runtime keeps for these containers and sandboxes.

@@ -20,7 +20,7 @@ use crate::mounts::{self, Survey};
 use crate::namespaces::{self, Namespace};
 use crate::process::{self, Task};
 use crate::seal::{self, Notes};
-use crate::{deadline, devices, log};
+use crate::{crio, deadline, devices, log};
 
 /// One kubelet's share of a machine.
 #[derive(Debug)]
@@ -148,7 +148,8 @@ impl Node {
             let process = members::describe(host, std::slice::from_ref(task)).pop()?;
             Some(Shim { process, hung: is_hung || matches!(task.state, 'T' | 't') })
         });
-        let opaque_runtime = self.opaque_runtime(&ids, listed.as_deref().unwrap_or_default());
+        let tasks = census.clone().map_or(&[][..], |census| &census.tasks);
+        let opaque_runtime = self.opaque_runtime(&ids, listed.as_deref().unwrap_or_default(), tasks);
         let view = PodView {
             log_blocked: sealed.into(),
             got_past_mounting: seal::had_log_directory(host, &self.kubelet, pod),
@@ -201,9 +202,20 @@ impl Node {
         pod.grace_seconds.or_else(|| listed.iter().find_map(|it| it.grace_seconds)).or_else(stored)
     }
 
-    pub(crate) fn opaque_runtime(&self, ids: &BTreeSet<String>, listed: &[&Listed]) -> Option<String> {
-        let handler = listed.iter().map(|it| &it.handler).find(|handler| !is_transparent_handler(handler));
-        handler.cloned().or_else(|| ids.iter().find_map(|id| Bundle::read(&self.host, id)?.opaque_runtime(&self.host)))
+    /// Safety rule 3: the name of the pod's runtime, if it keeps the workload where the node cannot see it.
+    pub(crate) fn opaque_runtime(&self, ids: &BTreeSet<String>, listed: &[&Listed], tasks: &[Task]) -> Option<String> {
+        let host = &self.host;
+        let bundles: Vec<Bundle> = ids.iter().filter_map(|id| Bundle::read(host, id)).collect();
+        let mut handlers =
+            listed.iter().map(|listed| listed.handler.as_str()).chain(bundles.iter().filter_map(Bundle::handler));
+        let is_crio = self.kubelet.flavour.service == "crio" || bundles.iter().any(Bundle::is_crios);
+        let has_default = is_crio && handlers.clone().all(str::is_empty);
+
+        let named = handlers.find(|handler| !is_transparent_handler(handler)).map(str::to_owned);
+        named
+            .or_else(|| bundles.iter().find_map(|bundle| bundle.opaque_program(host)))
+            .or_else(|| container::opaque_supervisor(host, ids, tasks))
+            .or_else(|| has_default.then(|| crio::opaque_default(host, tasks))?)
     }
 
     pub(crate) fn survey<'a>(

@@ -10,6 +10,7 @@ mod census;
 mod cgroup;
 mod container;
 mod cri;
+mod crio;
 mod deadline;
 mod devices;
 mod escape;

@@ -199,7 +199,8 @@ impl Repair<'_> {
         let cgroup = census.layout.pod(host, &pod.uid);
         let (before, escaped) = self.remember(census)?;
         // The signs of a sandboxed runtime go with its processes, and the proof will need them.
-        if let Some(runtime) = self.node.opaque_runtime(&self.node.ids(pod, &before, &self.listed), &self.listed) {
+        let ids = self.node.ids(pod, &before, &self.listed);
+        if let Some(runtime) = self.node.opaque_runtime(&ids, &self.listed, &census.tasks) {
             Notes::update(host, &pod.uid, |notes| notes.opaque_runtime = Some(runtime))?;
         }
         if seal::block(host, kubelet, pod, !before.is_empty() || !escaped.is_empty())? {

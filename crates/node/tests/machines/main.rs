@@ -215,6 +215,33 @@ fn a_virtual_machine_cannot_be_seen_into() {
 }
 
 #[test]
+fn a_sandboxed_default_runtime_cannot_be_seen_into_either() {
+    let opaque = |handler: &'static str, files: &[(&str, &str)]| {
+        let tree = modern();
+        runtime::serve(&tree.path("/run/crio/crio.sock"), handler);
+        for (path, text) in files {
+            tree.write(&format!("/etc/crio/{path}"), text);
+        }
+        tree.pod().opaque_runtime
+    };
+    let kata = ("crio.conf", "[crio.runtime]\n# default_runtime = \"runc\"\ndefault_runtime = \"kata\" # VMs\n");
+    let crun = ("crio.conf.d/10-crun.conf", "crio.runtime.default_runtime='crun'");
+    assert_eq!(opaque("", &[]), None);
+    assert_eq!(opaque("", &[kata]).as_deref(), Some("kata"));
+    assert_eq!(opaque("", &[kata, crun]), None);
+    assert_eq!(opaque("crun", &[kata]), None);
+
+    // The configuration has changed since the pod started.
+    for (program, expected) in [("/usr/bin/runsc", Some("/usr/bin/runsc")), ("/usr/libexec/crio/crun", None)] {
+        let tree = modern();
+        let pid = tree::WORKLOAD + 1;
+        tree.process(pid, "conmon", 'S', "/system.slice/conmon.scope");
+        tree.write(&format!("/proc/{pid}/cmdline"), &format!("conmon\0-c\0{CONTAINER}\0-r\0{program}"));
+        assert_eq!(tree.pod().opaque_runtime.as_deref(), expected);
+    }
+}
+
+#[test]
 fn a_runtime_that_never_answers_is_given_up() {
     let tree = modern();
     tree.write("/run/crio/marker", "");
