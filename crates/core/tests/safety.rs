@@ -4,7 +4,7 @@ mod support;
 
 use jiff::SignedDuration;
 use support::{edit_pod, edit_view, node_mut, planned, recording, victim};
-use unwedge_core::facts::{Facts, Lease, NodeFacts, State, Visit};
+use unwedge_core::facts::{Facts, Lease, NodeFacts, Object, Resource, State, Visit};
 use unwedge_core::plan::Policy;
 use unwedge_core::safety::{Doomed, Doubt, Fenced, Inert, Proof, SignOfLife, Spared};
 use unwedge_protocol::view::{Cgroup, Mount, PodView, Role};
@@ -205,4 +205,14 @@ fn a_release_that_would_leak_a_device_is_opt_in() {
         (planned(&facts, &Policy::default()).len(), planned(&facts, &allowing(&["leak-device"]))),
         (0, vec!["leak-device"])
     );
+}
+
+#[test]
+fn a_device_that_came_through_an_extended_resource_counts() {
+    let has_device = |status| {
+        let pod = Object::from_json(&Resource::pods(), &serde_json::json!({"status": status}));
+        pod.pod().unwrap().has_device_claims
+    };
+    assert!(has_device(serde_json::json!({"extendedResourceClaimStatus": {"resourceClaimName": "gpu-x7"}})));
+    assert!(!has_device(serde_json::json!({})));
 }

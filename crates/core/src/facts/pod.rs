@@ -185,7 +185,9 @@ impl Pod {
                 .items()
                 .any(|volume| claim(volume).is_none() && is_staged(volume)),
             has_empty_dir: spec["volumes"].items().any(|volume| volume.get("emptyDir").is_some()),
-            has_device_claims: spec["resourceClaims"].items().next().is_some(),
+            has_device_claims: spec["resourceClaims"].items().next().is_some()
+                // The scheduler makes a claim for an extended resource that a driver serves, and records it only here.
+                || status["extendedResourceClaimStatus"].is_object(),
             runtime_handler: spec["runtimeClassName"].text(),
             host_mounts: mounts.filter_map(host_mount).collect(),
         }
