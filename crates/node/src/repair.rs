@@ -6,7 +6,10 @@ use std::time::Duration;
 
 use rustix::process::Signal;
 use unwedge_protocol::view::{ProcessId, Role};
-use unwedge_protocol::{Action, DEFAULT_GRACE_SECONDS, Daemon, Order, Outcome, PodTarget, Which, is_api_uid};
+use unwedge_protocol::{
+    Action, DEFAULT_GRACE_SECONDS, Daemon, FailureKind, Order, OrderState, Outcome, PodTarget, Progress, Which,
+    is_api_uid,
+};
 
 use crate::census::{Census, SharedCensus};
 use crate::cgroup::PodCgroup;
@@ -19,59 +22,86 @@ use crate::inspect::{Node, validate};
 use crate::install::KUBELET_UNITS;
 use crate::process::{self, Task};
 use crate::seal::{self, Notes};
+use crate::stop::Shutdown;
 use crate::{container, deadline, members, namespaces, stop, unmount};
 
 const MOST_SEARCHES: usize = 20;
 
-/// One pod's repair, and the sentences that say what it has done.
+/// How long [`Node::advance`] waits for the pods that are shutting down.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// One pod's repair, and how far it has got.
 struct Repair<'a> {
     node: &'a Node,
     pod: &'a PodTarget,
     listed: Vec<&'a Listed>,
     census: &'a SharedCensus,
+    /// How long to wait for the pod to shut down, if not for all of its grace period.
+    patience: Option<Duration>,
     done: Vec<String>,
+    state: OrderState,
 }
 
 impl Node {
-    /// Carries out the orders. All the pods take their first action together, then their second, and so on: their
-    /// grace periods overlap, and pods that share a volume have all stopped before any of them unmounts it.
+    /// Carries out the orders, and waits for as long as the longest grace period takes.
     pub fn repair(&self, orders: &[Order]) -> Vec<Outcome> {
+        self.carry_out(orders, None).into_iter().map(Outcome::from).collect()
+    }
+
+    /// Safety rule 9: carries out the orders, but leaves a pod that is still using its grace period after a moment to
+    /// a later call, so that the others need not wait for it.
+    pub fn advance(&self, orders: &[Order]) -> Vec<Progress> {
+        self.carry_out(orders, Some(PATIENCE))
+    }
+
+    /// All the pods take their first action together, then their second, and so on: their grace periods overlap, and
+    /// pods that share a volume and end promptly have all stopped before any of them unmounts it.
+    fn carry_out(&self, orders: &[Order], patience: Option<Duration>) -> Vec<Progress> {
         let snapshot = self.ask_runtime(&BTreeSet::new()).unwrap_or_default();
         let shared = SharedCensus::default();
-        let mut repairs: Vec<(Repair<'_>, Result<()>)> = orders
-            .iter()
-            .map(|Order { pod, .. }| {
-                let repair =
-                    Repair { node: self, pod, listed: snapshot.of(&pod.uid), census: &shared, done: Vec::new() };
-                let allowed = repair.check_allowed();
-                (repair, allowed)
-            })
-            .collect();
+        let mut repairs = Vec::new();
+        for Order { pod, .. } in orders {
+            let listed = snapshot.of(&pod.uid);
+            let state = match self.check_allowed(pod, &listed) {
+                Ok(()) => OrderState::Finished,
+                Err(why) => OrderState::Failed(FailureKind::Forbidden, why.to_string()),
+            };
+            repairs.push(Repair { node: self, pod, listed, census: &shared, patience, done: Vec::new(), state });
+        }
+
         for turn in 0..orders.iter().map(|order| order.actions.len()).max().unwrap_or(0) {
+            let ready = repairs.iter_mut().zip(orders).filter(|(repair, _)| repair.state == OrderState::Finished);
+            let work: Vec<_> = ready.filter_map(|(repair, order)| Some((repair, order.actions.get(turn)?))).collect();
+            if work.is_empty() {
+                break;
+            }
+
             let census = shared.fresh(&self.host);
+            // Unmounts take turns, or two pods could each leave a shared staging mount to the other.
+            let (unmounts, others): (Vec<_>, Vec<_>) =
+                work.into_iter().partition(|(_, action)| matches!(action, Action::Unmount(_)));
             std::thread::scope(|scope| {
-                let mut unmounts = Vec::new();
-                for ((repair, state), order) in repairs.iter_mut().zip(orders).filter(|((_, state), _)| state.is_ok()) {
-                    let Some(action) = order.actions.get(turn) else { continue };
-                    let census = census.as_deref().map_err(Error::clone);
-                    let act = move || *state = census.and_then(|census| repair.act(census, action));
-                    // Unmounts take turns, or two pods could each leave a shared staging mount to the other.
-                    if matches!(action, Action::Unmount(_)) {
-                        unmounts.push(act);
-                    } else {
-                        scope.spawn(act);
-                    }
+                for (repair, action) in others {
+                    scope.spawn(|| repair.take(census.as_deref(), action));
                 }
-                for act in unmounts {
-                    act();
+                for (repair, action) in unmounts {
+                    repair.take(census.as_deref(), action);
                 }
             });
         }
-        let outcome = |(repair, state): (Repair<'_>, Result<()>)| Outcome {
-            done: repair.done,
-            error: state.err().map(|it| it.to_string()),
-        };
-        repairs.into_iter().map(outcome).collect()
+        repairs.into_iter().map(|repair| Progress::new(repair.done, repair.state)).collect()
+    }
+
+    /// Safety rule 5: never a static pod, and never one that the API calls alive.
+    fn check_allowed(&self, pod: &PodTarget, listed: &[&Listed]) -> Result<()> {
+        validate(pod)?;
+        if !is_api_uid(&pod.uid) || listed.iter().any(|listed| listed.from_api == Some(false)) {
+            return Err(Error::Refused("it is a static pod, which is never touched".to_owned()));
+        }
+        if self.is_live(&pod.uid) {
+            return Err(Error::Refused("it has not been deleted, and so is never touched".to_owned()));
+        }
+        Ok(())
     }
 
     /// Restarts a daemon with `command`, in which `{service}` stands for its name, or else through systemd.
@@ -142,16 +172,12 @@ impl Node {
 }
 
 impl Repair<'_> {
-    /// Safety rule 5: never a static pod, and never one that the API calls alive.
-    fn check_allowed(&self) -> Result<()> {
-        validate(self.pod)?;
-        if !is_api_uid(&self.pod.uid) || self.listed.iter().any(|it| it.from_api == Some(false)) {
-            return Err(Error::Refused("it is a static pod, which is never touched".to_owned()));
+    /// Takes one action, and notes where that leaves the order.
+    fn take(&mut self, census: Result<&Census, &Error>, action: &Action) {
+        if let Err(error) = census.map_err(Error::clone).and_then(|census| self.act(census, action)) {
+            let kind = if matches!(error, Error::Timeout(_)) { FailureKind::Timeout } else { FailureKind::Other };
+            self.state = OrderState::Failed(kind, error.to_string());
         }
-        if self.node.is_live(&self.pod.uid) {
-            return Err(Error::Refused("it has not been deleted, and so is never touched".to_owned()));
-        }
-        Ok(())
     }
 
     fn act(&mut self, census: &Census, action: &Action) -> Result<()> {
@@ -220,7 +246,12 @@ impl Repair<'_> {
         let grace = Duration::from_secs(grace.unwrap_or(DEFAULT_GRACE_SECONDS));
         let sandboxes: Vec<&str> = self.listed.iter().filter(|it| it.name.is_none()).map(|it| it.id.as_str()).collect();
         let workload = stop::workload(host, pod, &running, &escaped, &sandboxes);
-        self.done.extend(stop::ask_to_end(host, pod, &workload, grace)?);
+        let shutdown = stop::ask_to_end(host, pod, &workload, grace, self.patience)?;
+        self.done.extend(shutdown.describe(grace));
+        if matches!(shutdown, Shutdown::Begun | Shutdown::Continues) {
+            self.state = OrderState::InGrace;
+            return Ok(());
+        }
 
         // Only now: a shutdown that forks would have failed.
         if let Some(cgroup) = &cgroup {

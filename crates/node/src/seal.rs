@@ -25,6 +25,8 @@ pub(crate) struct Notes {
     pub known_to_kubelet: bool,
     /// When each container was sent its stop signal.
     pub signalled: BTreeMap<String, Timestamp>,
+    /// Which process of each container that was.
+    pub leaders: BTreeMap<String, ProcessId>,
     /// Every process that the pod was seen to have. One may since have shed all else that gives it away.
     pub processes: BTreeSet<ProcessId>,
     pub volumes: Vec<Volume>,
@@ -41,7 +43,8 @@ impl Notes {
         serde_json::from_slice(&bytes).at("understand", Self::path(uid))
     }
 
-    pub fn update(host: &Host, uid: &str, change: impl FnOnce(&mut Self)) -> Result<()> {
+    /// Changes the notes on disk, and returns them.
+    pub fn update(host: &Host, uid: &str, change: impl FnOnce(&mut Self)) -> Result<Self> {
         let folder = host.path("/run/unwedge");
         fs::create_dir_all(&folder).at("create", &folder)?;
         // Two runs may work on one pod, and neither may lose what the other noted.
@@ -54,7 +57,8 @@ impl Notes {
         let path = host.path(Self::path(uid));
         let draft = path.with_extension("new");
         let bytes = serde_json::to_vec(&notes).at("encode", &path)?;
-        fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, &path)).at("write", &path)
+        fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, &path)).at("write", &path)?;
+        Ok(notes)
     }
 }
 

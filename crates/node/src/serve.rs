@@ -4,12 +4,21 @@ use std::io::{self, BufRead, Write};
 use std::process::ExitCode;
 
 use serde::Serialize;
-use unwedge_protocol::{Hello, PROTOCOL, Request, Response};
+use unwedge_protocol::{Abilities, Hello, PROTOCOL, Request, Response};
 
 use crate::host::{At, Error, Host, Result};
 use crate::inspect::Node;
 use crate::process::Task;
 use crate::{helper, install, namespaces};
+
+/// The program's first line.
+#[derive(Serialize)]
+struct Greeting {
+    #[serde(flatten)]
+    hello: Hello,
+    #[serde(flatten)]
+    abilities: Abilities,
+}
 
 /// Runs the program.
 pub fn run() -> ExitCode {
@@ -29,7 +38,8 @@ pub fn run() -> ExitCode {
 }
 
 fn serve(host: &Host) -> Result<()> {
-    send(&Hello { unwedge_node_protocol: PROTOCOL, version: env!("CARGO_PKG_VERSION").to_owned() })?;
+    let hello = Hello { unwedge_node_protocol: PROTOCOL, version: env!("CARGO_PKG_VERSION").to_owned() };
+    send(&Greeting { hello, abilities: Abilities::ALL })?;
     if !rustix::process::geteuid().is_root() {
         return Err(Error::Refused("the node program needs root; run it as root, or end --via with sudo".to_owned()));
     }
@@ -43,6 +53,7 @@ fn serve(host: &Host) -> Result<()> {
             Request::Inventory(site) => answer(open(site).and_then(|node| node.inventory())),
             Request::Inspect(site, pods) => answer(open(site).and_then(|node| node.inspect(&pods))),
             Request::Repair(site, orders) => answer(open(site).map(|node| node.repair(&orders))),
+            Request::Advance(site, orders) => answer(open(site).map(|node| node.advance(&orders))),
             Request::Restart(site, daemon, command) => {
                 answer(open(site).and_then(|node| node.restart(daemon, command.as_deref())))
             }

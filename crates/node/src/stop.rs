@@ -1,6 +1,6 @@
 //! Safety rule 5: how a pod's processes are ended.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use rustix::process::Signal;
@@ -18,6 +18,8 @@ use crate::seal::Notes;
 
 /// How long killed processes get to go. One with much memory needs a while.
 const KILL: Duration = Duration::from_secs(10);
+/// Like the kubelet, give every container this long however late it is.
+const LEAST_GRACE: Duration = Duration::from_secs(2);
 
 /// A process that is sent the stop signal: a container's first one, or one outside the cgroup with no parent in the pod.
 #[derive(Debug)]
@@ -30,31 +32,81 @@ pub(crate) struct Leader {
     turn: usize,
 }
 
-/// Sends each container its stop signal, and waits until they have ended or the grace period has. Returns what happened.
-///
-/// A container that an earlier run signalled is not signalled again, and gets only what is left of its time.
-pub(crate) fn ask_to_end(host: &Host, pod: &PodTarget, workload: &[Leader], grace: Duration) -> Result<Option<String>> {
-    let signalled = Notes::read(host, &pod.uid)?.signalled;
-    let began = signalled.values().min().copied().unwrap_or_else(Timestamp::now);
-    let left = || grace.saturating_sub(Timestamp::now().duration_since(began).try_into().unwrap_or_default());
-    let mut in_time = true;
-    for group in workload.chunk_by(|a, b| a.turn == b.turn) {
-        for leader in group.iter().filter(|leader| !signalled.contains_key(&leader.container)) {
-            // Noted afterwards: a crash in between then costs a second signal, and not the only one.
-            process::signal(host, leader.process, leader.signal)?;
-            Notes::update(host, &pod.uid, |notes| {
-                notes.signalled.extend([(leader.container.clone(), Timestamp::now())]);
-            })?;
+/// How a pod's shutdown stands.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Shutdown {
+    /// Nothing was left to signal.
+    Needless,
+    /// The signal has just been sent, and the pod is using its grace period.
+    Begun,
+    /// The same, after an earlier call sent it.
+    Continues,
+    /// The containers have ended.
+    Ended,
+    /// The grace period has.
+    Expired,
+}
+
+impl Shutdown {
+    pub fn describe(self, grace: Duration) -> Option<String> {
+        let seconds = grace.as_secs();
+        match self {
+            Self::Needless | Self::Continues => None,
+            Self::Begun => Some(format!("sent the stop signal; it has up to {seconds}s to end")),
+            Self::Ended => Some("sent the stop signal, and the containers ended".to_owned()),
+            Self::Expired => Some(format!("sent the stop signal and waited out the grace period of {seconds}s")),
         }
-        let is_new = group.iter().any(|leader| !signalled.contains_key(&leader.container));
-        // Like the kubelet, give every container two seconds however late it is.
-        let limit = if is_new { left().max(Duration::from_secs(2)) } else { left() };
-        in_time &= deadline::until(limit, || all_gone(host, group.iter().map(|leader| leader.process)))?;
     }
-    Ok((!workload.is_empty()).then(|| match in_time {
-        true => "sent the stop signal, and the containers ended".to_owned(),
-        false => format!("sent the stop signal and waited out the grace period of {}s", grace.as_secs()),
-    }))
+}
+
+/// Sends each container its stop signal, and waits until they have ended, the grace period has, or `patience` has.
+///
+/// A container that an earlier call signalled is not signalled again, and gets only what is left of its time.
+pub(crate) fn ask_to_end(
+    host: &Host,
+    pod: &PodTarget,
+    workload: &[Leader],
+    grace: Duration,
+    patience: Option<Duration>,
+) -> Result<Shutdown> {
+    let start = Instant::now();
+    let mut notes = Notes::read(host, &pod.uid)?;
+    let is_first = notes.signalled.is_empty();
+    // Once a container's first process has ended, the oldest that it left behind would pass for its leader.
+    let is_leftover = |leader: &&Leader| notes.leaders.get(&leader.container).is_some_and(|id| *id != leader.process);
+    let workload: Vec<&Leader> = workload.iter().filter(|leader| !is_leftover(leader)).collect();
+
+    let mut shutdown = if workload.is_empty() { Shutdown::Needless } else { Shutdown::Ended };
+    for group in workload.chunk_by(|one, other| one.turn == other.turn) {
+        for leader in group {
+            if !notes.signalled.contains_key(&leader.container) {
+                // Noted afterwards: a crash in between then costs a second signal, and not the only one.
+                process::signal(host, leader.process, leader.signal)?;
+                notes = Notes::update(host, &pod.uid, |notes| {
+                    notes.signalled.insert(leader.container.clone(), Timestamp::now());
+                    notes.leaders.insert(leader.container.clone(), leader.process);
+                })?;
+            }
+        }
+
+        let first = notes.signalled.values().min();
+        let latest = group.iter().filter_map(|leader| notes.signalled.get(&leader.container)).max();
+        let left = left_of(grace, first).max(left_of(LEAST_GRACE, latest));
+        let limit = patience.map_or(left, |patience| left.min(patience.saturating_sub(start.elapsed())));
+        if !deadline::until(limit, || all_gone(host, group.iter().map(|leader| leader.process)))? {
+            if limit < left {
+                return Ok(if is_first { Shutdown::Begun } else { Shutdown::Continues });
+            }
+            shutdown = Shutdown::Expired;
+        }
+    }
+    Ok(shutdown)
+}
+
+/// What is left of a `period` that began at `since`.
+fn left_of(period: Duration, since: Option<&Timestamp>) -> Duration {
+    let used = since.and_then(|since| Timestamp::now().duration_since(*since).try_into().ok());
+    period.saturating_sub(used.unwrap_or_default())
 }
 
 /// The processes to send a stop signal to, in the order of their turns.

@@ -3,9 +3,11 @@
 //! The node program prints a [`Hello`], then answers each [`Request`] with one [`Response`]. Every message is one
 //! line of JSON. The types in [`view`] are also stored in bundles, so their fields may be added to but not changed.
 
+mod progress;
 mod request;
 pub mod view;
 
+pub use progress::{Abilities, FailureKind, OrderState, Progress};
 pub use request::*;
 use serde::{Deserialize, Serialize};
 

@@ -23,6 +23,9 @@ pub enum Request {
     Restart(Site, Daemon, Option<String>),
     /// Clear the seals of pods that the kubelet has forgotten. Answered with the UIDs that stay sealed.
     ClearSeals(Site),
+    /// Like `Repair`, but a pod that is still using its grace period after a moment is left to a later request.
+    /// Answered with one [`crate::Progress`] for each order.
+    Advance(Site, Vec<Order>),
 }
 
 /// The answer to a request, or why there is none.
