@@ -26,6 +26,7 @@ pub mod remedy;
 pub mod report;
 pub mod restraint;
 pub mod safety;
+mod secrets;
 pub mod text;
 
 pub use case::Verdict;

@@ -6,6 +6,8 @@ use std::sync::LazyLock;
 use jiff::SignedDuration;
 use regex::Regex;
 
+pub use crate::secrets::{has_credential, is_credential};
+
 const LONGEST_EXCERPT: usize = 600;
 
 pub(crate) fn pattern(source: &str) -> Regex {
@@ -26,28 +28,7 @@ pub fn plain(text: &str) -> String {
 
 /// Removes commands, environments and credentials from a message, and shortens it.
 pub fn redact(text: &str) -> String {
-    static RULES: LazyLock<[(Regex, &str); 8]> = LazyLock::new(|| {
-        [
-            // Nothing says where a dumped spec or command ends, so everything up to the last bracket goes.
-            (
-                r#"(?i)(?:&?\b(?:v1\.)?(?:Container|Probe|ExecAction|LifecycleHandler|PodSpec)\{|\b\w*(?:command|cmd|args|env)\\*"?\s?[:=]\s?\\*"?\[|hook \(\[|\b(?:exec|execsync)\b[^\[]{0,90}\[)(?:.*[\]}]|.*)"#,
-                "[withheld]",
-            ),
-            (r"(?i)\bcommand '.*", "command [withheld]"),
-            (r#"(?i)\b(\w*(?:command|cmd|cmdline|proctitle))=\\*".*"#, "$1=[withheld]"),
-            (r"://[^/\s@]+@", "://[withheld]@"),
-            (
-                r#"(?i)((?:passw(?:or)?d|\bpass\b|pwd|secret|token|(?:api|access|account|private)[_-]?key|credentials?|signature|\bsig\b)\w*(?:\\*"?=\s?|\\*":\s?|:)\\*["']?)[^\s"'\\&,]+"#,
-                "$1[withheld]",
-            ),
-            (r"(?i)(--?[\w-]*(?:passw(?:or)?d|token|secret|key) |passw(?:or)?d: )\S+", "$1[withheld]"),
-            (r"(?i)\b(bearer|basic) [\w.~+/=-]{12,}", "$1 [withheld]"),
-            (r"\beyJ[\w-]{8,}\.[\w.-]+", "[withheld]"),
-        ]
-        .map(|(source, replacement)| (pattern(source), replacement))
-    });
-    let text =
-        RULES.iter().fold(plain(text), |text, (rule, replacement)| rule.replace_all(&text, *replacement).into_owned());
+    let text = crate::secrets::withhold(&plain(text));
     let text = text.trim();
     if text.len() <= LONGEST_EXCERPT {
         return text.to_owned();
