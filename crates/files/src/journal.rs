@@ -9,19 +9,7 @@ use unwedge_core::facts::Reference;
 use unwedge_core::journal::Entry;
 use unwedge_core::text::quote;
 
-/// Where workloads keep their secrets.
-const PRIVATE_FIELDS: [&str; 7] = ["env", "command", "args", "data", "stringData", "binaryData", "httpHeaders"];
-/// What the server sets, and would refuse on a new object.
-const SERVER_FIELDS: [&str; 8] = [
-    "uid",
-    "resourceVersion",
-    "generation",
-    "creationTimestamp",
-    "deletionTimestamp",
-    "deletionGracePeriodSeconds",
-    "managedFields",
-    "selfLink",
-];
+pub use crate::copy::restorable;
 
 /// A folder with `journal.jsonl` and the saved objects. Nothing is created until there is something to record.
 #[derive(Debug, Clone)]
@@ -72,7 +60,7 @@ impl Journal {
             file.write_all(format!("{object:#}\n").as_bytes())
         })?;
         let first = if is_stripped {
-            "put back its environment, commands and data, which are never saved, and run"
+            "put back its credentials, environment, commands and data, which are never saved, and run"
         } else {
             "run"
         };
@@ -94,34 +82,6 @@ impl Journal {
             if cfg!(unix) { File::open(&self.folder)?.sync_all() } else { Ok(()) }
         });
         written.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
-    }
-}
-
-/// An object in a form that can be created again, and whether it had secrets, which are left out.
-pub fn restorable(object: &Value) -> (Value, bool) {
-    let mut object = object.clone();
-    if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
-        metadata.retain(|key, _| !SERVER_FIELDS.contains(&key.as_str()));
-        metadata
-            .get_mut("annotations")
-            .and_then(Value::as_object_mut)
-            .map(|it| it.remove("kubectl.kubernetes.io/last-applied-configuration"));
-    }
-    object.as_object_mut().map(|object| object.remove("status"));
-    let is_stripped = strip(&mut object);
-    (object, is_stripped)
-}
-
-/// Returns whether there was anything to remove.
-fn strip(value: &mut Value) -> bool {
-    match value {
-        Value::Object(fields) => {
-            let before = fields.len();
-            fields.retain(|key, _| !PRIVATE_FIELDS.contains(&key.as_str()));
-            fields.values_mut().map(strip).filter(|found| *found).count() > 0 || fields.len() < before
-        }
-        Value::Array(items) => items.iter_mut().map(strip).filter(|found| *found).count() > 0,
-        _ => false,
     }
 }
 

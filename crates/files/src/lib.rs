@@ -1,5 +1,6 @@
 //! The files that `unwedge` reads and writes.
 
 pub mod bundle;
+mod copy;
 pub mod input;
 pub mod journal;
