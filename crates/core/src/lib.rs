@@ -21,6 +21,7 @@ pub mod finalizers;
 pub mod ghost;
 pub mod identity;
 pub mod journal;
+pub mod placement;
 pub mod plan;
 pub mod remedy;
 pub mod report;

@@ -2,70 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use serde_json::Value;
-
 use super::Sorting;
 use crate::eviction::{self, Refusal};
-use crate::facts::{Budget, Json, NodeRecord, Object, Reference, Selector};
+use crate::facts::{Budget, Object, Reference};
+use crate::placement::{Placement, Site};
 use crate::remedy::Remedy;
 use crate::report::{Confidence, Evidence};
 use crate::text::{count, few, quote};
 use crate::{Cause, Diagnosis, Verdict};
-
-/// What a pod asks of a node, apart from room on it.
-#[derive(Debug, Clone, Default)]
-pub struct Placement {
-    labels: Selector,
-    /// A node has to match one of these, if there are any.
-    affinity: Vec<Selector>,
-    tolerations: Vec<Value>,
-}
-
-/// A node that takes new pods.
-#[derive(Debug, Clone)]
-pub struct Site {
-    labels: BTreeMap<String, String>,
-    taints: Vec<Value>,
-}
-
-impl Placement {
-    /// Reads a pod.
-    pub fn from_json(json: &Value) -> Self {
-        let spec = &json["spec"];
-        let terms =
-            &spec["affinity"]["nodeAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"]["nodeSelectorTerms"];
-        Self {
-            labels: Selector::from_json(&serde_json::json!({"matchLabels": spec["nodeSelector"]})),
-            affinity: terms.items().map(Selector::from_json).collect(),
-            tolerations: spec["tolerations"].items().cloned().collect(),
-        }
-    }
-
-    /// Whether the pod stays on a node with this taint, or may be put there.
-    pub fn tolerates(&self, taint: &Value) -> bool {
-        self.tolerations.iter().any(|it| {
-            let is_blank_or_same = |key: &str| it[key].text().is_none_or(|value| taint[key] == value);
-            let is_value = it["operator"] == "Exists" || it["value"].string() == taint["value"].string();
-            is_blank_or_same("key") && is_blank_or_same("effect") && is_value && it.get("tolerationSeconds").is_none()
-        })
-    }
-
-    fn fits(&self, site: &Site) -> bool {
-        self.labels.matches(&site.labels)
-            && (self.affinity.is_empty() || self.affinity.iter().any(|term| term.matches(&site.labels)))
-            && site.taints.iter().all(|taint| taint["effect"] == "PreferNoSchedule" || self.tolerates(taint))
-    }
-}
-
-impl Site {
-    /// Reads a Node, unless it takes no pods.
-    pub fn from_json(json: &Value) -> Option<Self> {
-        let record = NodeRecord::from_json(json);
-        let taints = json["spec"]["taints"].items().cloned().collect();
-        (record.ready == "True" && !record.draining)
-            .then(|| Self { labels: json["metadata"]["labels"].string_map(), taints })
-    }
-}
 
 /// What a drain of some nodes would meet.
 #[derive(Debug, Clone, Default)]
@@ -170,7 +114,7 @@ impl Forecast {
             && self
                 .placements
                 .get(&pod.id.uid)
-                .is_some_and(|placement| self.sites.iter().any(|site| placement.fits(site)))
+                .is_some_and(|placement| self.sites.iter().any(|site| placement.suits(site).is_ok()))
     }
 }
 

@@ -5,10 +5,11 @@ mod forecast;
 mod surge;
 
 pub use filter::{Filters, Sorting};
-pub use forecast::{Forecast, Placement, Site};
+pub use forecast::Forecast;
 pub use surge::{Surge, Unsuitable};
 
 use crate::facts::Object;
+pub use crate::placement::{Placement, Site};
 use crate::report::Confidence;
 use crate::{Cause, Diagnosis};
 

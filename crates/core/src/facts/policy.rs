@@ -33,6 +33,11 @@ impl Selector {
                 "NotIn" => !is_in,
                 "Exists" => labels.contains_key(key),
                 "DoesNotExist" => !labels.contains_key(key),
+                "Gt" | "Lt" => {
+                    let number = |text: Option<&String>| text?.parse::<i64>().ok();
+                    let pair = number(labels.get(key)).zip(number(values.first()));
+                    pair.is_some_and(|(value, bound)| if operator == "Gt" { value > bound } else { value < bound })
+                }
                 _ => false,
             }
         })
