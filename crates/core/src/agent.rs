@@ -10,7 +10,7 @@ use unwedge_protocol::view::{Keeper, NodeView, PodView, ProcessId};
 use unwedge_protocol::{Action, Daemon, Outcome, Reading, Which};
 
 use crate::facts::{Message, Neighbour, Object, Resource};
-use crate::remedy::{Allow, Consent, OptIn};
+use crate::remedy::{Allow, Consent, OptIn, SharedStep, Step};
 
 const GROUP: &str = "unwedge.dev";
 /// About 300 kB of the 1.5 MB that etcd takes for one object.
@@ -156,20 +156,28 @@ impl RepairSpec {
             expires,
         };
         for action in actions {
-            spec.steps.push(match action {
-                Action::Thaw => RepairStep::Thaw,
-                Action::Stop => RepairStep::Stop,
-                Action::EndShim => RepairStep::EndShim,
-                Action::Unmount(Which::Leaked) => RepairStep::UnmountLeaked,
-                Action::Unmount(Which::Memory) => RepairStep::UnmountMemory,
-                Action::Unmount(Which::All) => RepairStep::Unmount,
-                Action::StopHolders(holders) => {
-                    spec.holders.extend(holders);
-                    RepairStep::StopHolders
-                }
-            });
+            spec.steps.extend(Step::OnNode(action.clone()).spec().request);
+            if let Action::StopHolders(holders) = action {
+                spec.holders.extend(holders);
+            }
         }
         spec
+    }
+
+    /// The steps that it asks for.
+    pub fn steps(&self) -> impl Iterator<Item = Step> {
+        let restart = |daemon| Step::Shared(SharedStep::Restart(self.node.clone(), daemon));
+        self.steps.iter().map(move |step| match step {
+            RepairStep::Thaw => Step::OnNode(Action::Thaw),
+            RepairStep::Stop => Step::OnNode(Action::Stop),
+            RepairStep::EndShim => Step::OnNode(Action::EndShim),
+            RepairStep::UnmountLeaked => Step::OnNode(Action::Unmount(Which::Leaked)),
+            RepairStep::UnmountMemory => Step::OnNode(Action::Unmount(Which::Memory)),
+            RepairStep::Unmount => Step::OnNode(Action::Unmount(Which::All)),
+            RepairStep::StopHolders => Step::OnNode(Action::StopHolders(self.holders.clone())),
+            RepairStep::RestartKubelet => restart(Daemon::Kubelet),
+            RepairStep::RestartRuntime => restart(Daemon::Runtime),
+        })
     }
 
     /// The daemons to restart and the actions on the pod, if an agent that has been given `allowed` may begin.
@@ -185,20 +193,15 @@ impl RepairSpec {
             let is_allowed = allowed.iter().any(|it| it.remedy == remedy && it.target.as_ref().is_none_or(fits));
             if is_allowed { Ok(()) } else { Err(Declined::NotAllowed(remedy.name())) }
         };
-        let (mut daemons, mut actions) = (Vec::new(), Vec::new());
-        for step in &self.steps {
+
+        let mut daemons = Vec::new();
+        let mut actions = Vec::new();
+        for step in self.steps() {
+            step.spec().opt_in.map(permit).transpose()?;
             match step {
-                RepairStep::Thaw => actions.push(Action::Thaw),
-                RepairStep::Stop => actions.push(Action::Stop),
-                RepairStep::EndShim => actions.push(Action::EndShim),
-                RepairStep::UnmountLeaked => actions.push(Action::Unmount(Which::Leaked)),
-                RepairStep::UnmountMemory => actions.push(Action::Unmount(Which::Memory)),
-                RepairStep::Unmount => actions.push(Action::Unmount(Which::All)),
-                RepairStep::StopHolders => {
-                    actions.push(permit(OptIn::StopHolder).map(|()| Action::StopHolders(self.holders.clone()))?);
-                }
-                RepairStep::RestartKubelet => daemons.push(permit(OptIn::RestartKubelet).map(|()| Daemon::Kubelet)?),
-                RepairStep::RestartRuntime => daemons.push(permit(OptIn::RestartRuntime).map(|()| Daemon::Runtime)?),
+                Step::OnNode(action) => actions.push(action),
+                Step::Shared(SharedStep::Restart(_, daemon)) => daemons.push(daemon),
+                _ => {}
             }
         }
         Ok((daemons, actions))

@@ -9,6 +9,9 @@ pub const VOLUME_PROTECTION: &str = "kubernetes.io/pv-protection";
 /// Keeps an owner until its dependents have gone.
 pub const FOREGROUND: &str = "foregroundDeletion";
 
+/// Keeps a definition until its custom resources have gone.
+const DEFINITION_CLEANUP: &str = "customresourcecleanup.apiextensions.k8s.io";
+
 pub(crate) const CONTROLLER_MANAGER: &str = "the controller manager";
 
 /// A finalizer whose owner is documented.
@@ -43,7 +46,7 @@ const WELL_KNOWN: [WellKnown; 14] = [
     ),
     known("external-attacher/", "the CSI driver's attacher", "hides a disk that is still attached"),
     known("service.kubernetes.io/load-balancer-cleanup", "the cloud controller", "leaks the load balancer"),
-    known("customresourcecleanup.apiextensions.k8s.io", "the API server", "strands the custom resources in etcd"),
+    known(DEFINITION_CLEANUP, "the API server", "strands the custom resources in etcd"),
     known("snapshot.storage.kubernetes.io/", "the snapshot controller", "leaks the snapshot"),
     known("karpenter.sh/termination", "Karpenter", "leaks the machine"),
     known("machine.cluster.x-k8s.io", "Cluster API", "leaks the machine"),
@@ -79,6 +82,17 @@ const COMMON_WORDS: [&str; 24] = [
 
 pub(crate) fn well_known(name: &str) -> Option<&'static WellKnown> {
     WELL_KNOWN.iter().find(|it| name == it.prefix || (it.prefix.ends_with('/') && name.starts_with(it.prefix)))
+}
+
+/// Completes "Removing it …".
+pub(crate) fn risk(name: &str) -> &'static str {
+    const UNKNOWN: &str = "skips its controller's clean-up, and may leak what that manages outside the cluster";
+    well_known(name).map_or(UNKNOWN, |known| known.risk)
+}
+
+/// Whether a finalizer does nothing but wait for other objects. The cure then lies with those.
+pub(crate) fn only_waits(name: &str) -> bool {
+    [CLAIM_PROTECTION, VOLUME_PROTECTION, DEFINITION_CLEANUP].contains(&name)
 }
 
 /// The words that the name of this finalizer's controller is likely to contain.

@@ -7,7 +7,8 @@
 //!
 //! [`facts::Facts`] are plain data, whether they come from a cluster or from a bundle. [`diagnose`] tries each
 //! [`Cause`] on each stuck object. [`plan::plan`] picks the remedies that the user's [`plan::Policy`] permits.
-//! The types in [`safety`] can only be made by their checks, and the functions that change a cluster ask for them.
+//! The functions that change a cluster ask for [`tokens`], which only the checks in [`safety`] can make. [`caution`]
+//! decides what is left alone when nobody watches.
 
 pub mod agent;
 mod case;
@@ -28,6 +29,7 @@ pub mod report;
 pub mod restraint;
 pub mod safety;
 mod secrets;
+pub mod step;
 pub mod text;
 
 pub use case::Verdict;

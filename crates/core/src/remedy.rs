@@ -8,6 +8,7 @@ use unwedge_protocol::view::Keeper;
 use unwedge_protocol::{Action, Daemon, Which};
 
 use crate::facts::{Reference, Webhook};
+use crate::step::Phase;
 use crate::text::quote;
 
 /// How far a remedy reaches.
@@ -133,7 +134,7 @@ impl fmt::Display for Consent {
     }
 }
 
-/// One step of a remedy. A remedy's steps come in the order of these variants.
+/// One step of a remedy. [`Step::spec`] has its properties.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Step {
     /// Change something that many objects may wait for. It is done once for all of them.
@@ -254,20 +255,35 @@ impl Remedy {
 
     /// How far it reaches.
     pub fn grade(&self) -> Grade {
-        match (&self.manual, self.consents.is_empty()) {
+        let is_safe = self.consents.is_empty() && self.steps.iter().all(|step| step.spec().opt_in.is_none());
+        match (&self.manual, is_safe) {
             (Some(_), _) => Grade::Manual,
             (None, true) => Grade::Safe,
             (None, false) => Grade::OptIn,
         }
     }
 
+    /// Safety rule 11: what is lost by it, beyond the stuck pod.
+    pub fn costs(&self) -> Vec<String> {
+        let leak = |consent: &Consent| match consent {
+            Consent::Allow(OptIn::LeakAddress, _) => {
+                Some("its address stays taken until the network plugin works".to_owned())
+            }
+            Consent::Allow(OptIn::LeakDevice, _) => {
+                Some("its devices stay prepared, and no other pod can use them".to_owned())
+            }
+            _ => None,
+        };
+        self.steps.iter().filter_map(Step::cost).chain(self.consents.iter().filter_map(leak)).collect()
+    }
+
     /// Whether it touches the pod on its node, or asks the node for a proof.
     pub fn touches_pod(&self) -> bool {
-        self.steps.iter().any(|step| matches!(step, Step::OnNode(_) | Step::Prove))
+        self.steps.iter().any(|step| matches!(step.spec().phase, Phase::Node | Phase::Proof))
     }
 
     /// Whether it needs a way to the node.
     pub fn needs_node(&self) -> bool {
-        self.touches_pod() || self.steps.iter().any(|step| matches!(step, Step::Shared(SharedStep::Restart(..))))
+        self.touches_pod() || self.steps.iter().any(|step| step.spec().request.is_some())
     }
 }

@@ -2,14 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use unwedge_protocol::{Action, Daemon};
-
 use crate::agent::{RepairSpec, RepairStep};
 use crate::facts::{Facts, Object, Reference};
 use crate::plan::Treatment;
-use crate::remedy::{SharedStep, Step};
+use crate::remedy::Step;
 
-/// The annotation that, set to `false` on a pod, a namespace or a node, keeps the controller away.
+/// The annotation that, set to `false` on a pod, a namespace or a node, keeps the controller and `drain` away.
 pub const OPT_OUT: &str = "unwedge.dev/repair";
 
 /// The bounds on unattended repairs.
@@ -49,6 +47,40 @@ pub enum Restraint {
     HolderOptedOut,
 }
 
+impl Restraint {
+    /// A word for it, fit for the name of an Event.
+    pub(crate) fn id(self) -> &'static str {
+        match self {
+            Self::OptedOut => "optedout",
+            Self::Unread => "unread",
+            Self::Storm => "storm",
+            Self::NodeCap => "nodecap",
+            Self::ClusterCap => "clustercap",
+            Self::Repeat => "repeat",
+            Self::HolderOptedOut => "holderoptedout",
+        }
+    }
+}
+
+/// Fails unless the object, its namespace and its node are all known not to have opted out.
+pub fn check_opt_outs(object: &Object, facts: &Facts) -> Result<(), Restraint> {
+    let node = object.node().and_then(|name| facts.nodes.get(name));
+    let record = node.and_then(|node| node.record.as_ref());
+    let namespace = facts.namespace_of(object);
+    if object.is_opted_out
+        || namespace.is_some_and(|namespace| namespace.is_opted_out)
+        || record.is_some_and(|record| record.is_opted_out)
+    {
+        return Err(Restraint::OptedOut);
+    }
+
+    // A ghost can outlive its namespace.
+    let may_have_none = object.pod().is_some_and(|pod| pod.ghost) && !facts.is_partial;
+    let lacks_namespace = object.id.namespace.is_some() && namespace.is_none() && !may_have_none;
+    let lacks_node = object.node().is_some() && record.is_none() && node.is_none_or(|node| !node.deleted);
+    if lacks_namespace || lacks_node { Err(Restraint::Unread) } else { Ok(()) }
+}
+
 /// What has been repaired lately, and how the cluster is.
 #[derive(Debug, Clone, Default)]
 pub struct Tally {
@@ -62,13 +94,8 @@ pub struct Tally {
 
 /// The steps of a treatment that disturb others on the node.
 pub fn disturbances(treatment: &Treatment) -> Vec<RepairStep> {
-    let disturbance = |step: &Step| match step {
-        Step::Shared(SharedStep::Restart(_, Daemon::Kubelet)) => Some(RepairStep::RestartKubelet),
-        Step::Shared(SharedStep::Restart(_, Daemon::Runtime)) => Some(RepairStep::RestartRuntime),
-        Step::OnNode(Action::StopHolders(_)) => Some(RepairStep::StopHolders),
-        _ => None,
-    };
-    treatment.remedy.steps.iter().filter_map(disturbance).collect()
+    let specs = treatment.remedy.steps.iter().map(Step::spec);
+    specs.filter(|spec| spec.disturbs).filter_map(|spec| spec.request).collect()
 }
 
 /// The pods whose processes a treatment would end. `None` stands for one that the API does not list.
@@ -110,21 +137,8 @@ impl Tally {
 
     /// Counts an object against the caps, if it may be repaired. One that has been begun is not counted twice.
     pub fn admit(&mut self, object: &Object, facts: &Facts, caps: Caps) -> Result<(), Restraint> {
-        let node = object.node().and_then(|name| facts.nodes.get(name));
-        let (record, namespace) = (node.and_then(|node| node.record.as_ref()), facts.namespace_of(object));
-        if object.is_opted_out
-            || namespace.is_some_and(|it| it.is_opted_out)
-            || record.is_some_and(|it| it.is_opted_out)
-        {
-            return Err(Restraint::OptedOut);
-        }
-        // A ghost can outlive its namespace.
-        let may_have_none = object.pod().is_some_and(|pod| pod.ghost) && !facts.is_partial;
-        if (object.id.namespace.is_some() && namespace.is_none() && !may_have_none)
-            || (object.node().is_some() && record.is_none() && node.is_none_or(|node| !node.deleted))
-        {
-            return Err(Restraint::Unread);
-        } else if self.failed_nodes > caps.failed_nodes {
+        check_opt_outs(object, facts)?;
+        if self.failed_nodes > caps.failed_nodes {
             return Err(Restraint::Storm);
         }
         let total: usize = self.repaired.values().map(BTreeSet::len).sum();

@@ -1,0 +1,111 @@
+//! What each step is: who has to allow it, what it disturbs, and when it runs.
+
+use unwedge_protocol::{Action, Daemon, Which};
+
+use crate::agent::RepairStep;
+use crate::remedy::{OptIn, SharedStep, Step};
+
+/// When a step runs. A remedy's steps run in the order of their phases.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Phase {
+    /// Once, for all the objects that wait for it.
+    Shared,
+    /// On the pod's node.
+    Node,
+    /// The proof.
+    Proof,
+    /// In the API, on the stuck object.
+    Api,
+    /// Last, while Kubernetes does the rest.
+    Wait,
+}
+
+/// The properties of a step. A remedy's grade, the rationing and what an agent admits all follow from these.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct StepSpec {
+    /// When it runs.
+    pub phase: Phase,
+    /// The `--allow` without which it never runs.
+    pub opt_in: Option<OptIn>,
+    /// Its name in a request to an agent.
+    pub request: Option<RepairStep>,
+    /// Whether it disturbs others on the node, and so is rationed.
+    pub disturbs: bool,
+    /// Whether it can end the pod's workload.
+    pub ends_pod: bool,
+}
+
+impl StepSpec {
+    const fn safe(phase: Phase) -> Self {
+        Self { phase, opt_in: None, request: None, disturbs: false, ends_pod: false }
+    }
+
+    const fn on_node(request: RepairStep) -> Self {
+        Self { request: Some(request), ..Self::safe(Phase::Node) }
+    }
+
+    const fn opt_in(phase: Phase, opt_in: OptIn) -> Self {
+        Self { opt_in: Some(opt_in), ..Self::safe(phase) }
+    }
+
+    const fn disturbing(phase: Phase, opt_in: OptIn, request: RepairStep) -> Self {
+        Self { request: Some(request), disturbs: true, ..Self::opt_in(phase, opt_in) }
+    }
+}
+
+impl Step {
+    /// Its properties. This has no wildcard, so a new step does not compile until it has stated them.
+    pub fn spec(&self) -> StepSpec {
+        match self {
+            Self::Shared(SharedStep::Restart(_, Daemon::Kubelet)) => {
+                StepSpec::disturbing(Phase::Shared, OptIn::RestartKubelet, RepairStep::RestartKubelet)
+            }
+            Self::Shared(SharedStep::Restart(_, Daemon::Runtime)) => {
+                StepSpec::disturbing(Phase::Shared, OptIn::RestartRuntime, RepairStep::RestartRuntime)
+            }
+            Self::Shared(SharedStep::RemoveWebhook(_)) => StepSpec::opt_in(Phase::Shared, OptIn::RemoveWebhook),
+            Self::Shared(SharedStep::RemoveApiService(_)) => StepSpec::opt_in(Phase::Shared, OptIn::RemoveApiService),
+            // A thaw lets a SIGKILL take effect that was waiting for it.
+            Self::OnNode(Action::Thaw) => StepSpec { ends_pod: true, ..StepSpec::on_node(RepairStep::Thaw) },
+            Self::OnNode(Action::Stop) => StepSpec { ends_pod: true, ..StepSpec::on_node(RepairStep::Stop) },
+            Self::OnNode(Action::EndShim) => StepSpec::on_node(RepairStep::EndShim),
+            Self::OnNode(Action::Unmount(Which::Leaked)) => StepSpec::on_node(RepairStep::UnmountLeaked),
+            Self::OnNode(Action::Unmount(Which::Memory)) => StepSpec::on_node(RepairStep::UnmountMemory),
+            Self::OnNode(Action::Unmount(Which::All)) => StepSpec::on_node(RepairStep::Unmount),
+            Self::OnNode(Action::StopHolders(_)) => {
+                StepSpec::disturbing(Phase::Node, OptIn::StopHolder, RepairStep::StopHolders)
+            }
+            Self::Prove => StepSpec::safe(Phase::Proof),
+            Self::Release => StepSpec::safe(Phase::Api),
+            Self::RemoveFinalizer(_) | Self::FinalizeNamespace(_) => {
+                StepSpec::opt_in(Phase::Api, OptIn::RemoveFinalizer)
+            }
+            Self::Wait(_) => StepSpec::safe(Phase::Wait),
+        }
+    }
+
+    /// Safety rule 11: what is lost by it, if it reaches beyond the stuck pod.
+    pub fn cost(&self) -> Option<String> {
+        Some(match self {
+            Self::Shared(SharedStep::Restart(node, _)) => {
+                format!("the restart affects all of {node}, and lets its kubelet end every deleted pod there")
+            }
+            Self::Shared(SharedStep::RemoveWebhook(webhook)) => {
+                format!("the policy of {} is turned off for the whole cluster", webhook.name)
+            }
+            Self::Shared(SharedStep::RemoveApiService(service)) => {
+                format!("the API {} goes for the whole cluster, and what it stores is not cleaned up", service.name)
+            }
+            Self::OnNode(Action::StopHolders(_)) => "those processes are not the pod's, and lose their work".to_owned(),
+            Self::RemoveFinalizer(name) | Self::FinalizeNamespace(name) => {
+                format!("removing {name} {}", crate::finalizers::risk(name))
+            }
+            Self::OnNode(Action::Thaw | Action::Stop | Action::EndShim | Action::Unmount(_))
+            | Self::Prove
+            | Self::Release
+            | Self::Wait(_) => return None,
+        })
+    }
+}
