@@ -31,6 +31,7 @@ pub mod safety;
 mod secrets;
 pub mod step;
 pub mod text;
+pub mod tokens;
 
 pub use case::Verdict;
 pub use causes::{Cause, Page};

@@ -5,13 +5,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use unwedge_protocol::Action;
+use jiff::SignedDuration;
+use unwedge_protocol::{Action, DEFAULT_GRACE_SECONDS};
 
 use crate::facts::{Hook, Object, State};
 use crate::journal::{self, Entry};
-use crate::remedy::{Allow, Consent, Grade, Remedy, Step};
+use crate::remedy::{Allow, Consent, OptIn, Remedy, Step};
 use crate::report::Confidence;
 use crate::safety::Doomed;
+use crate::text::age;
+use crate::tokens::Permit;
 use crate::{Cause, Diagnosis, Verdict};
 
 /// A holder that something keeps restarting is a new remedy each time, so there has to be a bound.
@@ -27,7 +30,7 @@ pub struct Policy {
 }
 
 impl Policy {
-    fn grants(&self, consent: &Consent) -> bool {
+    pub(crate) fn grants(&self, consent: &Consent) -> bool {
         match consent {
             Consent::Fenced(node) => self.fenced.contains(node),
             Consent::Allow(..) => self.allowed.iter().any(|allow| allow.grants(consent)),
@@ -98,49 +101,84 @@ impl Treatment {
         Entry { version: journal::VERSION, at, state, object, node, cause: self.verdict.cause, text, evidence }
     }
 
-    /// What the user should know before agreeing.
+    /// The remedies that follow, in this order, if this one does not finish the object.
+    pub fn fallbacks(&self) -> impl Iterator<Item = &Remedy> {
+        self.verdict.remedies.iter().skip_while(|remedy| **remedy != self.remedy).skip(1)
+    }
+
+    /// What the user should know before agreeing to it and to its fallbacks.
     pub fn warnings(&self) -> Vec<String> {
+        let remedies = || std::iter::once(&self.remedy).chain(self.fallbacks());
         let mut warnings = Vec::new();
-        let containers = self.object.pod().into_iter().flat_map(|pod| &pod.containers);
-        let mut hooked =
-            containers.filter(|it| it.pre_stop.is_some_and(|hook| hook != Hook::Sleep) && it.state == State::Running);
-        if self.remedy.steps.contains(&Step::OnNode(Action::Stop)) && hooked.next().is_some() {
-            warnings.push("its preStop hook will be skipped".to_owned());
+        if remedies().any(|remedy| remedy.steps.contains(&Step::OnNode(Action::Stop))) {
+            warnings.extend(stop_warnings(&self.object));
         }
-        let may_release =
-            self.verdict.remedies.iter().any(|it| it.grade() == Grade::Safe && it.steps.contains(&Step::Release));
-        if may_release && matches!(self.remedy.steps.last(), Some(Step::Wait(_))) {
-            warnings.push(
-                "if the kubelet does not finish it, it will be stopped, unmounted, proven dead and released".to_owned(),
-            );
+        for cost in remedies().flat_map(Remedy::costs) {
+            if !warnings.contains(&cost) {
+                warnings.push(cost);
+            }
         }
         warnings
     }
 }
 
-/// The treatments of one round.
+fn stop_warnings(object: &Object) -> Vec<String> {
+    let Some(pod) = object.pod() else { return Vec::new() };
+    let running = || pod.containers.iter().filter(|container| container.state == State::Running);
+    let mut warnings = Vec::new();
+
+    if running().any(|container| container.pre_stop.is_some_and(|hook| hook != Hook::Sleep)) {
+        warnings.push("its preStop hook will be skipped".to_owned());
+    }
+    if pod.disruption.is_some() && running().next().is_some() {
+        warnings.push("it was evicted and may still be serving; check that its replacement can start".to_owned());
+    }
+    if pod.ghost || running().next().is_some() {
+        let grace = object.target().and_then(|target| target.grace_seconds).unwrap_or(DEFAULT_GRACE_SECONDS);
+        let grace = age(SignedDuration::from_secs(grace.try_into().unwrap_or(i64::MAX)));
+        warnings.push(format!("stopping it takes up to {grace}, its grace period"));
+    }
+    warnings
+}
+
+/// The treatments of one round. The verdict in each keeps only the remedies that may still be taken.
 pub fn plan(diagnosis: &Diagnosis<'_>, policy: &Policy, history: &History) -> Vec<Treatment> {
     let facts = diagnosis.facts;
-    let mut treatments: Vec<Treatment> = Vec::new();
+    let mut treatments = Vec::new();
     for (object, verdict) in diagnosis.verdicts().filter(|(_, verdict)| verdict.confidence != Confidence::Possible) {
         let node = object.node().and_then(|node| facts.nodes.get(node)?.view());
         let is_in_reach = node.is_some_and(|node| node.pods.contains_key(&object.id.uid));
         let doomed = Doomed::check(object, facts.taken).ok();
         let is_possible = |remedy: &&Remedy| {
             !remedy.steps.is_empty()
-                && remedy.consents.iter().all(|consent| policy.grants(consent))
+                && Permit::for_remedy(remedy, policy).is_some()
                 && (!remedy.needs_node() || (is_in_reach && doomed.is_some()))
-                && history.is_new(&object.id.uid, verdict.cause, remedy)
         };
-        if let Some(remedy) = verdict.remedies.iter().find(is_possible) {
+
+        let mut remedies = join_removals(verdict.remedies.iter().filter(is_possible));
+        remedies.retain(|remedy| history.is_new(&object.id.uid, verdict.cause, remedy));
+        if let Some(remedy) = remedies.first().cloned() {
             let doomed = doomed.filter(|_| remedy.touches_pod());
-            treatments.push(Treatment {
-                object: object.clone(),
-                verdict: verdict.clone(),
-                remedy: remedy.clone(),
-                doomed,
-            });
+            let verdict = Verdict { remedies, ..verdict.clone() };
+            treatments.push(Treatment { object: object.clone(), verdict, remedy, doomed });
         }
     }
     treatments
+}
+
+/// Makes one remedy of all that remove a finalizer. They are not alternatives: the object stays until the last has gone.
+fn join_removals<'a>(remedies: impl Iterator<Item = &'a Remedy>) -> Vec<Remedy> {
+    let is_removal = |step: &&Step| step.spec().opt_in == Some(OptIn::RemoveFinalizer);
+    let mut joined: Vec<Remedy> = Vec::new();
+    for remedy in remedies {
+        let earlier = joined.iter_mut().find(|earlier| earlier.steps.iter().any(|step| is_removal(&step)));
+        match (earlier, remedy.steps.iter().find(is_removal)) {
+            (Some(earlier), Some(step)) => {
+                earlier.steps.push(step.clone());
+                earlier.consents.extend(remedy.consents.iter().cloned());
+            }
+            _ => joined.push(remedy.clone()),
+        }
+    }
+    joined
 }

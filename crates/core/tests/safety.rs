@@ -4,9 +4,12 @@ mod support;
 
 use jiff::SignedDuration;
 use support::{edit_pod, edit_view, node_mut, planned, recording, victim};
+use unwedge_core::diagnose;
 use unwedge_core::facts::{Facts, Lease, NodeFacts, Object, Resource, State, Visit};
-use unwedge_core::plan::Policy;
+use unwedge_core::plan::{History, Policy, plan};
+use unwedge_core::remedy::Grade;
 use unwedge_core::safety::{Doomed, Doubt, Fenced, Inert, Proof, SignOfLife, Spared};
+use unwedge_core::tokens::Permit;
 use unwedge_protocol::view::{Cgroup, Mount, PodView, Role};
 use unwedge_protocol::{Reading, VolumeRef};
 
@@ -215,4 +218,24 @@ fn a_device_that_came_through_an_extended_resource_counts() {
     };
     assert!(has_device(serde_json::json!({"extendedResourceClaimStatus": {"resourceClaimName": "gpu-x7"}})));
     assert!(!has_device(serde_json::json!({})));
+}
+
+#[test]
+fn a_plan_has_every_finalizer_that_may_go_and_what_each_costs() {
+    let policy = allowing(&["remove-finalizer=example.com/other", "remove-finalizer=backup.example.com/snapshot"]);
+    let treatments = plan(&diagnose(&recording("finalizer")), &policy, &History::default());
+    let steps: Vec<String> = treatments[0].remedy.steps.iter().map(ToString::to_string).collect();
+    assert_eq!(steps, ["remove the finalizer backup.example.com/snapshot", "remove the finalizer example.com/other"]);
+    assert_eq!(treatments[0].warnings().iter().filter(|warning| warning.contains("may leak")).count(), 2);
+}
+
+#[test]
+fn a_step_that_needs_consent_does_not_run_because_its_remedy_forgot_to_ask() {
+    let policy = allowing(&["restart-runtime"]);
+    let mut remedy = plan(&diagnose(&recording("runtime-down")), &policy, &History::default()).remove(0).remedy;
+    assert!(
+        Permit::for_remedy(&remedy, &policy).is_some() && Permit::for_remedy(&remedy, &Policy::default()).is_none()
+    );
+    remedy.consents.clear();
+    assert!(Permit::for_remedy(&remedy, &policy).is_none() && remedy.grade() == Grade::OptIn);
 }

@@ -37,6 +37,9 @@ pub struct Pod {
     pub phase: String,
     /// Whether the pod garbage collector has given it up.
     pub is_written_off: bool,
+    /// The reason of its `DisruptionTarget` condition, which says who deleted it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disruption: Option<String>,
     /// Whether its `restartPolicy` is `Never`.
     pub runs_once: bool,
     /// Its priority.
@@ -173,6 +176,10 @@ impl Pod {
             is_on_some_node: false,
             priority: spec["priority"].as_i64().unwrap_or(0),
             is_written_off: json.condition("DisruptionTarget").is_some_and(|it| it["reason"] == "DeletionByPodGC"),
+            disruption: json
+                .condition("DisruptionTarget")
+                .filter(|condition| condition["status"] == "True")
+                .map(|condition| condition["reason"].string()),
             runs_once: spec["restartPolicy"] == "Never",
             containers: [
                 containers("initContainers", "initContainerStatuses"),
