@@ -10,6 +10,7 @@
 //! The functions that change a cluster ask for [`tokens`], which only the checks in [`safety`] can make. [`caution`]
 //! decides what is left alone when nobody watches.
 
+mod advice;
 pub mod agent;
 mod case;
 mod causes;

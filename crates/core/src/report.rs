@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::advice::Selection;
 use crate::facts::{Object, Reference};
 use crate::remedy::{Grade, Remedy};
-use crate::text::{plain, quote};
+use crate::text::plain;
 use crate::{Cause, Diagnosis, Verdict};
 
 /// The `version` of the JSON.
@@ -187,7 +188,17 @@ impl Diagnosis<'_> {
             let waits = |below: &BTreeSet<usize>| group.iter().any(|(index, _)| below.contains(index));
             let blocks =
                 objects.iter().zip(&below).filter(|(_, below)| waits(below)).map(|(object, _)| shown(&object.id));
-            let scope = scope(&subjects, group[0].1.node.as_deref());
+            let Verdict { cause, node, .. } = &group[0].1;
+            let is_alike = |(_, other): &&(usize, Verdict)| other.cause == *cause && other.node == *node;
+            let is_all_known = !self.facts.is_narrowed && !self.facts.is_from_files;
+            let selection = Selection {
+                subjects: &subjects,
+                cause: *cause,
+                node: node.as_deref(),
+                is_whole: is_all_known && self.verdicts.iter().filter(is_alike).count() == group.len(),
+                has_holders: group.iter().any(|(index, _)| !below[*index].is_empty()),
+            };
+            let scope = FixScope { arguments: selection.arguments(), remark: selection.remark() };
             let finding = finding(group.iter().map(|(index, verdict)| (&objects[*index].id, verdict)), &scope);
             let blocks = blocks.filter(|id| !finding.subjects.contains(id)).collect();
             let is_in_reach =
@@ -195,7 +206,10 @@ impl Diagnosis<'_> {
             findings.push(Finding { is_in_reach, blocks, ..finding });
         }
         for group in groups(&self.hazards) {
-            findings.push(Finding { hazard: true, ..finding(group.iter().map(|(id, verdict)| (id, verdict)), "") });
+            findings.push(Finding {
+                hazard: true,
+                ..finding(group.iter().map(|(id, verdict)| (id, verdict)), &FixScope::default())
+            });
         }
         findings.sort_by_key(|it| {
             (it.hazard, it.confidence == Confidence::Possible, std::cmp::Reverse(it.subjects.len() + it.blocks.len()))
@@ -246,7 +260,14 @@ fn groups<T>(verdicts: &[(T, Verdict)]) -> Vec<Vec<&(T, Verdict)>> {
     sorted.chunk_by(|a, b| key(&a.1) == key(&b.1)).map(<[_]>::to_vec).collect()
 }
 
-fn finding<'a>(group: impl Iterator<Item = (&'a Reference, &'a Verdict)>, scope: &str) -> Finding {
+/// How a suggested `fix` chooses a finding's subjects.
+#[derive(Default)]
+struct FixScope {
+    arguments: String,
+    remark: String,
+}
+
+fn finding<'a>(group: impl Iterator<Item = (&'a Reference, &'a Verdict)>, scope: &FixScope) -> Finding {
     let (subjects, verdicts): (BTreeSet<Reference>, Vec<&Verdict>) =
         group.map(|(id, verdict)| (shown(id), verdict)).unzip();
     let first = verdicts[0];
@@ -284,33 +305,17 @@ fn finding<'a>(group: impl Iterator<Item = (&'a Reference, &'a Verdict)>, scope:
     }
 }
 
-fn advice(remedy: &Remedy, scope: &str) -> Advice {
-    let mut words = vec![format!("unwedge fix {scope}")];
+fn advice(remedy: &Remedy, scope: &FixScope) -> Advice {
+    let remark = if remedy.manual.is_some() { "" } else { &scope.remark };
+    let mut words = vec![format!("unwedge fix {}", scope.arguments)];
     words.extend(remedy.consents.iter().map(ToString::to_string));
     words.dedup();
     Advice {
         name: remedy.name.to_owned(),
         grade: remedy.grade(),
         command: plain(&remedy.manual.clone().unwrap_or_else(|| words.join(" "))),
-        purpose: plain(&remedy.purpose),
+        purpose: plain(&remedy.purpose) + remark,
         needs_node: remedy.needs_node(),
-    }
-}
-
-/// The narrowest arguments of `fix` that take in all the subjects.
-fn scope(subjects: &[&Object], node: Option<&str>) -> String {
-    let first = &subjects[0].id;
-    let is_one_namespace = subjects.iter().all(|it| it.id.namespace == first.namespace);
-    let has_nameless = subjects.iter().any(|it| !it.has_name() || it.pod().is_some_and(|pod| pod.ghost));
-    if is_one_namespace && !has_nameless && subjects.len() <= 3 {
-        let words: Vec<String> = subjects.iter().map(|it| it.word()).collect();
-        return format!("{}{}", words.join(" "), first.namespace_flag());
-    }
-    let namespace = if is_one_namespace { first.namespace_flag() } else { String::new() };
-    match node {
-        Some(node) => format!("--node {}{namespace}", quote(node)),
-        None if namespace.is_empty() => "-A".to_owned(),
-        None => namespace.trim_start().to_owned(),
     }
 }
 

@@ -45,7 +45,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         .verdict(Proven, summary)
         .evidence(object.finalizers.iter().flat_map(|it| ownership(case, it)))
         .evidence(case.pod().map(|_| Evidence::new("Kubernetes", forced)))
-        .remedies(object.finalizers.iter().map(|it| removal(case, it)));
+        .remedies(object.finalizers.iter().map(|finalizer| remedy(case, finalizer)));
     let may_have_controller = |finalizer: &Finalizer| {
         let keywords = finalizers::keywords(finalizer);
         !keywords.is_empty() && case.facts.controllers.as_ref().is_none_or(|all| all.iter().any(|it| it.ready > 0 && it.resembles(&keywords)))
@@ -80,7 +80,7 @@ fn ownership(case: &Case<'_>, finalizer: &Finalizer) -> Vec<Evidence> {
         (Some(known), _) => format!("belongs to {}; removing it {}", known.owner, known.risk),
         (None, manager) => {
             let origin = manager.as_ref().map_or_else(|| "has no recorded owner".to_owned(), |manager| format!("was added by {manager}"));
-            format!("{origin}; removing it skips that controller's clean-up, and may leak what it manages outside the cluster")
+            format!("{origin}; removing it {}", finalizers::risk(&finalizer.name))
         }
     };
     let source = format!("finalizer {}", finalizer.name);
@@ -104,6 +104,20 @@ pub(super) fn controller_manager(case: &Case<'_>) -> Option<Evidence> {
     let lease = case.facts.controller_manager?;
     let state = if lease.is_held(case.facts.taken) { "is held, so it seems to be alive" } else { "has run out, so it seems to be down" };
     Some(Evidence::new("the controller manager", format!("its lease {state}")))
+}
+
+/// A finalizer that waits for other objects is offered for removal only once those were looked for and not found.
+fn remedy(case: &Case<'_>, finalizer: &Finalizer) -> Remedy {
+    let object = case.object;
+    let has_looked = !case.facts.is_from_files && !case.facts.is_partial;
+    if has_looked || !finalizers::only_waits(&finalizer.name) {
+        removal(case, finalizer)
+    } else if object.detail == Detail::Definition {
+        let command = format!("kubectl get {} -A", quote(&object.id.name));
+        Remedy::manual("find-holders", "it waits for its custom resources, so look at their finalizers", command)
+    } else {
+        Remedy::manual("find-holders", "find what still uses it", format!("kubectl describe {}", object.arguments()))
+    }
 }
 
 /// Removing a pod's last finalizer releases it, so unless its kubelet saw it end, that takes a proof or a fence.

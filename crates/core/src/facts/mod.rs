@@ -47,6 +47,9 @@ pub struct Facts {
     pub gaps: Vec<String>,
     /// Whether a part of what was asked about could not be read, so that finding nothing is no all-clear.
     pub is_partial: bool,
+    /// Whether names or labels chose the objects, so that others beside them may be stuck in the same way.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_narrowed: bool,
     /// Whether these are from logs and pasted output, which show only what somebody thought to include.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_from_files: bool,

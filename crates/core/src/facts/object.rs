@@ -421,8 +421,16 @@ impl Object {
 
     /// `TYPE/NAME`, as one word for kubectl or `unwedge`.
     pub fn word(&self) -> String {
-        let kind = if self.resource.group.is_empty() { self.id.kind.to_lowercase() } else { self.resource.to_string() };
-        quote(&format!("{kind}/{}", self.id.name)).into_owned()
+        quote(&format!("{}/{}", self.type_name(), self.id.name)).into_owned()
+    }
+
+    /// `TYPE/NAMESPACE/NAME`, as one word for `unwedge`.
+    pub(crate) fn full_word(&self) -> String {
+        quote(&format!("{}/{}", self.type_name(), self.id.path())).into_owned()
+    }
+
+    fn type_name(&self) -> String {
+        if self.resource.group.is_empty() { self.id.kind.to_lowercase() } else { self.resource.to_string() }
     }
 
     /// `TYPE/NAME -n NAMESPACE`.
