@@ -15,6 +15,7 @@ pub mod agent;
 mod case;
 mod causes;
 mod chain;
+pub mod contact;
 mod diagnosis;
 pub mod drain;
 pub mod eviction;

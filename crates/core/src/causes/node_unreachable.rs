@@ -1,6 +1,7 @@
 //! The API no longer hears from the node.
 
 use super::prelude::*;
+use crate::facts::Visit;
 use crate::remedy::{Consent, Step};
 
 pub(super) const RULE: Rule = Rule {
@@ -42,7 +43,8 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         let verdict = case.verdict(Proven, format!("Node {name} runs, but it is cut off from the API server."));
         verdict.remedies([case.release()]).leaving(format!("node {name} is still cut off from the API server"))
     } else {
-        case.verdict(Likely, summary).remedies([case.release(), fence])
+        let is_alive = node.has_answered || matches!(node.visit, Visit::WrongMachine(_));
+        case.verdict(Likely, summary).remedies([case.release()]).remedies((!is_alive).then_some(fence))
     };
     Some(verdict.since(node.last_heard()).evidence([Evidence::new(format!("node {name}"), state)]).evidence(case.what_runs()))
 }

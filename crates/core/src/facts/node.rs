@@ -27,6 +27,9 @@ pub struct NodeFacts {
     pub neighbours: Vec<Neighbour>,
     /// What the node itself showed.
     pub visit: Visit,
+    /// Whether a visit has failed although the machine answered it, or one shortly before.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_answered: bool,
 }
 
 /// A Node object.
