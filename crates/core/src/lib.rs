@@ -14,6 +14,7 @@ mod advice;
 pub mod agent;
 mod case;
 mod causes;
+pub mod caution;
 mod chain;
 pub mod contact;
 mod diagnosis;

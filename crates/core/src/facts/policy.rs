@@ -188,6 +188,9 @@ pub struct Budget {
     pub lets_unhealthy_go: bool,
     /// Whether its controller has yet to see its latest spec.
     pub is_stale: bool,
+    /// Whether its controller could not count its pods, so that its numbers mean nothing.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_failed_sync: bool,
     /// Whether it asks for every pod, however many there are.
     pub needs_all: bool,
     /// Whether a controller owns it, and so may change it in answer to a cordon.
@@ -213,6 +216,9 @@ impl Budget {
             expected: number("expectedPods"),
             lets_unhealthy_go: json["spec"]["unhealthyPodEvictionPolicy"] == "AlwaysAllow",
             needs_all: spec["minAvailable"] == "100%" || spec["maxUnavailable"] == 0 || spec["maxUnavailable"] == "0%",
+            has_failed_sync: json
+                .condition("DisruptionAllowed")
+                .is_some_and(|allowed| allowed["reason"] == "SyncFailed"),
             is_managed: json["metadata"]["ownerReferences"].items().next().is_some(),
             is_stale: number("observedGeneration") < json["metadata"]["generation"].as_i64().unwrap_or(0),
         }

@@ -73,7 +73,8 @@ impl fmt::Display for Nowhere {
             Self::Unmodelled(what) => write!(out, "it needs {what}, which unwedge cannot check"),
             Self::Refused(misfits) if misfits.is_empty() => out.write_str("there is no other node"),
             Self::Refused(misfits) => {
-                let describe = |(misfit, nodes): (&Misfit, &usize)| format!("{} {misfit}", crate::text::count(*nodes, "node"));
+                let describe =
+                    |(misfit, nodes): (&Misfit, &usize)| format!("{} {misfit}", crate::text::count(*nodes, "node"));
                 out.write_str(&misfits.iter().map(describe).collect::<Vec<_>>().join(", "))
             }
         }
@@ -112,7 +113,7 @@ impl Layout {
         for (other, site) in &others {
             tenants.entry(&site.name).or_default().push(other);
         }
-        let rules = topology::Rules::new(pod, &others, self.sites.values());
+        let rules = topology::Rules::new(pod, &others, &self.sites);
 
         let mut misfits = BTreeMap::new();
         for site in self.sites.values().filter(|site| pod.node.as_ref() != Some(&site.name)) {

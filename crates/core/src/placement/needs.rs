@@ -56,7 +56,8 @@ impl Placement {
 
         let terms = |kind: &str| affinity[kind][REQUIRED].items().map(|term| Term::from_json(term, &id)).collect();
         let containers = spec["containers"].items().chain(spec["initContainers"].items());
-        let port = |port: &Value| Some((port["protocol"].string(), port["hostPort"].as_u64().filter(|number| *number > 0)?));
+        let port =
+            |port: &Value| Some((port["protocol"].string(), port["hostPort"].as_u64().filter(|number| *number > 0)?));
         let controller = metadata["ownerReferences"].items().find(|owner| owner["controller"] == true);
         // The scheduler's binding leaves no entry here.
         let names_node = |entry: &Value| entry["fieldsV1"]["f:spec"].get("f:nodeName").is_some();
@@ -67,14 +68,20 @@ impl Placement {
             created: metadata["creationTimestamp"].time().unwrap_or_default(),
             is_deleted: metadata["deletionTimestamp"].is_string(),
             is_ready: json.condition("Ready").is_some_and(|ready| ready["status"] == "True"),
-            claims: spec["volumes"].items().filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].text()).collect(),
+            claims: spec["volumes"]
+                .items()
+                .filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].text())
+                .collect(),
             is_pinned: metadata["managedFields"].items().any(names_node),
             has_device_claims: spec["resourceClaims"].items().next().is_some(),
             requests: Resources::requested_by(spec),
             ports: containers.flat_map(|container| container["ports"].items()).filter_map(port).collect(),
             attracted_to: terms("podAffinity"),
             repelled_by: terms("podAntiAffinity"),
-            spreads: spec["topologySpreadConstraints"].items().filter_map(|rule| Spread::from_json(rule, &labels)).collect(),
+            spreads: spec["topologySpreadConstraints"]
+                .items()
+                .filter_map(|rule| Spread::from_json(rule, &labels))
+                .collect(),
             node_labels: Selector::from_json(&json!({"matchLabels": spec["nodeSelector"]})),
             affinity: NodeSelector::from_json(&affinity["nodeAffinity"][REQUIRED]),
             tolerations: spec["tolerations"].items().cloned().collect(),
@@ -117,7 +124,8 @@ impl Placement {
     pub fn tolerates(&self, taint: &Value) -> bool {
         self.tolerations.iter().any(|toleration| {
             let is_blank_or_same = |key: &str| toleration[key].text().is_none_or(|value| taint[key] == value);
-            let is_value = toleration["operator"] == "Exists" || toleration["value"].string() == taint["value"].string();
+            let is_value =
+                toleration["operator"] == "Exists" || toleration["value"].string() == taint["value"].string();
             let is_lasting = toleration.get("tolerationSeconds").is_none();
             is_blank_or_same("key") && is_blank_or_same("effect") && is_value && is_lasting
         })

@@ -122,11 +122,7 @@ pub(super) struct Rules<'a> {
 }
 
 impl<'a> Rules<'a> {
-    pub fn new(
-        pod: &'a Placement,
-        others: &[(&'a Placement, &'a Site)],
-        sites: impl Iterator<Item = &'a Site> + Clone,
-    ) -> Self {
+    pub fn new(pod: &'a Placement, others: &[(&'a Placement, &'a Site)], sites: &'a BTreeMap<String, Site>) -> Self {
         let is_attractive = |other: &Placement| pod.attracted_to.iter().all(|term| term.surely_matches(other));
         let mut forbidden = BTreeSet::new();
         let mut attractive = BTreeSet::new();
@@ -144,7 +140,7 @@ impl<'a> Rules<'a> {
             pod,
             forbidden,
             attractive: (!is_first).then_some(attractive),
-            balanced: pod.spreads.iter().map(|spread| spread.open_domains(pod, others, sites.clone())).collect(),
+            balanced: pod.spreads.iter().map(|spread| spread.open_domains(pod, others, sites.values())).collect(),
         }
     }
 
@@ -153,7 +149,9 @@ impl<'a> Rules<'a> {
             let is_attractive = |domain| self.attractive.as_ref().is_none_or(|domains| domains.contains(&domain));
             term.domain(site).is_some_and(is_attractive)
         };
-        if site.labels.iter().any(|domain| self.forbidden.contains(&domain)) || !self.pod.attracted_to.iter().all(is_near) {
+        if site.labels.iter().any(|domain| self.forbidden.contains(&domain))
+            || !self.pod.attracted_to.iter().all(is_near)
+        {
             return Err(Misfit::Neighbours);
         }
 
