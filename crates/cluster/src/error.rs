@@ -60,7 +60,7 @@ pub enum Error {
 impl Error {
     pub(crate) fn refusal(code: u16, body: &[u8]) -> Self {
         let status: Value =
-            crate::list::protobuf_status(body).or_else(|| serde_json::from_slice(body).ok()).unwrap_or_default();
+            crate::api::list::protobuf_status(body).or_else(|| serde_json::from_slice(body).ok()).unwrap_or_default();
         let message = status["message"]
             .text()
             .unwrap_or_else(|| format!("status {code}: {}", String::from_utf8_lossy(body).trim()));

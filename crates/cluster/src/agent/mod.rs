@@ -1,9 +1,8 @@
 //! The agent: the one process that can still see a node whose kubelet and runtime are down.
 //!
 //! It talks only to the API server. It publishes a `NodeReport`, and carries out the `Repair` objects for its node.
-//! [`client`] is the other end.
+//! `nodes::agents` is the other end.
 
-pub(crate) mod client;
 mod publish;
 mod serve;
 

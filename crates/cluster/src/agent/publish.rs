@@ -13,15 +13,15 @@ use unwedge_core::facts::{Interest, NodeFacts, Object, Pod, Resource};
 use unwedge_protocol::{Request, Site};
 
 use super::Agent;
-use super::client::HAS_GHOSTS;
+use crate::api::list::Query;
+use crate::api::watch::Change;
 use crate::api::{Call, path};
 use crate::error::Result;
-use crate::list::Query;
 use crate::nodes::READ;
+use crate::nodes::agents::HAS_GHOSTS;
+use crate::observe::scope::Scope;
 use crate::observe::{Cluster, Reader};
 use crate::repair::Operator;
-use crate::scope::Scope;
-use crate::watch::Change;
 
 /// The pause between two looks at a pod that has just become late, and at one that has long been stuck.
 const QUICK: Duration = Duration::from_secs(2);

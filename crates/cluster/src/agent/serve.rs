@@ -17,15 +17,16 @@ use unwedge_protocol::view::NodeView;
 use unwedge_protocol::{Action, Daemon, Inspection, Order, Outcome, Request, Site};
 
 use super::Agent;
-use super::client::NODE;
-use crate::act::repair_deadline;
+use crate::api::list::Query;
+use crate::api::watch::Change;
 use crate::api::{Call, path_of};
+use crate::concurrent::together;
 use crate::error::{Error, Result};
-use crate::list::Query;
+use crate::nodes::agents::NODE;
 use crate::nodes::{READ, Tenants};
-use crate::observe::{Cluster, together};
+use crate::observe::Cluster;
 use crate::repair::Operator;
-use crate::watch::Change;
+use crate::repair::act::repair_deadline;
 
 /// Requests that arrive within this time of each other are carried out together, so that their grace periods overlap.
 const GATHERING: std::time::Duration = std::time::Duration::from_millis(300);
@@ -48,7 +49,7 @@ impl<O: Operator> Agent<'_, O> {
     /// A long repair holds up neither another nor the question whether the agent is alive.
     pub(super) async fn serve_repairs(&self) {
         let query = Query {
-            labels: Some(format!("{NODE}={}", super::client::label(&self.node))),
+            labels: Some(format!("{NODE}={}", crate::nodes::agents::label(&self.node))),
             ..Query::new(RepairSpec::resource(), None)
         };
         let (begun, pending) = (RefCell::new(BTreeSet::new()), RefCell::new(Vec::new()));
@@ -163,7 +164,7 @@ impl<O: Operator> Agent<'_, O> {
         let (targets, deadline) = (orders.iter().map(|order| order.pod.clone()).collect(), repair_deadline(&orders));
         let outcomes: Vec<Outcome> = cluster.nodes.call(node, &Request::Repair(site.clone(), orders), deadline).await?;
         let Inspection { mut view, .. } = cluster.nodes.call(node, &Request::Inspect(site, targets), READ).await?;
-        crate::visit::redact_sources(&mut view);
+        crate::observe::visit::redact_sources(&mut view);
         abridge(&mut view);
         let views = std::mem::take(&mut view.pods);
         let mut outcomes = outcomes.into_iter();

@@ -9,7 +9,7 @@ use unwedge_core::restraint::Restraint;
 use unwedge_core::text::few;
 
 use super::Controller;
-use crate::observe::together;
+use crate::concurrent::together;
 use crate::repair::Operator;
 
 /// An Event expires after an hour, and is then posted anew.

@@ -12,7 +12,7 @@ use unwedge_core::agent::NodeReport;
 use unwedge_core::facts::{Reference, Resource};
 
 use super::Controller;
-use crate::agent::client::HAS_GHOSTS;
+use crate::nodes::agents::HAS_GHOSTS;
 use crate::repair::Operator;
 
 /// The objects that are being deleted, each with its deadline.

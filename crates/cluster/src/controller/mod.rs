@@ -25,9 +25,9 @@ use unwedge_core::restraint::Caps;
 
 use crate::error::{Error, Result, describe};
 use crate::metrics::Metrics;
+use crate::observe::scope::Scope;
 use crate::observe::{Cluster, Reader};
 use crate::repair::{Operator, Repair};
-use crate::scope::Scope;
 
 const TICK: Duration = Duration::from_millis(500);
 /// How long a diagnosis stands when nothing has changed.

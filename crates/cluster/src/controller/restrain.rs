@@ -9,12 +9,12 @@ use unwedge_core::plan::Treatment;
 use unwedge_core::restraint::{Tally, disturbances, holding_pods};
 
 use super::{Controller, LEASE};
-use crate::agent::client::UNATTENDED;
+use crate::api::list::Query;
 use crate::error::{Error, Result};
-use crate::list::Query;
+use crate::nodes::agents::UNATTENDED;
 use crate::observe::Reader;
+use crate::observe::scope::Scope;
 use crate::repair::{Operator, Repair};
-use crate::scope::Scope;
 
 /// The period of the caps.
 const WINDOW: SignedDuration = SignedDuration::from_hours(1);

@@ -8,8 +8,8 @@ use unwedge_core::facts::{Budget, Facts, Json, Resource};
 use unwedge_core::report::Report;
 
 use super::{Audience, Drain};
+use crate::api::list::Query;
 use crate::error::Result;
-use crate::list::Query;
 
 impl<A: Audience> Drain<'_, A> {
     /// A report whose findings are what would block the drain.

@@ -16,8 +16,8 @@ use super::ledger::{Entry, Ledger, PodState};
 use super::node::go_duration;
 use super::{Audience, Drain, Event};
 use crate::error::Result;
+use crate::observe::scope::Scope;
 use crate::repair::Repair;
-use crate::scope::Scope;
 
 /// This pace costs no request: it only reads the ledger.
 const TICK: Duration = Duration::from_millis(100);

@@ -12,10 +12,10 @@ use unwedge_core::facts::{Budget, Object, Reference, Resource};
 
 use super::ledger::{Ledger, PodState};
 use super::{Audience, Drain, Event};
+use crate::api::list::Query;
+use crate::api::watch::Change;
 use crate::api::{Call, path_of};
 use crate::error::{Error, Result};
-use crate::list::Query;
-use crate::watch::Change;
 
 const PARALLEL_EVICTIONS: usize = 10;
 /// kubectl's pause between two attempts.

@@ -25,9 +25,9 @@ use unwedge_core::facts::{Reference, Resource};
 use unwedge_core::plan::Policy;
 use unwedge_core::report::Report;
 
+use crate::api::list::Query;
 use crate::api::{Call, path_of};
 use crate::error::{Error, Result};
-use crate::list::Query;
 use crate::observe::Cluster;
 use crate::repair::Operator;
 

@@ -12,10 +12,10 @@ use unwedge_core::text::few;
 
 use super::ledger::{Ledger, PodState};
 use super::{Audience, Drain, DryRun, Event};
+use crate::api::list::Query;
+use crate::api::watch::Change;
 use crate::error::Result;
-use crate::list::Query;
 use crate::nodes::Tenants;
-use crate::watch::Change;
 
 /// Pods that tolerate the cordon can come back as fast as they go.
 const MOST_PASSES: usize = 4;

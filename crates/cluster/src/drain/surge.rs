@@ -13,9 +13,9 @@ use unwedge_core::journal::{Entry, State, VERSION};
 
 use super::ledger::Ledger;
 use super::{Audience, Drain};
+use crate::api::list::Query;
 use crate::api::{Call, path_of};
 use crate::error::{Error, Result};
-use crate::list::Query;
 
 /// A Deployment's controller writes its status often, and each write is a conflict.
 const ATTEMPTS: usize = 8;

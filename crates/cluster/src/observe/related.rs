@@ -9,10 +9,11 @@ use unwedge_core::finalizers::{CLAIM_PROTECTION, FOREGROUND};
 use unwedge_protocol::VolumeRef;
 
 use crate::api::Api;
-use crate::discovery::Catalogue;
+use crate::api::discovery::Catalogue;
+use crate::api::list::{Query, Stub};
+use crate::concurrent::together;
 use crate::error::Result;
-use crate::list::{Query, Stub};
-use crate::observe::{Cluster, Reader, Sweep, together};
+use crate::observe::{Cluster, Reader, Sweep};
 
 /// With more namespaces than this, one list across all of them is cheaper than one in each.
 const FEW_NAMESPACES: usize = 3;

@@ -1,5 +1,11 @@
 //! Requests to the API server. Safety rule 9: each has a deadline.
 
+pub(crate) mod connection;
+pub(crate) mod discovery;
+pub(crate) mod list;
+pub(crate) mod watch;
+mod write;
+
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -10,7 +16,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 use unwedge_core::facts::{Reference, Resource};
 
-use crate::connection::Connection;
+use crate::api::connection::Connection;
 use crate::error::{Error, Result, describe};
 
 pub(crate) const JSON: &str = "application/json";
@@ -80,7 +86,7 @@ impl Api {
                 .root_cert_file
                 .iter()
                 .filter_map(|file| std::fs::read(file).ok())
-                .flat_map(|pem| crate::certificate::from_pem(&pem)),
+                .flat_map(|pem| crate::api::connection::from_pem(&pem)),
         );
         let api = Self {
             roots,

@@ -3,18 +3,10 @@
 use unwedge_core::facts::{Json, Resource};
 use unwedge_core::identity::Certificate;
 use x509_parser::certificate::X509Certificate;
-use x509_parser::pem::Pem;
 use x509_parser::prelude::FromDer;
 
 use crate::api::Api;
-
-pub(crate) fn from_pem(pem: &[u8]) -> Vec<Vec<u8>> {
-    Pem::iter_from_buffer(pem)
-        .map_while(Result::ok)
-        .filter(|block| block.label == "CERTIFICATE")
-        .map(|block| block.contents)
-        .collect()
-}
+use crate::api::connection::from_pem;
 
 /// The CAs of the server and of its clients, which differ on k3s and OpenShift.
 pub(crate) async fn authorities(api: &Api) -> Vec<Vec<u8>> {

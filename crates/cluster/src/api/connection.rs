@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use kube::Config;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use x509_parser::pem::Pem;
 
 use crate::error::{Error, Result, describe};
 
@@ -68,7 +69,7 @@ impl Connection {
         if let Some(file) = &self.authority {
             let pem = std::fs::read(file)
                 .map_err(|error| Error::Usage(format!("--certificate-authority {}: {error}", file.display())))?;
-            (config.root_cert, config.root_cert_file) = (Some(crate::certificate::from_pem(&pem)), None);
+            (config.root_cert, config.root_cert_file) = (Some(crate::api::connection::from_pem(&pem)), None);
         }
         config.tls_server_name = self.tls_server_name.clone().or(config.tls_server_name);
         config.accept_invalid_certs |= self.is_insecure;
@@ -86,4 +87,13 @@ impl Connection {
             Err(error) => Config::incluster().map_err(|_| error),
         }
     }
+}
+
+/// The certificates in a PEM file, as DER.
+pub(crate) fn from_pem(pem: &[u8]) -> Vec<Vec<u8>> {
+    Pem::iter_from_buffer(pem)
+        .map_while(Result::ok)
+        .filter(|block| block.label == "CERTIFICATE")
+        .map(|block| block.contents)
+        .collect()
 }

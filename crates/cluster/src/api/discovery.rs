@@ -6,9 +6,9 @@ use futures::future::{join_all, try_join};
 use serde_json::Value;
 use unwedge_core::facts::{Json, Resource};
 
+use crate::api::list::Query;
 use crate::api::{Api, Call, JSON};
 use crate::error::Result;
-use crate::list::Query;
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
                           application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json";

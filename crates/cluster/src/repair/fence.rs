@@ -8,8 +8,8 @@ use unwedge_core::journal::{Entry, State, VERSION};
 use unwedge_core::safety::Fenced;
 use unwedge_core::text::quote;
 
+use crate::api::list::Query;
 use crate::error::{Error, Result};
-use crate::list::Query;
 use crate::observe::Cluster;
 use crate::repair::Operator;
 

@@ -11,9 +11,9 @@ use tokio::time::Instant;
 use unwedge_core::facts::{Json, Object, Reference, Resource, State};
 
 use crate::api::{Api, Call, path};
+use crate::concurrent::together;
 use crate::error::{Error, Result, describe};
-use crate::observe::together;
-use crate::session::Session;
+use crate::nodes::session::Session;
 
 /// The label by which a user can find these pods.
 const LABEL: &str = "unwedge.dev/visitor";

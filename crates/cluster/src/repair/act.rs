@@ -15,9 +15,10 @@ use unwedge_core::report::Evidence;
 use unwedge_core::safety::{Doomed, Inert, Proof};
 use unwedge_protocol::{DEFAULT_GRACE_SECONDS, Order, Site};
 
+use crate::concurrent::together;
 use crate::error::{Error, Result};
 use crate::nodes::Tenants;
-use crate::observe::{Cluster, together};
+use crate::observe::Cluster;
 use crate::repair::Operator;
 
 /// What a node gets for a repair, on top of the longest grace period.

@@ -2,7 +2,7 @@
 
 use jiff::SignedDuration;
 
-use crate::discovery::Kind;
+use crate::api::discovery::Kind;
 use crate::error::{Error, Result};
 use crate::observe::Cluster;
 

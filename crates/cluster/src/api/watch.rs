@@ -9,9 +9,9 @@ use serde_json::Value;
 use tokio::time::{sleep, timeout};
 use unwedge_core::facts::Json;
 
+use crate::api::list::Query;
 use crate::api::{Api, Call, JSON};
 use crate::error::Error;
-use crate::list::Query;
 
 /// The server ends each watch after this many seconds, so a longer silence is a connection that has died.
 const LIFETIME_SECONDS: u64 = 90;

@@ -1,23 +1,26 @@
 //! From a scope to facts.
 
+mod context;
+mod kubelet_log;
+mod related;
+pub(crate) mod scope;
+pub(crate) mod visit;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
 use serde_json::Value;
 use tokio::sync::OnceCell;
 use unwedge_core::facts::{DeadApi, Facts, Interest, Json, Object, Resource};
 use unwedge_core::text::{count, few};
 
 use crate::api::Api;
-use crate::discovery::{Catalogue, Kind};
+use crate::api::discovery::{Catalogue, Kind};
+use crate::api::list::{Query, Stub};
+use crate::concurrent::together;
 use crate::error::{Error, Result};
-use crate::list::{Query, Stub};
 use crate::nodes::{Access, Nodes};
-use crate::scope::{Namespaces, Scope, Selection};
-
-/// How many requests are in flight at once.
-const PARALLEL_REQUESTS: usize = 16;
+use crate::observe::scope::{Namespaces, Scope, Selection};
 
 /// What a page of a type that an aggregated API serves gets. Such an API may hang long before it is marked as down.
 const AGGREGATED_DEADLINE: Duration = Duration::from_secs(5);
@@ -31,11 +34,6 @@ pub struct Cluster {
     catalogue: OnceCell<Catalogue>,
     /// The groups that a backend outside the API server serves.
     aggregated: OnceCell<BTreeSet<String>>,
-}
-
-/// Runs the futures side by side, and gives their results in order.
-pub(crate) async fn together<T>(futures: impl IntoIterator<Item = impl Future<Output = T>>) -> Vec<T> {
-    stream::iter(futures).buffered(PARALLEL_REQUESTS).collect().await
 }
 
 /// One reading of a cluster, in progress.

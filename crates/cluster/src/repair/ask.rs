@@ -6,10 +6,10 @@ use unwedge_core::facts::NodeRecord;
 use unwedge_protocol::view::NodeView;
 use unwedge_protocol::{Daemon, Inspection, Order, Outcome, PodTarget, Request, Site};
 
-use crate::act::repair_deadline;
 use crate::error::{Error, Result};
 use crate::nodes::{READ, Tenants};
 use crate::observe::Cluster;
+use crate::repair::act::repair_deadline;
 
 impl Cluster {
     fn uses_agents(&self) -> bool {

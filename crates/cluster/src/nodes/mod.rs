@@ -1,5 +1,11 @@
 //! The open connections to nodes. Safety rule 3: no request but the first goes to a machine that is not identified.
 
+pub(crate) mod agents;
+mod certificate;
+mod debug_pod;
+pub(crate) mod session;
+mod tenants;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, PoisonError};
 use std::time::{Duration, Instant};
@@ -7,16 +13,16 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::{Mutex, OnceCell};
-use unwedge_core::facts::{Json, NodeRecord, Object, Resource};
+use unwedge_core::facts::{Json, NodeRecord, Resource};
 use unwedge_core::identity::{Identified, identify};
-use unwedge_protocol::{Machine, Request, Site};
+use unwedge_protocol::{Machine, Request};
 
+pub(crate) use self::tenants::Tenants;
 use crate::api::Api;
-use crate::certificate;
-use crate::debug_pod::DebugPods;
+use crate::api::list::Query;
 use crate::error::{Error, Result};
-use crate::list::Query;
-use crate::session::{Programs, Session, Via};
+use crate::nodes::debug_pod::DebugPods;
+use crate::nodes::session::{Programs, Session, Via};
 
 /// What a request that only reads gets.
 pub(crate) const READ: Duration = Duration::from_secs(45);
@@ -49,26 +55,6 @@ enum Link {
     Closed,
     Open(Box<Session>, Identified),
     Failed(Error, Instant),
-}
-
-/// The pods that the API binds to a node.
-#[derive(Debug, Clone, Default)]
-pub(crate) struct Tenants(pub Vec<Object>);
-
-impl Tenants {
-    pub async fn read(api: &Api, node: &str) -> Result<Self> {
-        api.list(&Query::pods_on(node), |json| Some(Object::from_json(&Resource::pods(), json))).await.map(Self)
-    }
-
-    /// The UIDs under which the node knows them.
-    pub fn uids(&self, keep: impl Fn(&Object) -> bool) -> BTreeSet<String> {
-        let uids = |object: &Object| [Some(object.id.uid.clone()), object.pod().and_then(|pod| pod.mirror_of.clone())];
-        self.0.iter().filter(|object| keep(object)).flat_map(uids).flatten().collect()
-    }
-
-    pub fn site(&self, kubelet: &Identified) -> Site {
-        Site { root: kubelet.root.clone(), live: self.uids(|object| object.deletion.is_none()) }
-    }
 }
 
 impl Nodes {

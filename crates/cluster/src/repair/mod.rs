@@ -1,5 +1,11 @@
 //! The loop: observe, diagnose, plan, act, observe again.
 
+pub(crate) mod act;
+mod ask;
+pub(crate) mod fence;
+mod namespace;
+pub(crate) mod standalone;
+
 use std::collections::BTreeSet;
 use std::io;
 use std::time::Duration;
@@ -14,11 +20,11 @@ use unwedge_core::plan::{History, Policy, Treatment, plan};
 use unwedge_core::remedy::{NAMESPACE_PATIENCE_SECONDS, Step};
 use unwedge_protocol::{Request, Site};
 
-use crate::act::Round;
 use crate::error::Result;
 use crate::nodes::READ;
 use crate::observe::Cluster;
-use crate::scope::Scope;
+use crate::observe::scope::Scope;
+use crate::repair::act::Round;
 
 /// A plan that waited longer than this for its approval is made anew.
 const STALE: Duration = Duration::from_secs(5);

@@ -11,9 +11,10 @@ use unwedge_core::facts::{
 use unwedge_core::{eviction, finalizers};
 
 use crate::api::Api;
+use crate::api::list::Query;
+use crate::concurrent::together;
 use crate::error::Result;
-use crate::list::Query;
-use crate::observe::{Reader, together};
+use crate::observe::Reader;
 
 impl Api {
     /// A node's object and its lease. Either may be unreadable without the other.

@@ -11,9 +11,9 @@ use tokio::time::{Instant, sleep};
 use unwedge_core::agent::{NodeReport, RepairSpec, RepairStatus};
 use unwedge_core::facts::{Json, Object, Reference};
 
+use crate::api::list::Query;
 use crate::api::{Api, Call, JSON, path};
 use crate::error::{Error, Result};
-use crate::list::Query;
 
 /// The label by which an agent finds its repairs.
 pub(crate) const NODE: &str = "unwedge.dev/node";

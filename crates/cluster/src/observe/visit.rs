@@ -10,12 +10,13 @@ use unwedge_core::{diagnose, ghost};
 use unwedge_protocol::view::NodeView;
 use unwedge_protocol::{Inspection, Reading, Request, Resident, Site};
 
+use crate::api::list::Query;
+use crate::concurrent::together;
 use crate::error::{Error, Result};
-use crate::list::Query;
+use crate::nodes::session::Via;
 use crate::nodes::{READ, Tenants};
-use crate::observe::{Cluster, Reader, together};
-use crate::scope::Namespaces;
-use crate::session::Via;
+use crate::observe::scope::Namespaces;
+use crate::observe::{Cluster, Reader};
 
 const PARALLEL_NODES: usize = 32;
 /// A question about one namespace does not justify going to more nodes than this.
@@ -160,28 +161,11 @@ impl Reader<'_> {
             let Some(log) = self.or_gap("the kubelets' logs (nodes/proxy)", result) else { continue };
             for object in self.facts.objects.iter_mut().filter(|object| pods[*node].iter().any(|it| it.id == object.id))
             {
-                for line in crate::kubelet_log::about(&log, object) {
+                for line in crate::observe::kubelet_log::about(&log, object) {
                     object.hear(Message::new(format!("the kubelet's log on {node}"), line, None));
                 }
             }
         }
-    }
-}
-
-impl Tenants {
-    /// Notes which of a pod's volumes a live pod on the same node may be about to use.
-    pub fn mark_shared(&self, object: &mut Object) {
-        let Detail::Pod(pod) = &mut object.detail else { return };
-        let is_live_neighbour = |other: &&Object| other.deletion.is_none() && other.id.namespace == object.id.namespace;
-        let others: Vec<&String> = self
-            .0
-            .iter()
-            .filter(is_live_neighbour)
-            .filter_map(Object::pod)
-            .filter(|it| !it.is_terminal())
-            .flat_map(|it| &it.claims)
-            .collect();
-        pod.volumes.iter_mut().for_each(|volume| volume.shared = others.contains(&&volume.claim));
     }
 }
 

@@ -13,12 +13,12 @@ use unwedge_core::text::few;
 use unwedge_core::{diagnose, ghost};
 use unwedge_protocol::{Action, Inspection, Machine, Order, Outcome, Request, Resident, Site, Which};
 
-use crate::discovery::Kind;
+use crate::api::discovery::Kind;
 use crate::error::{Error, Result};
 use crate::nodes::READ;
+use crate::nodes::session::{Programs, Session};
+use crate::observe::scope::Scope;
 use crate::repair::Operator;
-use crate::scope::Scope;
-use crate::session::{Programs, Session};
 
 /// The node knows the pod's grace period and the caller does not, so this is generous.
 const STOP: Duration = Duration::from_secs(3600);
