@@ -124,14 +124,24 @@ pub async fn interruptible<T>(work: impl Future<Output = Result<T>>) -> Result<T
     }
 }
 
+/// Waits for any of the signals by which a user, a terminal or a supervisor ends a program.
 #[cfg(unix)]
 pub async fn interruption() -> std::io::Result<()> {
     use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    tokio::select! {
-        _ = interrupt.recv() => Ok(()),
-        _ = terminate.recv() => Ok(()),
+
+    let mut kinds = vec![SignalKind::interrupt(), SignalKind::terminate(), SignalKind::quit()];
+    if !ignores_hangup() {
+        kinds.push(SignalKind::hangup());
     }
+    let mut signals = kinds.into_iter().map(signal).collect::<std::io::Result<Vec<_>>>()?;
+    futures::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
+    Ok(())
+}
+
+/// Whether the program runs under `nohup`, which a handler would undo. Safe Rust cannot ask, but a child inherits it.
+#[cfg(unix)]
+fn ignores_hangup() -> bool {
+    std::process::Command::new("sh").args(["-c", "kill -HUP $$"]).output().is_ok_and(|shell| shell.status.success())
 }
 
 #[cfg(not(unix))]
