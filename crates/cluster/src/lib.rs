@@ -1,11 +1,11 @@
 //! How `unwedge` reads and changes a live cluster, and how it reaches the nodes.
 //!
-//! [`Cluster::observe`] turns a [`Scope`] into facts. [`Repair`] runs the loop of observing, diagnosing, planning and
-//! acting. Everything that decides is in `unwedge-core`; this crate only fetches and carries out.
+//! [`Cluster::observe`] turns a [`Scope`] into facts. [`Repair`], [`drain::Drain`] and [`controller::Controller`] each
+//! drive the engine of `unwedge-engine`, whose ports this crate implements. [`agent::Agent`] and [`Standalone`] drive its
+//! executor.
 
 pub mod agent;
 mod api;
-mod concurrent;
 pub mod controller;
 pub mod drain;
 mod error;
@@ -22,6 +22,8 @@ pub use nodes::session::{Programs, Template, Via};
 pub use nodes::{Access, Nodes};
 pub use observe::Cluster;
 pub use observe::scope::{Namespaces, Scope};
+pub use repair::Repair;
 pub use repair::fence::Fencing;
 pub use repair::standalone::Standalone;
-pub use repair::{Ending, Operator, Repair};
+pub use unwedge_engine::Ending;
+pub use unwedge_engine::ports::Operator;

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::SignedDuration;
 use unwedge_protocol::{Action, DEFAULT_GRACE_SECONDS};
 
-use crate::facts::{Hook, Object, State};
+use crate::facts::{Facts, Hook, Object, State};
 use crate::journal::{self, Entry};
 use crate::remedy::{Allow, Consent, OptIn, Remedy, Step};
 use crate::report::Confidence;
@@ -94,6 +94,26 @@ pub struct Treatment {
 }
 
 impl Treatment {
+    /// Steps that somebody else has chosen for a pod among `facts`. Its diagnosis only gives the journal a cause.
+    ///
+    /// An opt-in step asks for whichever of `allowed` is about it: the caller has checked its target.
+    pub fn requested(facts: &Facts, pod: &Object, doomed: Doomed, steps: Vec<Step>, allowed: &[Allow]) -> Self {
+        let diagnosis = crate::diagnose(facts);
+        let diagnosed =
+            diagnosis.verdicts().find(|(object, _)| object.id == pod.id).map(|(_, verdict)| verdict.clone());
+        let verdict =
+            diagnosed.unwrap_or_else(|| Verdict::new(Confidence::Possible, "It has not been diagnosed here."));
+
+        let consent = |opt_in: OptIn| {
+            let targets =
+                allowed.iter().filter(|allow| allow.remedy == opt_in).filter_map(|allow| allow.target.clone());
+            Consent::Allow(opt_in, targets.collect())
+        };
+        let consents = steps.iter().filter_map(|step| step.spec().opt_in).map(consent).collect();
+        let remedy = Remedy { consents, ..Remedy::new("request", "do as was asked", steps) };
+        Self { object: pod.clone(), verdict: Verdict { remedies: Vec::new(), ..verdict }, remedy, doomed: Some(doomed) }
+    }
+
     /// A line of the journal about it. One that comes before a step carries the evidence.
     pub fn entry(&self, state: journal::State, text: String, at: jiff::Timestamp) -> Entry {
         let evidence = if state == journal::State::Intended { self.verdict.evidence.clone() } else { Vec::new() };

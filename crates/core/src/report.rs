@@ -37,6 +37,9 @@ pub struct Report {
     pub notes: Vec<String>,
     /// What could not be read, and what would settle it.
     pub gaps: Vec<String>,
+    /// Whether a part of what was asked about could not be read. Then having no finding is no all-clear.
+    #[serde(default, rename = "partial", skip_serializing_if = "std::ops::Not::not")]
+    pub is_partial: bool,
 }
 
 /// One root cause, and all that suffer from it.
@@ -162,6 +165,7 @@ impl Report {
         self.notes.extend(other.notes);
         let gaps: Vec<String> = other.gaps.into_iter().filter(|gap| !self.gaps.contains(gap)).collect();
         self.gaps.extend(gaps);
+        self.is_partial |= other.is_partial;
     }
 
     /// A report with nothing in it.
@@ -173,6 +177,7 @@ impl Report {
             chains: Vec::new(),
             notes: Vec::new(),
             gaps: Vec::new(),
+            is_partial: false,
         }
     }
 }
@@ -225,6 +230,7 @@ impl Diagnosis<'_> {
             chains: tops.map(|top| self.link(top, &below, &judged, &mut BTreeSet::new(), 0)).collect(),
             notes: all_plain(&self.notes),
             gaps: all_plain(&self.gaps),
+            is_partial: self.facts.is_partial,
             ..Report::empty()
         }
     }

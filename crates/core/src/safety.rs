@@ -5,6 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use unwedge_protocol::view::{NodeView, Role};
 use unwedge_protocol::{PodTarget, is_api_uid, is_transparent_handler};
 
+use crate::contact::Contact;
 use crate::facts::{NodeFacts, Object, Reference};
 
 /// Safety rule 5: a pod that may be touched, because it is deleted and past its grace period, or a ghost.
@@ -194,9 +195,23 @@ pub enum SignOfLife {
     /// Its object could not be read.
     #[error("its Node object could not be read")]
     Unreadable,
+    /// The way to it failed, and not with a known silence.
+    #[error("the visit failed in a way that does not show it to be off")]
+    Inconclusive,
 }
 
 impl Fenced {
+    /// `visit` is how the user's way to the node failed, or `None` if there is no such way.
+    pub fn after_visit(
+        name: &str,
+        node: &NodeFacts,
+        visit: Option<Contact>,
+        now: Timestamp,
+    ) -> Result<Self, SignOfLife> {
+        let fenced = Self::check(name, node, visit == Some(Contact::Alive), now)?;
+        if visit.is_none_or(|contact| contact == Contact::Silent) { Ok(fenced) } else { Err(SignOfLife::Inconclusive) }
+    }
+
     /// `answers` is whether a visit has reached the node.
     pub fn check(name: &str, node: &NodeFacts, answers: bool, now: Timestamp) -> Result<Self, SignOfLife> {
         let record = node.record.as_ref().ok_or(SignOfLife::Unreadable);

@@ -11,6 +11,8 @@ maxPerNode: 110
 maxPerCluster: 300
 # Nothing is repaired while more nodes than this are not ready.
 maxFailedNodes: 5
+# Nor while more than this share of the nodes, and more than one, is not ready.
+maxFailedPercent: 49
 # Whether to add a security context constraint for the agent.
 openshift: false
 # The address of your copy of docs/causes.md. If it is set, alert rules for the Prometheus operator are added.

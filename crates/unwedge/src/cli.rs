@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use jiff::SignedDuration;
 use unwedge_core::Cause;
+use unwedge_core::caution::Brake;
 use unwedge_core::remedy::Allow;
 
 /// Finish Kubernetes and OpenShift deletions that are stuck
@@ -78,6 +79,9 @@ pub struct Fix {
     /// Show the plan and stop
     #[arg(long)]
     pub dry_run: bool,
+    /// Take on only the objects that have this cause
+    #[arg(long, value_name = "CAUSE")]
+    pub cause: Vec<Cause>,
     /// Declare that this silent node is switched off; sets the out-of-service taint
     #[arg(long, value_name = "NODE")]
     pub fenced: Vec<String>,
@@ -127,7 +131,7 @@ pub enum Format {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Scope")]
 pub struct ScopeFlags {
-    /// Objects or types, as for kubectl: pod/db-0, namespace shop, pods
+    /// Objects or types, as for kubectl: pod/db-0, namespace shop, pods; also TYPE/NAMESPACE/NAME
     #[arg(value_name = "TYPE/NAME")]
     pub words: Vec<String>,
     /// Only this namespace
@@ -159,6 +163,19 @@ pub struct RepairFlags {
     /// The folder for the journal and for saved objects [default: ~/.local/state/unwedge]
     #[arg(long, value_name = "FOLDER", env = "UNWEDGE_JOURNAL")]
     pub journal: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub struct BrakeFlags {
+    /// Repair nothing while more than this share of the nodes, and more than one, is not ready
+    #[arg(long, value_name = "PERCENT", env = "UNWEDGE_MAX_FAILED_PERCENT", default_value_t = Brake::DEFAULT_PERCENT, value_parser = clap::value_parser!(u8).range(1..=100))]
+    pub max_failed_percent: u8,
+}
+
+impl BrakeFlags {
+    pub fn brake(&self) -> Brake {
+        Brake::above(self.max_failed_percent)
+    }
 }
 
 #[derive(Debug, Args)]

@@ -1,6 +1,6 @@
 //! The terminal: printing, asking, and showing a repair as it goes.
 
-use std::cell::{Cell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::io::{self, ErrorKind, Write};
 
 use anyhow::{Context, Result};
@@ -12,7 +12,7 @@ use unwedge_core::plan::Treatment;
 use unwedge_core::text::plain;
 use unwedge_files::journal::Journal;
 
-use crate::render::{self, ALERT, Paint};
+use crate::render::{self, ALERT, Paint, STRONG};
 
 /// Prints a command's result. A reader that has seen enough is no error.
 pub fn print(text: &str) -> Result<()> {
@@ -41,11 +41,36 @@ pub struct Console {
     pub entries: RefCell<Vec<Entry>>,
     /// Whether a question met the end of the input.
     pub was_unanswered: Cell<bool>,
+    /// The cluster that plans are about, once there is one.
+    pub cluster: OnceCell<String>,
 }
 
 impl Console {
     pub fn new(journal: Journal, is_unattended: bool, is_aside: bool) -> Self {
-        Self { journal, is_unattended, is_aside, entries: RefCell::default(), was_unanswered: Cell::new(false) }
+        Self {
+            journal,
+            is_unattended,
+            is_aside,
+            entries: RefCell::default(),
+            was_unanswered: Cell::new(false),
+            cluster: OnceCell::new(),
+        }
+    }
+
+    pub fn name_cluster(&self, name: String) {
+        self.cluster.get_or_init(|| name);
+    }
+
+    /// Safety rule 11: says which cluster what follows would be done to.
+    pub fn show_cluster(&self) {
+        if let Some(name) = self.cluster.get() {
+            self.say(&format!("{} {}\n", "Cluster:".paint(STRONG), plain(name)));
+        }
+    }
+
+    pub fn show_plan(&self, treatments: &[Treatment]) {
+        self.show_cluster();
+        self.say(&render::plan(treatments));
     }
 
     /// A repair goes on even if nobody can read about it.
@@ -67,7 +92,7 @@ impl Console {
 
 impl Operator for Console {
     async fn approve(&self, treatments: &[Treatment]) -> bool {
-        self.say(&render::plan(treatments));
+        self.show_plan(treatments);
         self.confirm("Carry this out?").await
     }
 
@@ -84,5 +109,9 @@ impl Operator for Console {
 
     fn save(&self, id: &Reference, object: &Value) -> io::Result<String> {
         self.journal.save(id, object)
+    }
+
+    fn warn(&self, text: &str) {
+        eprint(&format!("Warning: {}\n", plain(text)));
     }
 }

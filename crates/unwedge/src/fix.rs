@@ -7,7 +7,8 @@ use serde::Serialize;
 use unwedge_cluster::{Cluster, Ending, Error, Namespaces, Repair, Scope, Standalone};
 use unwedge_core::facts::{Facts, Reference, Visit};
 use unwedge_core::journal::Entry;
-use unwedge_core::plan::{History, Policy, Treatment, plan};
+use unwedge_core::plan::{Policy, Treatment};
+use unwedge_core::remedy::Remedy;
 use unwedge_core::report::Report;
 use unwedge_core::text::plain;
 use unwedge_core::{Cause, diagnose};
@@ -23,6 +24,8 @@ struct Outcome<'a> {
     #[serde(flatten)]
     report: &'a Report,
     #[serde(skip_serializing_if = "Option::is_none")]
+    cluster: Option<&'a String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     plan: Option<Vec<Planned<'a>>>,
     steps: &'a [Entry],
     aftermath: Vec<String>,
@@ -34,6 +37,8 @@ struct Planned<'a> {
     cause: Cause,
     remedy: &'static str,
     steps: Vec<String>,
+    /// The steps of each remedy that follows if this one does not finish the object.
+    fallbacks: Vec<Vec<String>>,
     warnings: Vec<String>,
 }
 
@@ -55,10 +60,12 @@ pub async fn run(fix: &Fix) -> Result<Status> {
 async fn in_cluster(fix: &Fix, console: &Console, cluster: &Cluster) -> Result<Status> {
     let scope = scope(fix, cluster);
     let policy = Policy { allowed: fix.repair.allow.clone(), fenced: fix.fenced.iter().cloned().collect() };
+    console.name_cluster(cluster.api.name());
+    let repair = Repair::new(cluster, console, &policy).only_causes(fix.cause.clone());
     let facts = cluster.observe(&scope).await?;
     let is_agreed = fence(fix, console, cluster).await?;
     if fix.dry_run || !is_agreed {
-        let treatments = plan(&diagnose(&facts), &policy, &History::default());
+        let treatments = repair.preview(&facts);
         return conclude(
             fix,
             console,
@@ -67,7 +74,7 @@ async fn in_cluster(fix: &Fix, console: &Console, cluster: &Cluster) -> Result<S
             elsewhere(fix, cluster, &scope).await.as_deref(),
         );
     }
-    let ending = Repair::new(cluster, console, &policy).run(&scope, facts).await?;
+    let ending = repair.run(&scope, facts).await?;
     conclude(fix, console, &ending, None, elsewhere(fix, cluster, &scope).await.as_deref())
 }
 
@@ -95,6 +102,7 @@ async fn fence(fix: &Fix, console: &Console, cluster: &Cluster) -> Result<bool> 
         fencings.push(cluster.plan_fencing(node).await?);
     }
     for fencing in fencings.iter().filter(|fencing| fencing.is_new) {
+        console.show_cluster();
         console.say(&render::fencing(fencing, &fix.live.suffix()));
         if fix.dry_run {
             continue;
@@ -150,12 +158,18 @@ fn conclude(
 ) -> Result<Status> {
     let mut report = diagnose(&ending.facts).report();
     report.notes.extend(note.map(plain));
-    let (steps, aftermath) =
-        (console.entries.borrow(), ending.aftermath.iter().map(|text| plain(text)).collect::<Vec<_>>());
+    let steps = console.entries.borrow();
+    let aftermath: Vec<String> = ending.aftermath.iter().map(|text| plain(text)).collect();
     let status = status(&report, ending);
     if fix.output == Format::Json {
         let plan = plan.map(|plan| plan.iter().map(planned).collect());
-        console::print(&render::json(&Outcome { report: &report, plan, steps: &steps, aftermath })?)?;
+        console::print(&render::json(&Outcome {
+            report: &report,
+            cluster: console.cluster.get(),
+            plan,
+            steps: &steps,
+            aftermath,
+        })?)?;
         return Ok(status);
     }
     if !steps.is_empty() {
@@ -165,18 +179,27 @@ fn conclude(
     }
     report.notes.extend(aftermath);
     if !ending.was_declined {
-        console::print(&render::report(&report, fix.output, &fix.live.suffix(), ending.facts.is_partial)?)?;
+        console::print(&render::report(&report, fix.output, &fix.live.suffix())?)?;
     }
     if let Some(plan) = plan.filter(|plan| !plan.is_empty()) {
-        console.say(&format!("\n{}Nothing was changed.\n", render::plan(plan)));
+        console.say("\n");
+        console.show_plan(plan);
+        console.say("Nothing was changed.\n");
     }
     Ok(status)
 }
 
 fn planned(treatment: &Treatment) -> Planned<'_> {
     let Treatment { object, verdict, remedy, .. } = treatment;
-    let steps = remedy.steps.iter().map(ToString::to_string).collect();
-    Planned { object: &object.id, cause: verdict.cause, remedy: remedy.name, steps, warnings: treatment.warnings() }
+    let steps = |remedy: &Remedy| remedy.steps.iter().map(ToString::to_string).collect();
+    Planned {
+        object: &object.id,
+        cause: verdict.cause,
+        remedy: remedy.name,
+        steps: steps(remedy),
+        fallbacks: treatment.fallbacks().map(steps).collect(),
+        warnings: treatment.warnings(),
+    }
 }
 
 /// A guard that refuses has done its job. A node or an API that fails has kept the job from being done.
@@ -201,6 +224,6 @@ fn status(report: &Report, ending: &Ending) -> Status {
     } else if ending.has_acted && report.findings.is_empty() {
         Status::Clear
     } else {
-        why::status(report, facts.is_partial)
+        why::status(report)
     }
 }

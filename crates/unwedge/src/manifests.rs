@@ -49,7 +49,7 @@ pub fn run(flags: &Manifests) -> Result<Status> {
         !flags.namespace.is_empty() && flags.namespace.chars().all(is_label),
         "-n: a namespace has small letters, digits and dashes"
     );
-    let Behaviour { mode, allow, overdue, max_per_node, max_per_cluster, max_failed_nodes } = &flags.behaviour;
+    let Behaviour { mode, allow, overdue, max_per_node, max_per_cluster, max_failed_nodes, brake } = &flags.behaviour;
     let values = [
         (".Release.Namespace", flags.namespace.clone()),
         (".Values.image", flags.image.clone()),
@@ -59,6 +59,7 @@ pub fn run(flags: &Manifests) -> Result<Status> {
         (".Values.maxPerNode", max_per_node.to_string()),
         (".Values.maxPerCluster", max_per_cluster.to_string()),
         (".Values.maxFailedNodes", max_failed_nodes.to_string()),
+        (".Values.maxFailedPercent", brake.max_failed_percent.to_string()),
         (".Values.openshift", if flags.openshift { "true" } else { "" }.to_owned()),
         (".Values.runbook", flags.runbook.clone().unwrap_or_default()),
     ];

@@ -17,7 +17,7 @@ use unwedge_core::plan::Treatment;
 use unwedge_core::remedy::Allow;
 use unwedge_core::restraint::Caps;
 
-use crate::cli::{LiveFlags, duration, word};
+use crate::cli::{BrakeFlags, LiveFlags, duration, word};
 use crate::{Status, console, live};
 
 #[derive(Debug, Args)]
@@ -70,6 +70,8 @@ pub struct Behaviour {
     /// Repair nothing while more nodes than this are not ready
     #[arg(long, value_name = "N", default_value_t = 5)]
     pub max_failed_nodes: usize,
+    #[command(flatten)]
+    pub brake: BrakeFlags,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -136,7 +138,7 @@ pub async fn controller(flags: ControllerFlags) -> Result<Status> {
     if flags.live.via.is_some() || flags.live.local {
         bail!("a controller reaches the nodes through their agents, and takes no --via or --local");
     }
-    let Behaviour { mode, allow, overdue, max_per_node, max_per_cluster, max_failed_nodes } = flags.behaviour;
+    let Behaviour { mode, allow, overdue, max_per_node, max_per_cluster, max_failed_nodes, brake } = flags.behaviour;
     let caps = Caps { per_node: max_per_node, per_cluster: max_per_cluster, failed_nodes: max_failed_nodes };
     let (cluster, metrics) = (flags.live.connect(None).await??, Metrics::of_controller());
     let controller = Controller::new(
@@ -144,6 +146,7 @@ pub async fn controller(flags: ControllerFlags) -> Result<Status> {
         &Log,
         &metrics,
         Settings { repairs: mode == Mode::Repair, allowed: allow, overdue, caps },
-    );
+    )
+    .with_brake(brake.brake());
     reside(&metrics, flags.listen, async { Ok(Box::pin(controller.run()).await?) }).await
 }

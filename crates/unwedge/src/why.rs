@@ -14,17 +14,17 @@ pub async fn run(why: &Why) -> Result<Status> {
         [] => vec![observe(&why.live, &why.scope.scope(Namespaces::Permitted, why.hazards)).await?],
         _ => files::read(why)?,
     };
-    let (mut report, is_partial) = (Report::empty(), all.iter().any(|facts| facts.is_partial));
+    let mut report = Report::empty();
     all.iter().for_each(|facts| report.merge(diagnose(facts).report()));
     let suffix = live::Suffix { is_live: why.files.is_empty(), ..why.live.suffix() };
-    console::print(&render::report(&report, why.output, &suffix, is_partial)?)?;
-    Ok(status(&report, is_partial))
+    console::print(&render::report(&report, why.output, &suffix)?)?;
+    Ok(status(&report))
 }
 
 /// Finding nothing in a part of the cluster says nothing about the rest.
-pub fn status(report: &Report, is_partial: bool) -> Status {
+pub fn status(report: &Report) -> Status {
     match report.findings[..] {
-        [] if is_partial => Status::Failed,
+        [] if report.is_partial => Status::Failed,
         [] => Status::Clear,
         _ => Status::Stuck,
     }
@@ -32,7 +32,7 @@ pub fn status(report: &Report, is_partial: bool) -> Status {
 
 pub async fn observe(flags: &LiveFlags, scope: &Scope) -> Result<Facts> {
     match flags.connect(None).await? {
-        Ok(cluster) => live::guarded(&cluster, async { Ok(cluster.observe(scope).await?) }).await,
+        Ok(cluster) => live::guarded(&cluster, async { Ok(Box::pin(cluster.observe(scope)).await?) }).await,
         Err(error) if flags.local && error.is_no_server() => {
             Ok(Standalone::open(&flags.programs()?, scope, &error).await?.facts)
         }

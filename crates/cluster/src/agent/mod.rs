@@ -11,13 +11,14 @@ use std::collections::BTreeMap;
 
 use futures::future::join3;
 use tokio::sync::{Mutex, Notify};
+use unwedge_core::agent::NodeReport;
 use unwedge_core::facts::Object;
 use unwedge_core::remedy::Allow;
 use unwedge_core::restraint::OptOuts;
 
 use crate::metrics::Metrics;
 use crate::observe::Cluster;
-use crate::repair::Operator;
+use unwedge_engine::ports::Operator;
 
 /// The agent of one node. Its cluster's way to the nodes has to be [`crate::Via::Local`].
 pub struct Agent<'a, O> {
@@ -33,6 +34,8 @@ pub struct Agent<'a, O> {
     opt_outs: RefCell<OptOuts>,
     changed: Notify,
     published: Mutex<publish::Published>,
+    /// What the last look found.
+    last_report: RefCell<Option<NodeReport>>,
 }
 
 impl<'a, O: Operator> Agent<'a, O> {
@@ -50,6 +53,7 @@ impl<'a, O: Operator> Agent<'a, O> {
             opt_outs: RefCell::default(),
             changed: Notify::new(),
             published: Mutex::default(),
+            last_report: RefCell::default(),
         }
     }
 

@@ -10,18 +10,18 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout};
 use unwedge_core::agent::{NodeReport, abridge};
 use unwedge_core::facts::{Interest, NodeFacts, Object, Pod, Resource};
-use unwedge_protocol::{Request, Site};
+use unwedge_engine::ports::NodeLink;
 
 use super::Agent;
 use crate::api::list::Query;
 use crate::api::watch::Change;
 use crate::api::{Call, path};
 use crate::error::Result;
-use crate::nodes::READ;
 use crate::nodes::agents::HAS_GHOSTS;
 use crate::observe::scope::Scope;
 use crate::observe::{Cluster, Reader};
-use crate::repair::Operator;
+use crate::repair::Sessions;
+use unwedge_engine::ports::Operator;
 
 /// The pause between two looks at a pod that has just become late, and at one that has long been stuck.
 const QUICK: Duration = Duration::from_secs(2);
@@ -131,7 +131,7 @@ impl<O: Operator> Agent<'_, O> {
     /// Looks, and writes if that is due. Returns when to look again.
     pub(super) async fn publish(&self) -> Result<Duration> {
         let mut published = self.published.lock().await;
-        let cluster = self.cluster.twin();
+        let cluster = self.cluster.with_own_connections();
         if published.at.is_none() {
             self.recall_opt_outs().await?;
         }
@@ -143,16 +143,10 @@ impl<O: Operator> Agent<'_, O> {
         sought.retain(|uid| report.blind.is_none() && pods.iter().all(|pod| pod.id.uid != *uid));
         self.opt_outs.borrow_mut().restore(&mut report.ghosts, &sought);
         abridge(&mut report.view);
-        for (_, kubelet) in cluster.nodes.reached().await.into_iter().filter(|_| report.view.seals > 0) {
-            cluster
-                .nodes
-                .call::<Vec<String>>(
-                    &self.node,
-                    &Request::ClearSeals(Site { root: kubelet.root, ..Site::default() }),
-                    READ,
-                )
-                .await?;
+        if report.view.seals > 0 {
+            Sessions::new(&cluster).clear_seals().await;
         }
+        self.last_report.replace(Some(report.clone()));
         self.metrics.set_reported(report.view.pods.len());
         let gist = report.gist();
         let heartbeat = if gist.is_empty() { IDLE } else { NodeReport::HEARTBEAT.unsigned_abs() };

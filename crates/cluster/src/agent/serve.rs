@@ -1,70 +1,75 @@
 //! Carrying out `Repair` objects. A request names a pod and some steps; all else the agent finds out for itself.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
 use futures::StreamExt;
-use http::Method;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use unwedge_core::Cause;
 use unwedge_core::agent::{RepairSpec, RepairStatus, abridge, allowed_holders};
-use unwedge_core::facts::{Object, Reference};
-use unwedge_core::journal::{Entry, State, VERSION};
+use unwedge_core::facts::{Facts, NodeFacts, Object, Reference, Visit};
+use unwedge_core::plan::{Policy, Treatment};
+use unwedge_core::remedy::Step;
 use unwedge_core::safety::Doomed;
 use unwedge_core::text::redact;
+use unwedge_engine::ports::Operator;
+use unwedge_engine::{Executor, Finished, together};
 use unwedge_protocol::view::NodeView;
-use unwedge_protocol::{Action, Daemon, Inspection, Order, Outcome, Request, Site};
+use unwedge_protocol::{Action, Outcome, Site};
 
 use super::Agent;
+use crate::api::Call;
 use crate::api::list::Query;
 use crate::api::watch::Change;
-use crate::api::{Call, path_of};
-use crate::concurrent::together;
 use crate::error::{Error, Result};
-use crate::nodes::agents::NODE;
-use crate::nodes::{READ, Tenants};
+use crate::nodes::NodePods;
+use crate::nodes::agents::{NODE, label};
 use crate::observe::Cluster;
-use crate::repair::Operator;
-use crate::repair::act::repair_deadline;
+use crate::repair::Sessions;
 
-/// Requests that arrive within this time of each other are carried out together, so that their grace periods overlap.
-const GATHERING: std::time::Duration = std::time::Duration::from_millis(300);
+/// Requests that arrive within this time of each other are carried out together, and share their looks at the node.
+const GATHERING: Duration = Duration::from_millis(300);
 
 /// One request that may be begun.
 struct Job {
     id: Reference,
-    pod: String,
-    daemons: Vec<Daemon>,
-    actions: Vec<Action>,
+    spec: RepairSpec,
 }
 
-type Answer = (Outcome, Option<NodeView>);
+/// The node, as one batch of requests finds it.
+struct Scene {
+    cluster: Cluster,
+    site: Site,
+    /// The pods that the requests name.
+    facts: Facts,
+}
 
-fn refusal(why: impl std::fmt::Display) -> Answer {
-    (Outcome { done: Vec::new(), error: Some(redact(&format!("refused: {why}"))) }, None)
+fn failure(why: impl std::fmt::Display) -> Outcome {
+    Outcome { done: Vec::new(), error: Some(redact(&why.to_string())) }
 }
 
 impl<O: Operator> Agent<'_, O> {
     /// A long repair holds up neither another nor the question whether the agent is alive.
     pub(super) async fn serve_repairs(&self) {
-        let query = Query {
-            labels: Some(format!("{NODE}={}", crate::nodes::agents::label(&self.node))),
-            ..Query::new(RepairSpec::resource(), None)
-        };
-        let (begun, pending) = (RefCell::new(BTreeSet::new()), RefCell::new(Vec::new()));
+        let labels = Some(format!("{NODE}={}", label(&self.node)));
+        let query = Query { labels, ..Query::new(RepairSpec::resource(), None) };
+        let begun = RefCell::new(BTreeSet::new());
+        let pending = RefCell::new(Vec::new());
+
         let take = async |change: Change| {
             let requests = match change {
                 Change::Reset(all) => all,
                 Change::Put(json) => vec![json],
                 Change::Gone(json) => return drop(begun.borrow_mut().take(&Reference::from_json("Repair", &json))),
-                Change::Trouble(error) => return self.operator.warn(&format!("cannot list the repairs: {error}")),
+                Change::Trouble(error) => return self.operator.warn(&format!("cannot watch the repairs: {error}")),
             };
             let is_new = |json: &Value| {
                 json.get("status").is_none()
                     && json["spec"]["node"] == *self.node
                     && begun.borrow_mut().insert(Reference::from_json("Repair", json))
             };
+
             let is_first = pending.borrow().is_empty();
             pending.borrow_mut().extend(requests.into_iter().filter(is_new));
             if is_first && !pending.borrow().is_empty() {
@@ -76,140 +81,145 @@ impl<O: Operator> Agent<'_, O> {
     }
 
     async fn serve(&self, requests: Vec<Value>) {
-        let (mut jobs, mut answers) = (Vec::new(), Vec::new());
+        let mut jobs = Vec::new();
+        let mut at_once = Vec::new();
         for json in requests {
             let id = Reference::from_json("Repair", &json);
-            let spec = RepairSpec::deserialize(&json["spec"]).map_err(|error| error.to_string());
-            match spec.and_then(|spec| {
-                Ok((spec.admit(&self.allowed, self.cluster.api.now()).map_err(|why| why.to_string())?, spec.pod_uid))
-            }) {
-                Ok(((daemons, actions), pod)) if pod.is_empty() && daemons.is_empty() && actions.is_empty() => {
-                    answers.push((id, Answer::default()));
-                }
-                Ok(((daemons, actions), pod)) => jobs.push(Job { id, pod, daemons, actions }),
-                Err(why) => answers.push((id, refusal(why))),
+            match self.admit(&json["spec"]) {
+                Ok(spec) if spec.pod_uid.is_empty() && spec.steps.is_empty() => at_once.push((id, Outcome::default())),
+                Ok(spec) => jobs.push(Job { id, spec }),
+                Err(why) => at_once.push((id, failure(format!("refused: {why}")))),
             }
         }
-        together(answers.into_iter().map(|(id, answer)| self.answer(id, answer))).await;
-        if jobs.is_empty() {
-            return;
-        }
-        let result = self.carry_out(&jobs).await;
-        // Whoever asked will look at the report next.
-        if jobs.iter().any(|job| !job.actions.is_empty() || !job.daemons.is_empty()) {
-            let _ = self.publish().await;
-        }
-        let answer = |job: Job| {
-            let answer = result.as_ref().map_or_else(
-                |error| (Outcome { done: Vec::new(), error: Some(redact(&error.to_string())) }, None),
-                |all| all[&job.id].clone(),
-            );
-            if !job.actions.is_empty() {
-                self.metrics.count_repair(if answer.0.error.is_none() { "succeeded" } else { "failed" });
+        together(at_once.into_iter().map(|(id, outcome)| self.answer(id, outcome, None))).await;
+
+        // The engine gives a pod one treatment at a time, so a second request about it waits for the next turn.
+        while !jobs.is_empty() {
+            let mut pods = BTreeSet::new();
+            let mut turn: Vec<Job> = jobs.extract_if(.., |job| pods.insert(job.spec.pod_uid.clone())).collect();
+            if let Err(error) = self.carry_out(&mut turn).await {
+                together(turn.into_iter().map(|job| self.conclude(job, failure(&error), None))).await;
             }
-            self.answer(job.id, answer)
-        };
-        together(jobs.into_iter().map(answer)).await;
+        }
     }
 
-    async fn carry_out(&self, jobs: &[Job]) -> Result<BTreeMap<Reference, Answer>> {
-        let (cluster, node) = (self.cluster.twin(), &self.node);
-        let tenants = Tenants::read(&cluster.api, node).await?;
-        let is_asked = |pod: &Object| jobs.iter().any(|job| job.pod == pod.id.uid);
-        let (mut pods, facts) =
-            self.prepare(&cluster, tenants.0.iter().filter(|pod| is_asked(pod)).cloned().collect()).await;
-        if jobs.iter().any(|job| pods.iter().all(|pod| pod.id.uid != job.pod)) {
-            pods.extend(cluster.visit(node, &facts, &[], Some(is_asked)).await?.ghosts);
-        }
-        let site = tenants
-            .site(&cluster.nodes.reach(&cluster.api, node, facts.record.as_ref(), &tenants.uids(|_| true)).await?);
-        let (mut answers, mut orders, mut admitted) = (BTreeMap::new(), Vec::new(), Vec::new());
-        for job in jobs {
-            let Some(pod) = pods.iter_mut().find(|pod| pod.id.uid == job.pod) else {
-                answers.insert(job.id.clone(), refusal("the node has no such pod, and no such ghost"));
-                continue;
-            };
-            tenants.mark_shared(pod);
-            match self.order(&cluster, &site, pod, job).await {
-                Ok(order) => {
-                    orders.push(order);
-                    admitted.push((job, pod.id.clone()));
-                }
-                Err(why) => drop(answers.insert(job.id.clone(), refusal(why))),
-            }
-        }
-        if admitted.is_empty() {
-            return Ok(answers);
-        }
-        let entry = |(job, pod): &(&Job, Reference)| {
-            let text = format!("carry out {}: {:?} {:?}", job.id, job.daemons, job.actions);
-            Entry {
-                version: VERSION,
-                at: cluster.api.now(),
-                state: State::Intended,
-                object: pod.clone(),
-                node: Some(node.clone()),
-                cause: Cause::Unknown,
-                text,
-                evidence: Vec::new(),
-            }
-        };
-        self.operator
-            .record(&admitted.iter().map(entry).collect::<Vec<_>>())
-            .map_err(|error| Error::Journal(error.to_string()))?;
-        let mut restarted = Vec::new();
-        for daemon in admitted.iter().flat_map(|(job, _)| job.daemons.iter().copied()).collect::<BTreeSet<_>>() {
-            restarted.push(cluster.restart(node, site.clone(), daemon, "").await?);
-        }
-        let (targets, deadline) = (orders.iter().map(|order| order.pod.clone()).collect(), repair_deadline(&orders));
-        let outcomes: Vec<Outcome> = cluster.nodes.call(node, &Request::Repair(site.clone(), orders), deadline).await?;
-        let Inspection { mut view, .. } = cluster.nodes.call(node, &Request::Inspect(site, targets), READ).await?;
-        crate::observe::visit::redact_sources(&mut view);
-        abridge(&mut view);
-        let views = std::mem::take(&mut view.pods);
-        let mut outcomes = outcomes.into_iter();
-        for (job, _) in admitted {
-            let Outcome { done, error } =
-                outcomes.next().ok_or_else(|| Error::Node("the node did not answer for every pod".to_owned()))?;
-            let own = NodeView {
-                pods: views.get(&job.pod).map(|pod| (job.pod.clone(), pod.clone())).into_iter().collect(),
-                ..view.clone()
-            };
-            answers.insert(
-                job.id.clone(),
-                (Outcome { done: [restarted.clone(), done].concat(), error: error.as_deref().map(redact) }, Some(own)),
-            );
-        }
-        Ok(answers)
+    fn admit(&self, spec: &Value) -> Result<RepairSpec, String> {
+        let spec = RepairSpec::deserialize(spec).map_err(|error| error.to_string())?;
+        spec.admit(&self.allowed, self.cluster.api.now()).map_err(|declined| declined.to_string())?;
+        Ok(spec)
     }
 
-    /// What a request comes to, if the pod is doomed and the agent may end the holders that it names.
-    async fn order(&self, cluster: &Cluster, site: &Site, pod: &Object, job: &Job) -> Result<Order> {
-        let doomed = Doomed::check(pod, cluster.api.now()).map_err(|spared| Error::Unsafe(spared.to_string()))?;
-        let mut order = Order { pod: doomed.target().clone(), actions: job.actions.clone() };
-        for action in &mut order.actions {
-            if let Action::StopHolders(asked) = action {
-                let request = Request::Inspect(site.clone(), vec![order.pod.clone()]);
-                let Inspection { view, .. } = cluster.nodes.call(&self.node, &request, READ).await?;
-                let holders = view.pods.get(&job.pod).map(|pod| allowed_holders(asked, pod, &self.allowed));
+    /// Answers each job as soon as it has ended, and takes it out of `jobs`.
+    async fn carry_out(&self, jobs: &mut Vec<Job>) -> Result<()> {
+        let scene = self.set_scene(jobs).await?;
+        let link = Sessions::new(&scene.cluster);
+        let policy = Policy { allowed: self.allowed.clone(), ..Policy::default() };
+        let mut executor = Executor::new(&link, self.operator, &policy);
+
+        for job in std::mem::take(jobs) {
+            match self.treatment(&scene, &job).await {
+                Ok(treatment) => {
+                    executor.start(treatment, &scene.facts);
+                    jobs.push(job);
+                }
+                Err(why) => self.conclude(job, failure(format!("refused: {why}")), None).await,
+            }
+        }
+        while !executor.is_idle() {
+            let finished = executor.beat_on_nodes().await;
+            if !finished.is_empty() {
+                self.report(&scene, finished, jobs).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn set_scene(&self, jobs: &[Job]) -> Result<Scene> {
+        let cluster = self.cluster.with_own_connections();
+        let listed = NodePods::read(&cluster.api, &self.node).await?;
+        let is_asked = |pod: &Object| jobs.iter().any(|job| job.spec.pod_uid == pod.id.uid);
+        let (mut pods, mut node) =
+            self.prepare(&cluster, listed.0.iter().filter(|pod| is_asked(pod)).cloned().collect()).await;
+        if pods.len() < jobs.len() {
+            pods.extend(cluster.visit(&self.node, &node, &[], Some(is_asked)).await?.ghosts);
+        }
+        let machine = cluster.nodes.reach(&cluster.api, &self.node, node.record.as_ref(), &listed.uids()).await?;
+
+        // The last report is what the requests were planned from, so it gives the journal their cause.
+        let mut report = self.last_report.borrow().clone();
+        for pod in &mut pods {
+            pod.mark_shared_volumes(&listed.0);
+            pod.messages = report.as_mut().and_then(|report| report.messages.remove(&pod.id.uid)).unwrap_or_default();
+        }
+        if let Some(report) = report {
+            node = NodeFacts { visit: Visit::Seen(Box::new(report.view)), neighbours: report.neighbours, ..node };
+        }
+
+        let nodes = [(self.node.clone(), node)].into();
+        let facts = Facts { taken: cluster.api.now(), objects: pods, nodes, ..Facts::default() };
+        Ok(Scene { site: listed.site(machine.kubelet()), cluster, facts })
+    }
+
+    /// What a request comes to, if its pod is doomed and the agent may end the holders that it names.
+    async fn treatment(&self, scene: &Scene, job: &Job) -> Result<Treatment> {
+        let pod = scene.facts.objects.iter().find(|pod| pod.id.uid == job.spec.pod_uid);
+        let pod = pod.ok_or_else(|| Error::Unsafe("the node has no such pod, and no such ghost".to_owned()))?;
+        let doomed = Doomed::check(pod, scene.cluster.api.now()).map_err(|spared| Error::Unsafe(spared.to_string()))?;
+
+        let mut steps: Vec<Step> = job.spec.steps().collect();
+        for step in &mut steps {
+            if let Step::OnNode(Action::StopHolders(asked)) = step {
+                let view = scene.cluster.inspect(&self.node, &scene.site, [pod]).await?.view;
+                let holders = view.pods.get(&pod.id.uid).map(|view| allowed_holders(asked, view, &self.allowed));
                 *asked = holders.transpose().map_err(|why| Error::Unsafe(why.to_string()))?.unwrap_or_default();
             }
         }
-        Ok(order)
+        Ok(Treatment::requested(&scene.facts, pod, doomed, steps, &self.allowed))
     }
 
-    async fn answer(&self, id: Reference, (outcome, view): Answer) {
-        let status = RepairStatus { request: id.uid.clone(), outcome, view };
-        let patch = json!([{"op": "test", "path": "/metadata/uid", "value": id.uid}, {"op": "add", "path": "/status", "value": status}]);
-        let call = Call::with_body(Method::PATCH, format!("{}/status", path_of(&RepairSpec::resource(), &id)), &patch);
-        for _ in 0..5 {
-            match self.cluster.api.send(&call).await {
-                Err(error) if error.code().is_none_or(|code| code >= 500) => tokio::time::sleep(GATHERING * 10).await,
-                Err(error) if error.code() != Some(404) => {
-                    return self.operator.warn(&format!("cannot answer {id}: {error}"));
-                }
-                _ => return,
+    /// Answers the jobs whose treatments have ended, each with a fresh view of its pod.
+    async fn report(&self, scene: &Scene, finished: Vec<Finished>, jobs: &mut Vec<Job>) -> Result<()> {
+        let pods = finished.iter().map(|finished| &finished.treatment.object);
+        let mut node = scene.cluster.inspect(&self.node, &scene.site, pods).await?.view;
+        crate::observe::visit::redact_sources(&mut node);
+        abridge(&mut node);
+        let mut views = std::mem::take(&mut node.pods);
+
+        // Whoever asked will look at the report next.
+        if finished.iter().any(|finished| !finished.treatment.remedy.steps.is_empty()) {
+            let _ = self.publish().await;
+        }
+
+        let mut answers = Vec::new();
+        for Finished { treatment, done, result, .. } in finished {
+            let uid = &treatment.object.id.uid;
+            let view = NodeView { pods: views.remove_entry(uid).into_iter().collect(), ..node.clone() };
+            let outcome = Outcome { done, error: result.err().map(|error| redact(&error.to_string())) };
+            if let Some(job) = jobs.extract_if(.., |job| job.spec.pod_uid == *uid).next() {
+                answers.push(self.conclude(job, outcome, Some(view)));
             }
+        }
+        together(answers).await;
+        Ok(())
+    }
+
+    async fn conclude(&self, job: Job, outcome: Outcome, view: Option<NodeView>) {
+        if job.spec.steps().any(|step| matches!(step, Step::OnNode(_))) {
+            self.metrics.count_repair(if outcome.error.is_none() { "succeeded" } else { "failed" });
+        }
+        self.answer(job.id, outcome, view).await;
+    }
+
+    async fn answer(&self, id: Reference, outcome: Outcome, view: Option<NodeView>) {
+        let api = &self.cluster.api;
+        let status = RepairStatus { request: id.uid.clone(), outcome, view };
+        let mut call =
+            Call::patch(&RepairSpec::resource(), &id, [json!({"op": "add", "path": "/status", "value": status})]);
+        call.path.push_str("/status");
+
+        match crate::api::ride_out(async || api.send(&call).await).await {
+            Err(error) if error.code() != Some(404) => self.operator.warn(&format!("cannot answer {id}: {error}")),
+            _ => {}
         }
     }
 }

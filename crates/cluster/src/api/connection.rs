@@ -76,6 +76,16 @@ impl Connection {
         Ok(config)
     }
 
+    /// The context that chooses the server, unless a flag does.
+    pub(crate) fn context_name(&self) -> Option<String> {
+        if self.server.is_some() || self.cluster.is_some() {
+            return None;
+        }
+        let current =
+            || self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from).ok()?.current_context;
+        self.context.clone().or_else(current)
+    }
+
     async fn load(&self) -> Result<Config, KubeconfigError> {
         let is_explicit =
             self.kubeconfig.is_some() || self.context.is_some() || std::env::var_os("KUBECONFIG").is_some();

@@ -3,8 +3,9 @@
 pub(crate) mod connection;
 pub(crate) mod discovery;
 pub(crate) mod list;
+mod status;
 pub(crate) mod watch;
-mod write;
+pub(crate) mod write;
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
@@ -14,7 +15,7 @@ use http::{Method, Request, header};
 use http_body_util::BodyExt;
 use jiff::Timestamp;
 use serde_json::Value;
-use unwedge_core::facts::{Reference, Resource};
+use unwedge_core::facts::{Json, Reference, Resource};
 
 use crate::api::connection::Connection;
 use crate::error::{Error, Result, describe};
@@ -23,6 +24,8 @@ pub(crate) const JSON: &str = "application/json";
 
 const DEFAULT_DEADLINE: Duration = Duration::from_secs(45);
 const MOST_ATTEMPTS: u32 = 8;
+/// How long [`ride_out`] keeps trying.
+const OUTAGE: Duration = Duration::from_secs(120);
 
 /// A connection to an API server.
 #[derive(Clone)]
@@ -31,6 +34,8 @@ pub struct Api {
     /// The certificates, in DER, that the kubeconfig trusts the server by.
     pub(crate) roots: Vec<Vec<u8>>,
     server: String,
+    /// The kubeconfig's name for this cluster and user.
+    context: Option<String>,
     namespace: String,
     deadline: Duration,
     /// The latest time that the server has shown, and when.
@@ -90,6 +95,7 @@ impl Api {
         );
         let api = Self {
             roots,
+            context: connection.context_name(),
             server: unwedge_core::text::redact(&config.cluster_url.to_string()),
             namespace: config.default_namespace.clone(),
             deadline: connection.deadline.filter(|it| !it.is_zero()).unwrap_or(DEFAULT_DEADLINE),
@@ -105,6 +111,12 @@ impl Api {
         }
     }
 
+    /// Safety rule 11: which cluster this is, for a plan.
+    pub fn name(&self) -> String {
+        let server = self.server.trim_end_matches('/');
+        self.context.as_ref().map_or_else(|| server.to_owned(), |context| format!("{context} ({server})"))
+    }
+
     /// The context's namespace.
     pub fn default_namespace(&self) -> &str {
         &self.namespace
@@ -118,11 +130,19 @@ impl Api {
 
     /// Sends a request, again if the server is throttling, and a read also if the connection breaks.
     pub(crate) async fn send(&self, call: &Call) -> Result<Bytes> {
+        self.send_while(call, || true).await
+    }
+
+    /// The same for a request whose justification can go stale. `is_justified` is asked before every attempt.
+    pub(crate) async fn send_while(&self, call: &Call, is_justified: impl Fn() -> bool) -> Result<Bytes> {
         let deadline = call.deadline.unwrap_or(self.deadline);
         let attempts = async {
             let mut attempt = 0;
             loop {
                 attempt += 1;
+                if !is_justified() {
+                    return Err(Error::Stale);
+                }
                 let (result, retry_after) = self.attempt(call).await;
                 // A server that has never answered is more likely the wrong one than one that is restarting.
                 let has_answered = call.path != "/version";
@@ -157,7 +177,7 @@ impl Api {
                 self.set_clock(date);
             }
             let body = body.collect().await.map_err(|error| self.unreachable(describe(&error)))?.to_bytes();
-            if head.status.is_success() { Ok(body) } else { Err(Error::refusal(head.status.as_u16(), &body)) }
+            if head.status.is_success() { Ok(body) } else { Err(status::refusal(head.status.as_u16(), &body)) }
         };
         (result.await, retry_after)
     }
@@ -188,12 +208,32 @@ impl Api {
         }
     }
 
+    /// A claim and its volume, which is null if the claim is not bound.
+    pub(crate) async fn claim_and_volume(&self, namespace: Option<&str>, name: &str) -> Result<Option<(Value, Value)>> {
+        let Some(claim) = self.get(&Resource::claims(), namespace, name).await? else { return Ok(None) };
+        let Some(volume) = claim["spec"]["volumeName"].text() else { return Ok(Some((claim, Value::Null))) };
+        Ok(self.get(&Resource::volumes(), None, &volume).await?.map(|volume| (claim, volume)))
+    }
+
     /// This very object, or `None` if it is gone or another has taken its name.
     pub(crate) async fn get_same(&self, resource: &Resource, id: &Reference) -> Result<Option<Value>> {
         Ok(self
             .get(resource, id.namespace.as_deref(), &id.name)
             .await?
             .filter(|json| json["metadata"]["uid"] == *id.uid))
+    }
+}
+
+/// Repeats `request` for as long as a short outage of the API lasts. It has to be one that can be repeated.
+pub(crate) async fn ride_out<T>(mut request: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+    let began = Instant::now();
+    loop {
+        match request().await {
+            Err(error) if error.is_transient() && began.elapsed() < OUTAGE => {
+                tokio::time::sleep(Duration::from_secs(2)).await;
+            }
+            result => return result,
+        }
     }
 }
 

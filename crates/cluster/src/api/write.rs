@@ -1,68 +1,112 @@
-//! Every change that a repair makes in the API. Safety rule 6: each is tied to a UID.
+//! The changes that a repair makes in the API. Safety rule 6: each is tied to a UID.
 
 use http::Method;
 use jiff::Timestamp;
 use serde_json::{Value, json};
-use unwedge_core::facts::{Json, Reference, Resource, Webhook};
-use unwedge_core::safety::{Inert, Proof};
+use unwedge_core::facts::{DeadApi, Json, Reference, Resource, Webhook};
+use unwedge_core::remedy::{SharedStep, Step};
+use unwedge_core::tokens::{Clearance, Finalizable, Permit};
 
 use crate::api::{Api, Call, path, path_of};
 use crate::error::{Error, Result};
 
-impl Api {
-    /// Safety rule 2: the only way to delete a stuck pod with no grace.
-    pub(crate) async fn release(&self, proof: Proof) -> Result<()> {
-        let pod =
-            proof.pod(Timestamp::now()).ok_or_else(|| Error::Unsafe("the proof is no longer fresh".to_owned()))?;
-        self.delete(&Resource::pods(), pod, Some(0)).await
+impl Call {
+    /// A JSON patch that applies to this very object, and to no later one with its name.
+    pub fn patch(resource: &Resource, id: &Reference, operations: impl IntoIterator<Item = Value>) -> Self {
+        let is_same = json!({"op": "test", "path": "/metadata/uid", "value": id.uid});
+        Self::with_body(Method::PATCH, path_of(resource, id), &[is_same].into_iter().chain(operations).collect())
     }
 
-    /// Succeeds if the object is gone, or another has taken its name.
-    pub(crate) async fn delete(&self, resource: &Resource, id: &Reference, grace_seconds: Option<u64>) -> Result<()> {
+    fn delete(resource: &Resource, id: &Reference, grace_seconds: Option<u64>) -> Self {
         let options = json!({"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": id.uid}});
-        match self.send(&Call::with_body(Method::DELETE, path_of(resource, id), &options)).await {
-            Err(error) if !matches!(error.code(), Some(404 | 409)) => Err(error),
-            _ => Ok(()),
-        }
+        Self::with_body(Method::DELETE, path_of(resource, id), &options)
+    }
+}
+
+/// The error for a permit that is about another kind of step.
+pub(crate) fn misplaced(permit: Permit<'_>) -> Error {
+    Error::Unsafe(format!("a permit to {} does not cover this", permit.step()))
+}
+
+/// A delete has done its job if the object is gone, or another has taken its name.
+fn unless_gone<T>(result: Result<T>) -> Result<()> {
+    match result {
+        Err(error) if !matches!(error.code(), Some(404 | 409)) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+impl Api {
+    /// Safety rule 2: deletes a stuck pod with no grace.
+    ///
+    /// # Guarantees
+    ///
+    /// The proof is fresh when each attempt is sent, however long the server has throttled the earlier ones.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Stale`] if it no longer is.
+    pub(crate) async fn release(&self, clearance: &Clearance) -> Result<()> {
+        let pod = || clearance.pod(Timestamp::now());
+        let call = Call::delete(&Resource::pods(), pod().ok_or(Error::Stale)?, Some(0));
+        unless_gone(self.send_while(&call, || pod().is_some()).await)
     }
 
-    /// Applies a JSON patch to this very object.
-    pub(crate) async fn patch(
+    /// Deletes an object in the ordinary way.
+    pub(crate) async fn delete(&self, resource: &Resource, id: &Reference) -> Result<()> {
+        unless_gone(self.send(&Call::delete(resource, id, None)).await)
+    }
+
+    /// Deletes a pod that this program has made, and that has no volume.
+    pub(crate) async fn delete_own_pod(&self, id: &Reference, grace_seconds: u64) -> Result<()> {
+        unless_gone(self.send(&Call::delete(&Resource::pods(), id, Some(grace_seconds))).await)
+    }
+
+    /// Removes one of `metadata.finalizers`. `current` is the object as it was just read.
+    ///
+    /// # Guarantees
+    ///
+    /// As for [`Self::release`]. The patch fails if the finalizer has moved in the list, so no other is removed.
+    pub(crate) async fn remove_finalizer(
         &self,
-        resource: &Resource,
-        id: &Reference,
-        operations: impl IntoIterator<Item = Value>,
-    ) -> Result<Value> {
-        let patch =
-            [json!({"op": "test", "path": "/metadata/uid", "value": id.uid})].into_iter().chain(operations).collect();
-        self.json(&Call::with_body(Method::PATCH, path_of(resource, id), &patch)).await
+        permit: Permit<'_>,
+        target: &Finalizable<'_>,
+        current: &Value,
+    ) -> Result<()> {
+        let Step::RemoveFinalizer(name) = permit.step() else { return Err(misplaced(permit)) };
+        let Some(at) = current["metadata"]["finalizers"].items().position(|other| other == name) else { return Ok(()) };
+        let object = target.object(Timestamp::now()).ok_or(Error::Stale)?;
+
+        let path = format!("/metadata/finalizers/{at}");
+        let operations = [json!({"op": "test", "path": path, "value": name}), json!({"op": "remove", "path": path})];
+        let call = Call::patch(&object.resource, &object.id, operations);
+        self.send_while(&call, || target.object(Timestamp::now()).is_some()).await.map(drop)
     }
 
-    /// `current` is the object as it was just read and saved.
-    pub(crate) async fn remove_finalizer(&self, inert: &Inert<'_>, current: &Value, name: &str) -> Result<()> {
-        let Some(at) = current["metadata"]["finalizers"].items().position(|it| it == name) else { return Ok(()) };
-        let (object, path) = (inert.object(), format!("/metadata/finalizers/{at}"));
-        let operations = [json!({"op": "test", "path": path, "value": name}), json!({"op": "remove", "path": path})];
-        self.patch(&object.resource, &object.id, operations).await.map(drop)
+    /// Removes a webhook, or an aggregated API that is still not available. `current` is its object as it was just read.
+    pub(crate) async fn remove_extension(&self, permit: Permit<'_>, current: &Value) -> Result<()> {
+        match permit.step() {
+            Step::Shared(SharedStep::RemoveWebhook(webhook)) => self.remove_webhook(webhook, current).await,
+            Step::Shared(SharedStep::RemoveApiService(id)) => {
+                DeadApi::from_json(current).ok_or_else(|| Error::Unsafe(format!("{id} is available again")))?;
+                self.delete(&DeadApi::resource(), id).await
+            }
+            _ => Err(misplaced(permit)),
+        }
     }
 
     /// Takes one webhook out of its configuration, and deletes the configuration if that was the last.
-    pub(crate) async fn remove_webhook(&self, webhook: &Webhook, current: &Value) -> Result<()> {
-        let (resource, webhooks) = (webhook.resource(), current["webhooks"].items());
-        match webhooks.clone().position(|it| it["name"] == *webhook.name) {
-            None => Ok(()),
-            Some(_) if webhooks.len() == 1 => self.delete(&resource, &webhook.configuration, None).await,
-            Some(at) => {
-                let check = json!({"op": "test", "path": format!("/webhooks/{at}/name"), "value": webhook.name});
-                self.patch(
-                    &resource,
-                    &webhook.configuration,
-                    [check, json!({"op": "remove", "path": format!("/webhooks/{at}")})],
-                )
-                .await
-                .map(drop)
-            }
+    async fn remove_webhook(&self, webhook: &Webhook, current: &Value) -> Result<()> {
+        let resource = webhook.resource();
+        let webhooks = current["webhooks"].items();
+        let Some(at) = webhooks.clone().position(|other| other["name"] == *webhook.name) else { return Ok(()) };
+        if webhooks.len() == 1 {
+            return self.delete(&resource, &webhook.configuration).await;
         }
+
+        let check = json!({"op": "test", "path": format!("/webhooks/{at}/name"), "value": webhook.name});
+        let remove = json!({"op": "remove", "path": format!("/webhooks/{at}")});
+        self.send(&Call::patch(&resource, &webhook.configuration, [check, remove])).await.map(drop)
     }
 
     /// Tells `kubectl describe`. A terminating namespace takes no events, and the user may lack the right, so this may fail.

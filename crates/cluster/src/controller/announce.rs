@@ -3,14 +3,15 @@
 use std::time::Duration;
 
 use tokio::time::Instant;
+use unwedge_core::caution::Withheld;
 use unwedge_core::facts::{Facts, Object};
+use unwedge_core::plan::Treatment;
 use unwedge_core::report::{Confidence, Report};
-use unwedge_core::restraint::Restraint;
 use unwedge_core::text::few;
 
 use super::Controller;
-use crate::concurrent::together;
-use crate::repair::Operator;
+use unwedge_engine::ports::Operator;
+use unwedge_engine::together;
 
 /// An Event expires after an hour, and is then posted anew.
 const REPEAT: Duration = Duration::from_secs(600);
@@ -49,16 +50,15 @@ impl<O: Operator> Controller<'_, O> {
         together(facts.objects.iter().map(announce)).await;
     }
 
-    pub(super) async fn announce_restraint(&self, object: &Object, what: &str, restraint: Restraint) {
-        if self
-            .post(
-                object,
-                &format!("{restraint:?}").to_lowercase(),
-                "RepairWithheld",
-                &format!("{what}, because {restraint}."),
-            )
-            .await
-        {
+    pub(super) async fn announce_withheld(&self, treatment: &Treatment, why: &Withheld) {
+        let message = if why.leaves_other_remedies() {
+            format!("The remedy {} is withheld, because {why}.", treatment.remedy.name)
+        } else {
+            format!("Not repaired, because {why}.")
+        };
+        // A terminating namespace takes no Event, so the log has it too.
+        if self.post(&treatment.object, why.id(), "RepairWithheld", &message).await {
+            self.operator.warn(&format!("{}: {message}", treatment.object.id));
             self.metrics.count_repair("withheld");
         }
     }

@@ -13,7 +13,7 @@ use unwedge_core::facts::{Reference, Resource};
 
 use super::Controller;
 use crate::nodes::agents::HAS_GHOSTS;
-use crate::repair::Operator;
+use unwedge_engine::ports::Operator;
 
 /// The objects that are being deleted, each with its deadline.
 #[derive(Debug, Default)]

@@ -1,115 +1,133 @@
-//! Reading what holds a repair back, and keeping the ledger of repairs that the caps are counted from.
+//! The controller's gate: the caps, and the ledger of repairs that they are counted from, in front of safety rule 10.
 
+use std::collections::BTreeSet;
+
+use futures::lock::Mutex;
 use jiff::SignedDuration;
 use serde::Deserialize;
 use serde_json::Value;
 use unwedge_core::agent::{RepairSpec, RepairStep};
-use unwedge_core::facts::{Facts, Interest, Json, NodeRecord, Object, Reference, Resource};
+use unwedge_core::caution::{self, Brake};
+use unwedge_core::facts::{Facts, Interest, Json, Reference, Resource};
 use unwedge_core::plan::Treatment;
-use unwedge_core::restraint::{Tally, disturbances, holding_pods};
+use unwedge_core::restraint::{Caps, Tally, disturbances, holding_pods};
+use unwedge_engine::{Gate, Ruling, Unattended};
 
-use super::{Controller, LEASE};
+use super::lease;
 use crate::api::list::Query;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::nodes::agents::UNATTENDED;
-use crate::observe::Reader;
 use crate::observe::scope::Scope;
-use crate::repair::{Operator, Repair};
+use crate::observe::{Cluster, Reader};
+use crate::repair::Surveys;
 
 /// The period of the caps.
 const WINDOW: SignedDuration = SignedDuration::from_hours(1);
+/// By this long after its request has expired, a pod that was to be stopped shows it on its node, or never will.
+const SEALING: SignedDuration = SignedDuration::from_mins(3);
 
-impl<O: Operator> Controller<'_, O> {
-    /// How the nodes are, as long as this controller still leads. One that was cut off learns only late that it does not.
-    async fn standing(&self) -> Result<Tally> {
-        let api = &self.cluster.api;
-        let lease = api.get(&Resource::leases(), Some(api.default_namespace()), LEASE).await?.unwrap_or_default();
-        if lease["spec"]["holderIdentity"] != *self.identity {
-            return Err(Error::Unsafe("another controller holds the lease".to_owned()));
-        }
-        let is_failed = |json: &Value| (NodeRecord::from_json(json).ready != "True").then_some(());
-        Ok(Tally {
-            failed_nodes: api.list(&Query::new(Resource::nodes(), None), is_failed).await?.len(),
-            ..Tally::default()
-        })
-    }
+pub(super) struct Restraints<'a> {
+    cluster: &'a Cluster,
+    /// The controller's name in the lease.
+    identity: &'a str,
+    caps: Caps,
+    caution: Unattended<Surveys<'a>>,
+    /// Held from reading the ledger until writing it, so that two repairs on one node do not both restart a daemon.
+    ledger: Mutex<()>,
+}
 
-    /// The facts for the next round of a repair, if nothing has come up that holds it back.
-    pub(super) async fn reconsider(&self, objects: &[(Resource, Reference)], node: Option<&str>) -> Result<Facts> {
-        let (facts, standing) = (self.observe(objects, node).await?, self.standing().await?);
-        for object in facts.objects.iter().filter(|object| objects.iter().any(|(_, id)| *id == object.id)) {
-            standing
-                .clone()
-                .admit(object, &facts, self.settings.caps)
-                .map_err(|why| Error::Unsafe(format!("{}: {why}", object.id)))?;
-        }
-        Ok(facts)
+impl<'a> Restraints<'a> {
+    pub fn new(cluster: &'a Cluster, identity: &'a str, caps: Caps, brake: Brake) -> Self {
+        let caution = Unattended::new(Surveys::new(cluster), brake.or_more_than(caps.failed_nodes));
+        Self { cluster, identity, caps, caution, ledger: Mutex::default() }
     }
 
     /// Counts the last hour's repairs from their objects, and removes the older ones.
-    pub(super) async fn tally(&self) -> Result<Tally> {
-        let (api, resource) = (&self.cluster.api, RepairSpec::resource());
-        let mut tally = self.standing().await?;
-        let read = |json: &Value| {
-            let is_old = api.now().duration_since(json["metadata"]["creationTimestamp"].time()?) > WINDOW;
-            Some((
-                Reference::from_json("Repair", json),
-                is_old,
-                json["metadata"]["labels"][UNATTENDED] == "true",
-                RepairSpec::deserialize(&json["spec"]).ok()?,
-            ))
-        };
-        for (id, is_old, is_ours, spec) in api.list(&Query::new(resource.clone(), None), read).await? {
-            if is_old {
-                api.delete(&resource, &id, None).await?;
-            } else if is_ours {
+    async fn tally(&self) -> Result<Tally> {
+        let api = &self.cluster.api;
+        let resource = RepairSpec::resource();
+        let mut tally = Tally::default();
+        for json in api.list(&Query::new(resource.clone(), None), |json| Some(json.clone())).await? {
+            let created = json["metadata"]["creationTimestamp"].time();
+            if created.is_some_and(|created| api.now().duration_since(created) > WINDOW) {
+                api.delete(&resource, &Reference::from_json("Repair", &json)).await?;
+            } else if let Some(spec) = ledger_line(&json) {
                 tally.repaired.entry(spec.node.clone()).or_default().insert(spec.pod_uid.clone());
-                tally.disturbed.extend(Some(spec).filter(|spec| !spec.steps.is_empty()));
+                if !spec.steps.is_empty() {
+                    tally.disturbed.push(spec);
+                }
             }
         }
         Ok(tally)
     }
 
-    /// Writes a line of the ledger: a `Repair` that no agent sees.
-    pub(super) async fn enter(&self, object: &Object, steps: Vec<RepairStep>) -> Result<()> {
+    /// The pods that this controller or the one before it has lately decided to stop while they ran.
+    fn stopping(&self, tally: &Tally) -> BTreeSet<String> {
+        let now = self.cluster.api.now();
+        let is_recent =
+            |spec: &&RepairSpec| spec.steps.contains(&RepairStep::Stop) && now.duration_since(spec.expires) < SEALING;
+        tally.disturbed.iter().filter(is_recent).map(|spec| spec.pod_uid.clone()).collect()
+    }
+
+    /// Writes a line of the ledger, if the treatment needs one: a `Repair` that no agent sees.
+    async fn enter(&self, treatment: &Treatment, facts: &Facts, before: &Tally) -> Result<()> {
         let api = &self.cluster.api;
-        let spec = RepairSpec { steps, ..api.repair_spec(object.node().unwrap_or_default(), &object.id.uid, &[]) };
-        api.create_repair(&spec, (UNATTENDED, "true")).await.map(drop)
-    }
-
-    /// Takes out of the next round what may not disturb others, and enters what may.
-    pub(super) async fn ration(&self, repair: &mut Repair<'_, O>, facts: &Facts) -> Result<()> {
-        loop {
-            let mut treatments = repair.plan(facts);
-            treatments.retain(|treatment| !disturbances(treatment).is_empty());
-            if treatments.is_empty() {
-                return Ok(());
-            }
-            let holders = self.read_holders(&treatments, facts).await;
-            let _turn = self.ledger.lock().await;
-            let tally = self.tally().await?;
-            let withheld = treatments.iter().filter_map(|it| Some((it, tally.ration(it, facts, &holders).err()?)));
-            let withheld: Vec<_> = withheld.collect();
-            if withheld.is_empty() {
-                for treatment in &treatments {
-                    self.enter(&treatment.object, disturbances(treatment)).await?;
-                }
-                return Ok(());
-            }
-            for (treatment, restraint) in withheld {
-                let what = format!("The remedy {} is withheld", treatment.remedy.name);
-                self.announce_restraint(&treatment.object, &what, restraint).await;
-                repair.pass_over(treatment);
-            }
+        let object = &treatment.object;
+        let node = object.node().unwrap_or_default();
+        let mut steps = disturbances(treatment);
+        if caution::is_at_stake(treatment, facts) {
+            steps.push(RepairStep::Stop);
         }
+
+        let is_counted = before.repaired.get(node).is_some_and(|uids| uids.contains(&object.id.uid));
+        if !is_counted || !steps.is_empty() {
+            let spec = RepairSpec { steps, ..api.repair_spec(node, &object.id.uid, &[]) };
+            api.create_repair(&spec, (UNATTENDED, "true")).await?;
+        }
+        Ok(())
     }
 
+    /// The pods whose processes these treatments would end, and their namespaces.
     async fn read_holders(&self, treatments: &[Treatment], facts: &Facts) -> Facts {
-        let scope = Scope::everything(self.settings.overdue);
+        let scope = Scope::everything(SignedDuration::ZERO);
         let mut reader = Reader::new(self.cluster, &scope);
         let pods = treatments.iter().flat_map(|treatment| holding_pods(treatment, facts)).flatten();
         reader.fetch(&pods.map(|id| (Resource::pods(), id.into())).collect::<Vec<_>>(), Interest::Related).await;
         reader.read_namespaces(|_| true).await;
         reader.facts
+    }
+}
+
+fn ledger_line(json: &Value) -> Option<RepairSpec> {
+    if json["metadata"]["labels"][UNATTENDED] == "true" { RepairSpec::deserialize(&json["spec"]).ok() } else { None }
+}
+
+impl Gate for Restraints<'_> {
+    async fn admit(&self, treatments: &[Treatment], facts: &Facts) -> Result<Vec<Ruling>> {
+        let holders = self.read_holders(treatments, facts).await;
+        let _turn = self.ledger.lock().await;
+        let before = self.tally().await?;
+
+        let mut tally = before.clone();
+        let within_caps = |treatment: &Treatment| {
+            tally.admit(&treatment.object, facts, self.caps)?;
+            Ok(tally.ration(treatment, facts, &holders)?)
+        };
+        let mut rulings: Vec<Ruling> = treatments.iter().map(within_caps).collect();
+
+        let open = rulings.iter_mut().zip(treatments).filter(|(ruling, _)| ruling.is_ok());
+        let (undecided, remaining): (Vec<&mut Ruling>, Vec<Treatment>) =
+            open.map(|(ruling, treatment)| (ruling, treatment.clone())).unzip();
+        self.caution.recall(self.stopping(&before));
+        let decided = self.caution.admit(&remaining, facts).await?;
+
+        lease::confirm(&self.cluster.api, self.identity).await?;
+        for ((ruling, decision), treatment) in undecided.into_iter().zip(decided).zip(&remaining) {
+            if decision.is_ok() {
+                self.enter(treatment, facts, &before).await?;
+            }
+            *ruling = decision;
+        }
+        Ok(rulings)
     }
 }

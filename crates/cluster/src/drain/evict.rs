@@ -116,7 +116,8 @@ impl<A: Audience> Drain<'_, A> {
             }
             Some(429) if has_cause("DisruptionBudget") => PodState::Blocked,
             // Throttling, a race, or a server that is restarting.
-            None | Some(409 | 429 | 502..=504) => PodState::Queued,
+            None | Some(409 | 429) => PodState::Queued,
+            Some(_) if error.is_transient() => PodState::Queued,
             Some(_) => PodState::Failed,
         };
         let is_explained = ledger.entries.get(&pod.uid).is_some_and(|entry| ledger.budget_of(entry).is_some());

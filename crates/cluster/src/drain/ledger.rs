@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 use tokio::time::Instant;
 use unwedge_core::Cause;
+use unwedge_core::caution::Withheld;
 use unwedge_core::drain::is_critical;
 use unwedge_core::eviction::{self, Refusal};
 use unwedge_core::facts::{Budget, Object, Reference};
@@ -53,6 +54,8 @@ pub(super) struct Entry {
     /// The API server's last refusal.
     pub refusal: String,
     pub causes: Vec<Cause>,
+    /// Why it is not repaired, although there is a remedy.
+    pub withheld: Option<Withheld>,
     /// Since when it has been stuck on something that waiting will not change.
     pub hopeless_since: Option<Instant>,
 }
@@ -87,6 +90,7 @@ impl Ledger {
                 due: Instant::now(),
                 refusal: String::new(),
                 causes: Vec::new(),
+                withheld: None,
                 hopeless_since: None,
             };
             self.entries.insert(entry.object.id.uid.clone(), entry);
@@ -165,7 +169,10 @@ impl Ledger {
         let detail = |entry: &Entry| match (entry.state, entry.object.deletion) {
             (PodState::Gone | PodState::Skipped, _) => String::new(),
             (PodState::Queued, None) if is_critical(&entry.object) => "critical, so it goes last".to_owned(),
-            (PodState::Terminating, _) if !entry.causes.is_empty() => unwedge_core::text::few(&entry.causes),
+            (PodState::Terminating, _) if !entry.causes.is_empty() => {
+                let withheld = entry.withheld.as_ref().map(|why| format!("; not repaired, because {why}"));
+                unwedge_core::text::few(&entry.causes) + &withheld.unwrap_or_default()
+            }
             (PodState::Terminating, Some(deletion)) => {
                 let left = deletion.deadline.duration_since(now);
                 format!(

@@ -4,10 +4,10 @@
 //! keeps the time: it diagnoses and repairs the pods that are overdue, and decides when to give up.
 
 mod check;
-mod doctor;
 mod evict;
 mod ledger;
 mod node;
+mod supervise;
 mod surge;
 
 use std::cell::{Cell, RefCell};
@@ -15,21 +15,23 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use http::Method;
 use jiff::SignedDuration;
 pub use ledger::{PodState, Progress};
 use serde::Serialize;
 use serde_json::{Value, json};
+use unwedge_core::caution::Brake;
 use unwedge_core::drain::Filters;
 use unwedge_core::facts::{Reference, Resource};
 use unwedge_core::plan::Policy;
 use unwedge_core::report::Report;
+use unwedge_engine::Unattended;
 
 use crate::api::list::Query;
-use crate::api::{Call, path_of};
+use crate::api::{Call, ride_out};
 use crate::error::{Error, Result};
 use crate::observe::Cluster;
-use crate::repair::Operator;
+use crate::repair::Surveys;
+use unwedge_engine::ports::Operator;
 
 /// The flags of a drain.
 #[derive(Debug, Clone, Default)]
@@ -124,6 +126,12 @@ pub struct Drain<'a, A> {
     nodes: Vec<Reference>,
     outcomes: RefCell<BTreeMap<String, NodeOutcome>>,
     surges: surge::Surges,
+    /// Safety rule 10, for all its nodes together.
+    gate: Unattended<Surveys<'a>>,
+}
+
+fn gate<'a>(cluster: &'a Cluster, options: &Options, brake: Brake) -> Unattended<Surveys<'a>> {
+    Unattended::new(if options.deletes { Surveys::ignoring_budgets(cluster) } else { Surveys::new(cluster) }, brake)
 }
 
 impl<'a, A: Audience> Drain<'a, A> {
@@ -156,7 +164,13 @@ impl<'a, A: Audience> Drain<'a, A> {
             nodes: found.into_iter().map(|(id, _)| id).collect(),
             outcomes,
             surges: surge::Surges::default(),
+            gate: gate(cluster, options, Brake::default()),
         })
+    }
+
+    /// Sets the share of failed nodes above which it repairs nothing.
+    pub fn with_brake(self, brake: Brake) -> Self {
+        Self { gate: gate(self.cluster, self.options, brake), ..self }
     }
 
     /// Drains the nodes. However it ends, and also if it is dropped half-way, [`Self::conclude`] has to follow.
@@ -244,17 +258,21 @@ impl<'a, A: Audience> Drain<'a, A> {
     }
 
     async fn set_unschedulable(&self, node: &Reference, value: bool) -> Result<(), Error> {
-        let patch = json!([{"op": "test", "path": "/metadata/uid", "value": node.uid}, {"op": "add", "path": "/spec/unschedulable", "value": value}]);
-        let path = path_of(&Resource::nodes(), node);
+        let api = &self.cluster.api;
+        let mut call = Call::patch(
+            &Resource::nodes(),
+            node,
+            [json!({"op": "add", "path": "/spec/unschedulable", "value": value})],
+        );
         match self.options.dry_run {
-            Some(DryRun::Client) => {}
-            Some(DryRun::Server) => drop(
-                self.cluster.api.send(&Call::with_body(Method::PATCH, format!("{path}?dryRun=All"), &patch)).await?,
-            ),
-            None => {
-                self.cluster.api.send(&Call::with_body(Method::PATCH, path, &patch)).await?;
-                self.edit(&node.name, |it| it.cordoned = value);
-            }
+            Some(DryRun::Client) => return Ok(()),
+            Some(DryRun::Server) => call.path.push_str("?dryRun=All"),
+            None => {}
+        }
+
+        ride_out(async || api.send(&call).await).await?;
+        if self.options.dry_run.is_none() {
+            self.edit(&node.name, |outcome| outcome.cordoned = value);
         }
         Ok(())
     }

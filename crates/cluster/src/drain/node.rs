@@ -13,9 +13,10 @@ use unwedge_core::text::few;
 use super::ledger::{Ledger, PodState};
 use super::{Audience, Drain, DryRun, Event};
 use crate::api::list::Query;
+use crate::api::ride_out;
 use crate::api::watch::Change;
 use crate::error::Result;
-use crate::nodes::Tenants;
+use crate::nodes::NodePods;
 
 /// Pods that tolerate the cordon can come back as fast as they go.
 const MOST_PASSES: usize = 4;
@@ -82,7 +83,7 @@ impl<A: Audience> Drain<'_, A> {
 
     async fn passes(&self, node: &str, ledger: &RefCell<Ledger>) -> Result<(), Failure> {
         for pass in 0.. {
-            let (mut sorting, version) = self.sort(node, |_| ()).await?;
+            let (mut sorting, version) = ride_out(async || self.sort(node, |_| ()).await).await?;
             if !sorting.refused.is_empty() {
                 return Err(Failure::Refused(sorting.errors()));
             }
@@ -103,7 +104,7 @@ impl<A: Audience> Drain<'_, A> {
                 )]));
             }
             ledger.borrow_mut().admit(sorting.taken);
-            let (errors, verdict) = join(self.evict_all(node, version, ledger), self.attend(node, ledger)).await;
+            let (errors, verdict) = join(self.evict_all(node, version, ledger), self.supervise(node, ledger)).await;
             let errors: Vec<String> = errors.into_iter().chain(verdict).collect();
             if !errors.is_empty() {
                 return Err(Failure::Unfinished(errors));
@@ -145,9 +146,11 @@ impl<A: Audience> Drain<'_, A> {
     /// Waits until no volume is attached but those of the pods that stay.
     async fn wait_for_volumes(&self, node: &str) -> Result<(), Failure> {
         let (api, mut kept) = (&self.cluster.api, BTreeSet::new());
-        for object in Tenants::read(api, node).await?.0 {
+        for object in ride_out(async || NodePods::read(api, node).await).await?.0 {
             for claim in object.pod().iter().flat_map(|pod| &pod.claims) {
-                let claim = api.get(&Resource::claims(), object.id.namespace.as_deref(), claim).await?;
+                let claim =
+                    ride_out(async || api.get(&Resource::claims(), object.id.namespace.as_deref(), claim).await)
+                        .await?;
                 kept.extend(claim.and_then(|claim| claim["spec"]["volumeName"].text()));
             }
         }
@@ -166,10 +169,8 @@ impl<A: Audience> Drain<'_, A> {
                 Ok(Some(Change::Reset(all))) => left = all.iter().filter_map(volume).collect(),
                 Ok(Some(Change::Put(json))) => left.extend(volume(&json)),
                 Ok(Some(Change::Gone(json))) => left.retain(|it| volume(&json).as_ref() != Some(it)),
-                Ok(Some(Change::Trouble(error))) if error.code().is_some() || left.is_empty() => {
-                    return Err(error.into());
-                }
-                Ok(_) => {}
+                Ok(Some(Change::Trouble(error))) if !error.is_transient() => return Err(error.into()),
+                Ok(_) => continue,
                 Err(_) => {
                     return Err(Failure::Refused(vec![format!(
                         "the volumes {} are still attached; see `unwedge why --node {node}`",

@@ -14,7 +14,7 @@ use unwedge_core::journal::{Entry, State, VERSION};
 use super::ledger::Ledger;
 use super::{Audience, Drain};
 use crate::api::list::Query;
-use crate::api::{Call, path_of};
+use crate::api::{Call, path_of, ride_out};
 use crate::error::{Error, Result};
 
 /// A Deployment's controller writes its status often, and each write is a conflict.
@@ -133,7 +133,8 @@ impl<A: Audience> Drain<'_, A> {
                 // A number that somebody else has set since is theirs.
                 Some((Value::Null, Value::Null, if *now == before + 1 { json!(before) } else { now.clone() }))
             };
-            if let Err(error) = self.rescale(&id, "take back the extra replica".to_owned(), change).await {
+            let take_back = async || self.rescale(&id, "take back the extra replica".to_owned(), change).await;
+            if let Err(error) = ride_out(take_back).await {
                 problems.push(format!(
                     "{id} still has an extra replica, which the next drain of this node takes back: {error}"
                 ));

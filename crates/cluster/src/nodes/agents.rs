@@ -109,28 +109,72 @@ impl Api {
         ))
     }
 
-    /// Makes the requests, waits for their answers, and removes them.
-    pub(crate) async fn ask_agent(&self, specs: Vec<RepairSpec>, patience: Duration) -> Result<Vec<RepairStatus>> {
-        let (resource, deadline) = (RepairSpec::resource(), Instant::now() + patience);
-        let pause = Duration::from_millis(250 + 20 * specs.len() as u64);
-        let ask = async |spec: RepairSpec| {
-            let id = self.create_repair(&spec, (NODE, label(&spec.node))).await?;
-            let result = loop {
-                sleep(pause).await;
-                match self.get_same(&resource, &id).await {
-                    Ok(Some(json)) if json.get("status").is_some() => break answer(&json, &id),
-                    Ok(None) => break Err(Error::Node(format!("{id} was removed before it was answered"))),
-                    Err(error) if Instant::now() > deadline => break Err(error),
-                    _ if Instant::now() > deadline => {
-                        break Err(Error::Silence(format!("its agent did not answer within {}s", patience.as_secs())));
-                    }
-                    _ => {}
+    /// Makes a request, which the agent gets `patience` to answer.
+    pub(crate) async fn submit(&self, spec: RepairSpec, patience: Duration) -> Result<Pending> {
+        let id = self.create_repair(&spec, (NODE, label(&spec.node))).await?;
+        Ok(Pending { id, spec, made: Instant::now(), patience })
+    }
+
+    /// Looks for a request's answer after every `pause`, until `until`. The request is removed once it has its answer,
+    /// or its patience has run out.
+    pub(crate) async fn await_answer(
+        &self,
+        pending: &Pending,
+        pause: Duration,
+        until: Instant,
+    ) -> Result<Option<RepairStatus>> {
+        let Pending { id, patience, .. } = pending;
+        let resource = RepairSpec::resource();
+        let result = loop {
+            sleep(pause).await;
+            let is_late = pending.made.elapsed() > *patience;
+            match self.get_same(&resource, id).await {
+                Ok(Some(json)) if json.get("status").is_some() => break answer(&json, id),
+                Ok(None) => break Err(Error::Node(format!("{id} was removed before it was answered"))),
+                Ok(Some(_)) if is_late => {
+                    break Err(Error::Silence(format!("its agent did not answer within {}s", patience.as_secs())));
                 }
-            };
-            let _ = self.delete(&resource, &id, None).await;
-            result
+                Err(error) if is_late => break Err(error),
+                _ if Instant::now() >= until => return Ok(None),
+                _ => {}
+            }
+        };
+        let _ = self.delete(&resource, id).await;
+        result.map(Some)
+    }
+
+    /// Makes the requests, and waits for all their answers.
+    pub(crate) async fn ask_agent(
+        &self,
+        specs: Vec<RepairSpec>,
+        patience: Duration,
+    ) -> Result<Vec<(Pending, RepairStatus)>> {
+        let pause = Pending::pause(specs.len());
+        let ask = async |spec: RepairSpec| {
+            let pending = self.submit(spec, patience).await?;
+            loop {
+                if let Some(status) = self.await_answer(&pending, pause, Instant::now() + patience).await? {
+                    return Ok((pending, status));
+                }
+            }
         };
         join_all(specs.into_iter().map(ask)).await.into_iter().collect()
+    }
+}
+
+/// A request that an agent has yet to answer.
+#[derive(Debug, Clone)]
+pub(crate) struct Pending {
+    pub id: Reference,
+    pub spec: RepairSpec,
+    made: Instant,
+    patience: Duration,
+}
+
+impl Pending {
+    /// The pause between two looks at each of this many requests.
+    pub fn pause(requests: usize) -> Duration {
+        Duration::from_millis(250 + 20 * requests as u64)
     }
 }
 

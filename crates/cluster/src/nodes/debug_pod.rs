@@ -11,12 +11,15 @@ use tokio::time::Instant;
 use unwedge_core::facts::{Json, Object, Reference, Resource, State};
 
 use crate::api::{Api, Call, path};
-use crate::concurrent::together;
 use crate::error::{Error, Result, describe};
 use crate::nodes::session::Session;
+use unwedge_engine::together;
 
 /// The label by which a user can find these pods.
 const LABEL: &str = "unwedge.dev/visitor";
+
+/// The namespace that the user is advised to make for them.
+const SPARE: &str = "unwedge-visit";
 
 const START: Duration = Duration::from_secs(60);
 const END: Duration = Duration::from_secs(10);
@@ -104,15 +107,18 @@ fn manifest(name: &str, node: &str, image: &str) -> Value {
 
 fn advise(error: &Error, namespace: &str) -> Error {
     let text = error.to_string();
+    // Loosening the policy of a namespace that is in use would open it for every pod in it.
     let advice = if text.contains("violates PodSecurity") {
         format!(
-            "Pod Security forbids privileged pods in namespace {namespace}; choose another with --via-namespace, or allow them: \
-             kubectl label namespace {namespace} pod-security.kubernetes.io/enforce=privileged --overwrite"
+            "Pod Security forbids privileged pods in namespace {namespace}; give --via-namespace {SPARE}, and delete that \
+             namespace afterwards: kubectl create namespace {SPARE} && \
+             kubectl label namespace {SPARE} pod-security.kubernetes.io/enforce=privileged"
         )
     } else if text.contains("security context constraint") {
         format!(
-            "no security context constraint allows a privileged pod in namespace {namespace}; log in as a user who may use one, or grant it: \
-             oc adm policy add-scc-to-user privileged -z default -n {namespace}"
+            "no security context constraint allows a privileged pod in namespace {namespace}; log in as a user who may \
+             use one, or give --via-namespace {SPARE}, and delete that namespace afterwards: \
+             oc create namespace {SPARE} && oc adm policy add-scc-to-user privileged -z default -n {SPARE}"
         )
     } else {
         format!("cannot create a pod in namespace {namespace}: {text}")
@@ -154,7 +160,7 @@ async fn remove(api: &Api, namespace: &str, name: &str) -> Result<()> {
     let has_started = Object::from_json(&resource, &json)
         .pod()
         .is_some_and(|pod| pod.containers.iter().any(|it| it.state == State::Running));
-    api.delete(&resource, &id, Some(u64::from(has_started))).await?;
+    api.delete_own_pod(&id, u64::from(has_started)).await?;
     let deadline = Instant::now() + END;
     while api.get_same(&resource, &id).await?.is_some() {
         if Instant::now() > deadline {

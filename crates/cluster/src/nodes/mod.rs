@@ -3,8 +3,8 @@
 pub(crate) mod agents;
 mod certificate;
 mod debug_pod;
+mod pods;
 pub(crate) mod session;
-mod tenants;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, PoisonError};
@@ -13,11 +13,12 @@ use std::time::{Duration, Instant};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::sync::{Mutex, OnceCell};
+use unwedge_core::contact::Contact;
 use unwedge_core::facts::{Json, NodeRecord, Resource};
-use unwedge_core::identity::{Identified, identify};
+use unwedge_core::tokens::Recognised;
 use unwedge_protocol::{Machine, Request};
 
-pub(crate) use self::tenants::Tenants;
+pub(crate) use self::pods::NodePods;
 use crate::api::Api;
 use crate::api::list::Query;
 use crate::error::{Error, Result};
@@ -28,6 +29,8 @@ use crate::nodes::session::{Programs, Session, Via};
 pub(crate) const READ: Duration = Duration::from_secs(45);
 /// How long a node that could not be reached is left alone, so that it costs its deadline only once in a while.
 const COOLING: Duration = Duration::from_secs(120);
+/// The same for a node that has been reached before, whose way has probably only dropped for a moment.
+const BRIEF_COOLING: Duration = Duration::from_secs(1);
 
 /// The way to the nodes.
 #[derive(Debug, Clone)]
@@ -47,13 +50,24 @@ pub struct Nodes {
     authorities: OnceCell<Vec<Vec<u8>>>,
     local_name: OnceCell<String>,
     debug_pods: DebugPods,
+    /// The best that each node has shown in this run.
+    signs: std::sync::Mutex<BTreeMap<String, Sign>>,
+}
+
+/// How far a visit got.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Sign {
+    /// Something answered.
+    Answered,
+    /// The node program ran, on the right machine.
+    Reached,
 }
 
 #[derive(Default)]
 enum Link {
     #[default]
     Closed,
-    Open(Box<Session>, Identified),
+    Open(Box<Session>, Recognised),
     Failed(Error, Instant),
 }
 
@@ -65,6 +79,7 @@ impl Nodes {
             authorities: OnceCell::new(),
             local_name: OnceCell::new(),
             debug_pods: DebugPods::default(),
+            signs: std::sync::Mutex::default(),
         }
     }
 
@@ -84,44 +99,86 @@ impl Nodes {
         node: &str,
         record: Option<&NodeRecord>,
         bound: &BTreeSet<String>,
-    ) -> Result<Identified> {
+    ) -> Result<Recognised> {
         let link = self.link(node);
         let mut link = link.lock().await;
+        let cooling = if self.was_reached(node) { BRIEF_COOLING } else { COOLING };
         match &*link {
-            Link::Open(session, kubelet) if !session.is_broken() => return Ok(kubelet.clone()),
-            Link::Failed(error, when) if when.elapsed() < COOLING => return Err(error.clone()),
+            Link::Open(session, machine) if !session.is_broken() => return Ok(machine.clone()),
+            Link::Failed(error, when) if when.elapsed() < cooling => return Err(error.clone()),
             _ => {}
         }
-        let opened = async {
+
+        let opening = async {
             let (session, machine) = self.greet(api, node, record).await?;
-            Ok((session, self.identify(api, node, record, bound, &machine).await?))
+            Ok::<_, Error>((session, self.identify(api, node, record, bound, &machine).await?))
         };
-        let (state, result) = match opened.await {
-            Ok((session, kubelet)) => (Link::Open(Box::new(session), Identified::clone(&kubelet)), Ok(kubelet)),
-            Err(error) => (Link::Failed(Error::clone(&error), Instant::now()), Err(error)),
-        };
-        *link = state;
-        result
+        match opening.await {
+            Ok((session, machine)) => {
+                self.note(node, Sign::Reached);
+                *link = Link::Open(Box::new(session), machine.clone());
+                Ok(machine)
+            }
+            Err(error) => {
+                *link = Link::Failed(error.clone(), Instant::now());
+                Err(error)
+            }
+        }
     }
 
+    fn note(&self, node: &str, sign: Sign) {
+        let mut signs = self.signs.lock().unwrap_or_else(PoisonError::into_inner);
+        let best = signs.entry(node.to_owned()).or_insert(sign);
+        *best = sign.max(*best);
+    }
+
+    fn sign(&self, node: &str) -> Option<Sign> {
+        self.signs.lock().unwrap_or_else(PoisonError::into_inner).get(node).copied()
+    }
+
+    /// Safety rule 4: whether the way to a node has had any answer in this run, if only a refusal.
+    pub(crate) fn has_answered(&self, node: &str) -> bool {
+        self.sign(node).is_some()
+    }
+
+    /// Whether the way to a node, or its agent, has worked in this run.
+    pub(crate) fn was_reached(&self, node: &str) -> bool {
+        self.sign(node) == Some(Sign::Reached)
+    }
+
+    /// Notes that a node's agent has reported.
+    pub(crate) fn note_report(&self, node: &str) {
+        self.note(node, Sign::Reached);
+    }
+
+    /// Lets the next visit try a node anew, however lately the last one failed.
+    pub(crate) fn forgive(&self, node: &str) {
+        if let Ok(mut link) = self.link(node).try_lock()
+            && matches!(*link, Link::Failed(..))
+        {
+            *link = Link::Closed;
+        }
+    }
+
+    /// Starts the node program on a node, and asks which machine that is.
     async fn greet(&self, api: &Api, node: &str, record: Option<&NodeRecord>) -> Result<(Session, Machine)> {
-        let access = self
-            .access
-            .as_ref()
-            .ok_or_else(|| Error::Silence("there is no way to it; add --via or --local".to_owned()))?;
-        let shell = match &access.via {
+        let no_way = |why: &str| Error::Link(Contact::CannotTell, why.to_owned());
+        let access = self.access.as_ref().ok_or_else(|| no_way("there is no way to it; add --via or --local"))?;
+        let address = record.and_then(|record| record.address.as_deref());
+        let mut session = match &access.via {
             Via::Local => Session::spawn(&[])?,
-            Via::Command(template) => {
-                Session::spawn(&template.fill(node, record.and_then(|it| it.address.as_deref()))?)?
-            }
+            Via::Command(template) => Session::spawn(&template.fill(node, address)?)?.leading_to(node, address),
             Via::Pod { .. } if record.is_none_or(|record| record.ready != "True") => {
-                return Err(Error::Silence(
-                    "it is not ready, so no pod can start on it; try --via 'ssh root@{node}'".to_owned(),
-                ));
+                return Err(no_way("it is not ready, so no pod can start on it; try --via 'ssh root@{node}'"));
             }
             Via::Pod { image, namespace } => self.debug_pods.open(api, node, image, namespace).await?,
         };
-        let mut session = shell.start(&access.programs).await?;
+
+        let started = session.start(&access.programs).await;
+        if session.has_spoken() || matches!(started, Err(Error::Link(Contact::Alive, _))) {
+            self.note(node, Sign::Answered);
+        }
+        started?;
         let machine = session.call(&Request::Identify, READ).await?;
         Ok((session, machine))
     }
@@ -133,10 +190,12 @@ impl Nodes {
         record: Option<&NodeRecord>,
         bound: &BTreeSet<String>,
         machine: &Machine,
-    ) -> Result<Identified> {
+    ) -> Result<Recognised> {
         let authorities = self.authorities.get_or_init(|| certificate::authorities(api)).await;
-        identify(node, record, bound, machine, |kubelet| certificate::read(kubelet.certificate.as_ref()?, authorities))
-            .map_err(Error::WrongMachine)
+        Recognised::check(node, record, bound, machine, |kubelet| {
+            certificate::read(kubelet.certificate.as_ref()?, authorities)
+        })
+        .map_err(Error::WrongMachine)
     }
 
     /// Asks a node that has been reached.
@@ -146,12 +205,22 @@ impl Nodes {
         request: &Request,
         deadline: Duration,
     ) -> Result<T> {
+        self.in_session(node, async |session| session.call(request, deadline).await).await
+    }
+
+    /// Uses the session with a node that has been reached, and notes it if that breaks.
+    pub(crate) async fn in_session<T>(
+        &self,
+        node: &str,
+        work: impl AsyncFnOnce(&mut Session) -> Result<T>,
+    ) -> Result<T> {
         let link = self.link(node);
         let mut link = link.lock().await;
         let Link::Open(session, _) = &mut *link else {
-            return Err(Error::Node("the connection to it was lost".to_owned()));
+            return Err(Error::Link(Contact::CannotTell, "the connection to it was lost".to_owned()));
         };
-        let result = session.call(request, deadline).await;
+
+        let result = work(session).await;
         if let (true, Err(error)) = (session.is_broken(), &result) {
             *link = Link::Failed(error.clone(), Instant::now());
         }
@@ -178,7 +247,7 @@ impl Nodes {
             for name in certified.chain(listed).chain([machine.hostname.to_lowercase()]) {
                 let record =
                     api.get(&Resource::nodes(), None, &name).await.ok().flatten().as_ref().map(NodeRecord::from_json);
-                let bound = Tenants::read(api, &name).await.unwrap_or_default().uids(|_| true);
+                let bound = NodePods::read(api, &name).await.unwrap_or_default().uids();
                 match self.identify(api, &name, record.as_ref(), &bound, &machine).await {
                     Ok(_) => return Ok(name),
                     Err(error) if record.is_some() => why = error.to_string(),
@@ -192,13 +261,13 @@ impl Nodes {
         Ok(Some(self.local_name.get_or_try_init(find).await?))
     }
 
-    /// The nodes that have been reached, each with its kubelet.
-    pub(crate) async fn reached(&self) -> Vec<(String, Identified)> {
+    /// The nodes that have been reached, each with its kubelet's root.
+    pub(crate) async fn reached(&self) -> Vec<(String, String)> {
         let links = self.links.lock().unwrap_or_else(PoisonError::into_inner).clone();
         let mut reached = Vec::new();
         for (node, link) in links {
-            if let Link::Open(_, kubelet) = &*link.lock().await {
-                reached.push((node, kubelet.clone()));
+            if let Link::Open(_, machine) = &*link.lock().await {
+                reached.push((node, machine.kubelet().root.clone()));
             }
         }
         reached

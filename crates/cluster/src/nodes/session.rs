@@ -2,16 +2,21 @@
 
 use std::borrow::Cow;
 use std::path::Path;
-use std::process::Stdio;
+use std::process::{ExitStatus, Stdio};
 use std::str::FromStr;
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::process::{Child, Command};
 use tokio::task::JoinHandle;
+use unwedge_core::contact::Contact;
 use unwedge_core::text::redact;
-use unwedge_protocol::{Hello, PROTOCOL, Request, Response};
+use unwedge_engine::ports::Warrant;
+use unwedge_protocol::{
+    Abilities, DEFAULT_GRACE_SECONDS, Hello, Order, Outcome, PROTOCOL, Progress, Request, Response, Site,
+};
 
 use crate::error::{Error, Result};
 
@@ -19,6 +24,9 @@ use crate::error::{Error, Result};
 const CONNECT: Duration = Duration::from_secs(20);
 /// How long the program gets to arrive and start.
 const UPLOAD: Duration = Duration::from_secs(90);
+/// What a node gets for a repair, apart from any grace period that it waits out.
+pub(crate) const REPAIR: Duration = Duration::from_secs(150);
+const LONGEST_COMPLAINT: usize = 16 << 10;
 /// No answer of an honest node comes near this.
 const LONGEST_LINE: u64 = 256 << 20;
 
@@ -145,24 +153,27 @@ fn loader(size: usize) -> String {
     steps.join("; ")
 }
 
-/// A machine that turns a login down is running.
-fn before_any_answer(error: Error) -> Error {
-    let text = error.to_string();
-    if ["Permission denied", "Host key", "sudo:"].iter().any(|words| text.contains(words)) {
-        error
-    } else {
-        Error::Silence(text)
-    }
+/// What a node gets to carry out these orders, if it waits out their grace periods.
+pub(crate) fn repair_deadline(orders: &[Order]) -> Duration {
+    let grace = orders.iter().map(|order| order.pod.grace_seconds.unwrap_or(DEFAULT_GRACE_SECONDS)).max().unwrap_or(0);
+    REPAIR.saturating_add(Duration::from_secs(grace.min(u32::MAX.into())))
 }
 
 /// The node program, running on one machine. It ends when this is dropped.
 pub(crate) struct Session {
     input: Box<dyn AsyncWrite + Unpin + Send>,
     output: BufReader<Box<dyn AsyncRead + Unpin + Send>>,
-    complaints: Option<JoinHandle<String>>,
+    /// The start of its standard error, and the task that reads it.
+    complaints: Arc<Mutex<Vec<u8>>>,
+    listener: Option<JoinHandle<()>>,
     /// What the errors call the way to the node.
     way: String,
+    /// The node's name and address, as an error about reaching it would give them.
+    names: Vec<String>,
     child: Option<Child>,
+    abilities: Abilities,
+    /// Safety rule 4: whether anything at all has come on standard output.
+    has_spoken: bool,
     /// After a call that failed or was abandoned, the next line may be its late answer.
     is_broken: bool,
 }
@@ -194,28 +205,40 @@ impl Session {
         output: impl AsyncRead + Unpin + Send + 'static,
         mut errors: impl AsyncRead + Unpin + Send + 'static,
     ) -> Self {
-        let complaints = tokio::spawn(async move {
-            let mut text = Vec::new();
-            let _ = (&mut errors).take(16 << 10).read_to_end(&mut text).await;
-            let _ = tokio::io::copy(&mut errors, &mut tokio::io::sink()).await;
-            redact(&String::from_utf8_lossy(&text))
+        let complaints = Arc::new(Mutex::new(Vec::new()));
+        let heard = complaints.clone();
+        let listener = tokio::spawn(async move {
+            let mut chunk = vec![0; 4096];
+            while let Ok(length @ 1..) = errors.read(&mut chunk).await {
+                let mut heard = heard.lock().unwrap_or_else(PoisonError::into_inner);
+                if heard.len() < LONGEST_COMPLAINT {
+                    heard.extend(&chunk[..length]);
+                }
+            }
         });
         Self {
             input: Box::new(input),
             output: BufReader::new(Box::new(output)),
-            complaints: Some(complaints),
+            complaints,
+            listener: Some(listener),
             way,
+            names: Vec::new(),
             child: None,
+            abilities: Abilities::default(),
+            has_spoken: false,
             is_broken: false,
         }
     }
 
+    /// Says which machine it should lead to.
+    pub fn leading_to(self, node: &str, address: Option<&str>) -> Self {
+        Self { names: [node].into_iter().chain(address).map(str::to_owned).collect(), ..self }
+    }
+
     /// Sends the program and starts it.
-    pub async fn start(mut self, programs: &Programs) -> Result<Self> {
-        let machine = self
-            .exchange(b"echo; echo unwedge-machine $(uname -s) $(uname -m)\n", "unwedge-machine ", CONNECT)
-            .await
-            .map_err(before_any_answer)?;
+    pub async fn start(&mut self, programs: &Programs) -> Result<()> {
+        let machine =
+            self.exchange(b"echo; echo unwedge-machine $(uname -s) $(uname -m)\n", "unwedge-machine ", CONNECT).await?;
         let Some(machine) = machine.strip_prefix("unwedge-machine Linux ") else {
             return Err(Error::Node(format!("{} does not lead to a Linux machine", self.way)));
         };
@@ -224,9 +247,10 @@ impl Session {
         let hello = self
             .exchange(program, "", UPLOAD)
             .await
-            .map_err(|error| Error::Node(format!("the node program did not start: {error}")))?;
+            .map_err(|error| Error::Link(Contact::Alive, format!("the node program did not start: {error}")))?;
+        self.abilities = serde_json::from_str(&hello).unwrap_or_default();
         match serde_json::from_str::<Hello>(&hello) {
-            Ok(hello) if hello.unwedge_node_protocol == PROTOCOL => Ok(self),
+            Ok(hello) if hello.unwedge_node_protocol == PROTOCOL => Ok(()),
             Ok(Hello { unwedge_node_protocol: theirs, version }) => Err(Error::Node(format!(
                 "the node program {version} speaks protocol {theirs}, and this release speaks {PROTOCOL}; give --node-binary one of the same release"
             ))),
@@ -236,6 +260,22 @@ impl Session {
 
     pub fn is_broken(&self) -> bool {
         self.is_broken
+    }
+
+    pub fn has_spoken(&self) -> bool {
+        self.has_spoken
+    }
+
+    /// Has the node get on with these warrants. A node program of the first release waits out their grace periods.
+    pub async fn advance(&mut self, site: Site, warrants: &[Warrant]) -> Result<Vec<Progress>> {
+        let orders: Vec<Order> = warrants.iter().map(|warrant| warrant.order().clone()).collect();
+        if self.abilities.advance {
+            return self.call(&Request::Advance(site, orders), REPAIR).await;
+        }
+
+        let deadline = repair_deadline(&orders);
+        let outcomes: Vec<Outcome> = self.call(&Request::Repair(site, orders), deadline).await?;
+        Ok(outcomes.into_iter().map(Progress::from).collect())
     }
 
     pub async fn call<T: DeserializeOwned>(&mut self, request: &Request, deadline: Duration) -> Result<T> {
@@ -249,49 +289,75 @@ impl Session {
     /// Sends `bytes`, and returns the first line that starts with `marker`. Others are a login's greetings.
     async fn exchange(&mut self, bytes: &[u8], marker: &str, deadline: Duration) -> Result<String> {
         if std::mem::replace(&mut self.is_broken, true) {
-            return Err(Error::Node(format!("the connection through {} was lost", self.way)));
+            return Err(self.failure(&format!("the connection through {} was lost", self.way), ""));
         }
-        let talk = async {
-            self.input.write_all(bytes).await.ok()?;
-            self.input.flush().await.ok()?;
-            loop {
-                let mut line = Vec::new();
-                (&mut self.output)
-                    .take(LONGEST_LINE)
-                    .read_until(b'\n', &mut line)
-                    .await
-                    .ok()
-                    .filter(|length| *length > 0)?;
-                if line.starts_with(marker.as_bytes()) {
-                    return Some(String::from_utf8_lossy(&line).into_owned());
-                }
-            }
-        };
-        match tokio::time::timeout(deadline, talk).await {
+
+        match tokio::time::timeout(deadline, self.talk(bytes, marker)).await {
             Ok(Some(line)) => {
                 self.is_broken = false;
                 Ok(line)
             }
-            Ok(None) => Err(Error::Node(self.last_words().await)),
-            Err(_) => Err(Error::Node(format!("no answer through {} within {}s", self.way, deadline.as_secs()))),
+            Ok(None) => {
+                let status = self.wait_for_end().await.map(|status| format!(" with {status}")).unwrap_or_default();
+                Err(self.failure(
+                    &format!("{} ended{status}", self.way),
+                    "; check that --via gives a root shell on the node",
+                ))
+            }
+            Err(_) => Err(self.failure(&format!("no answer through {} within {}s", self.way, deadline.as_secs()), "")),
         }
     }
 
-    async fn last_words(&mut self) -> String {
+    /// `None` at the end of the output.
+    async fn talk(&mut self, bytes: &[u8], marker: &str) -> Option<String> {
+        // A command that has ended without reading may still have said something.
+        if self.input.write_all(bytes).await.is_ok() {
+            let _ = self.input.flush().await;
+        }
+        loop {
+            // A prompt does not end its line.
+            if self.output.fill_buf().await.ok()?.is_empty() {
+                return None;
+            }
+            self.has_spoken = true;
+
+            let mut line = Vec::new();
+            (&mut self.output).take(LONGEST_LINE).read_until(b'\n', &mut line).await.ok()?;
+            if line.starts_with(marker.as_bytes()) && line.ends_with(b"\n") {
+                return Some(String::from_utf8_lossy(&line).into_owned());
+            }
+            self.overhear(&line);
+        }
+    }
+
+    /// Keeps a line of standard output that was not expected, such as a refusal to give a shell, for the error.
+    fn overhear(&self, line: &[u8]) {
+        let mut complaints = self.complaints.lock().unwrap_or_else(PoisonError::into_inner);
+        if !line.starts_with(b"{") && complaints.len() + line.len() < LONGEST_COMPLAINT {
+            complaints.extend(line);
+        }
+    }
+
+    /// Gives the command a moment to end and to finish its standard error.
+    async fn wait_for_end(&mut self) -> Option<ExitStatus> {
         let patience = Duration::from_secs(2);
-        let (mut status, mut said) = (String::new(), String::new());
-        if let Some(child) = &mut self.child
-            && let Ok(Ok(ended)) = tokio::time::timeout(patience, child.wait()).await
-        {
-            status = format!(" with {ended}");
+        if let Some(listener) = self.listener.take() {
+            let _ = tokio::time::timeout(patience, listener).await;
         }
-        if let Some(complaints) = self.complaints.take()
-            && let Ok(Ok(text)) = tokio::time::timeout(patience, complaints).await
-            && !text.is_empty()
-        {
-            said = format!(": {text}");
-        }
-        format!("{} ended{status}{said}; check that --via gives a root shell on the node", self.way)
+        tokio::time::timeout(patience, self.child.as_mut()?.wait()).await.ok()?.ok()
+    }
+
+    /// The error for a way that has failed, with what that says about the machine.
+    fn failure(&self, what: &str, advice: &str) -> Error {
+        let complaints = self.complaints.lock().unwrap_or_else(PoisonError::into_inner);
+        let complaints = String::from_utf8_lossy(&complaints);
+        let names: Vec<&str> = self.names.iter().map(String::as_str).collect();
+        let contact = Contact::judge(self.has_spoken, &complaints, &names);
+
+        let said = redact(&complaints);
+        let separator = if said.is_empty() { "" } else { ": " };
+        let advice = if contact == Contact::Silent { "" } else { advice };
+        Error::Link(contact, format!("{what}{separator}{said}{advice}"))
     }
 }
 

@@ -12,9 +12,9 @@ use unwedge_core::{eviction, finalizers};
 
 use crate::api::Api;
 use crate::api::list::Query;
-use crate::concurrent::together;
 use crate::error::Result;
 use crate::observe::Reader;
+use unwedge_engine::together;
 
 impl Api {
     /// A node's object and its lease. Either may be unreadable without the other.

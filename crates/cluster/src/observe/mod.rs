@@ -17,10 +17,10 @@ use unwedge_core::text::{count, few};
 use crate::api::Api;
 use crate::api::discovery::{Catalogue, Kind};
 use crate::api::list::{Query, Stub};
-use crate::concurrent::together;
 use crate::error::{Error, Result};
 use crate::nodes::{Access, Nodes};
-use crate::observe::scope::{Namespaces, Scope, Selection};
+use crate::observe::scope::{Named, Namespaces, Scope, Selection};
+use unwedge_engine::together;
 
 /// What a page of a type that an aggregated API serves gets. Such an API may hang long before it is marked as down.
 const AGGREGATED_DEADLINE: Duration = Duration::from_secs(5);
@@ -46,7 +46,24 @@ pub(crate) struct Reader<'a> {
     index: BTreeMap<String, usize>,
     forbidden: BTreeSet<String>,
     /// The named pods that the API does not have. They may be ghosts.
-    pub missing: Vec<(Kind, Option<String>, String)>,
+    pub missing: Vec<Named>,
+    /// The first read that an outage of the API made fail.
+    outage: Option<Error>,
+}
+
+/// The result of one reading.
+pub(crate) struct Observation {
+    pub facts: Facts,
+    /// The named objects that do not exist.
+    missing: Vec<Named>,
+    outage: Option<Error>,
+}
+
+impl Observation {
+    /// The facts, unless an outage has left holes in them that make them unfit to plan from.
+    pub fn into_sound_facts(self) -> Result<Facts> {
+        self.outage.map_or(Ok(self.facts), Err)
+    }
 }
 
 /// The result of listing several types.
@@ -63,13 +80,13 @@ impl Cluster {
     }
 
     /// The same cluster, with connections to the nodes that are its own and end with it.
-    pub(crate) fn twin(&self) -> Self {
+    pub(crate) fn with_own_connections(&self) -> Self {
         Self::new(self.api.clone(), self.nodes.access().cloned())
     }
 
     /// Reads all that bears on the deletions in `scope`. Changes nothing, apart from the pods of `--via pod`.
     pub async fn observe(&self, scope: &Scope) -> Result<Facts> {
-        let (facts, missing) = self.observe_what_is_left(scope).await?;
+        let Observation { facts, missing, .. } = self.read(scope, scope.labels.is_none()).await?;
         if missing.is_empty() {
             return Ok(facts);
         }
@@ -81,16 +98,8 @@ impl Cluster {
         Err(Error::Usage(format!("{} not found: check the name and -n{hint}", few(missing))))
     }
 
-    /// The facts, and the named objects that do not exist.
-    pub(crate) async fn observe_what_is_left(&self, scope: &Scope) -> Result<(Facts, Vec<String>)> {
-        self.read(scope, scope.labels.is_none()).await
-    }
-
-    pub(crate) async fn observe_without_ghosts(&self, scope: &Scope) -> Result<Facts> {
-        Ok(self.read(scope, false).await?.0)
-    }
-
-    async fn read(&self, scope: &Scope, hunts_ghosts: bool) -> Result<(Facts, Vec<String>)> {
+    /// The same, but a named object that does not exist is no error.
+    pub(crate) async fn read(&self, scope: &Scope, hunts_ghosts: bool) -> Result<Observation> {
         let selection = self.select(&scope.words).await?;
         let mut reader = Reader::new(self, scope);
         match &selection {
@@ -101,15 +110,8 @@ impl Cluster {
         if selection.takes_pods() {
             reader.read_drains().await;
         }
-        reader.complete(selection.takes_pods() && hunts_ghosts).await?;
-        let describe = |(kind, namespace, name): &(Kind, Option<String>, String)| {
-            format!(
-                "{} {}{name}",
-                kind.resource.kind.to_lowercase(),
-                namespace.as_ref().map(|it| format!("{it}/")).unwrap_or_default()
-            )
-        };
-        Ok((reader.facts, reader.missing.iter().map(describe).collect()))
+        reader.facts.is_narrowed = scope.labels.is_some() || matches!(selection, Selection::Named(_));
+        reader.complete(selection.takes_pods() && hunts_ghosts).await
     }
 
     /// How many pods and namespaces are being deleted outside `namespace`, as far as the user may see.
@@ -173,21 +175,24 @@ impl<'a> Reader<'a> {
             index: BTreeMap::new(),
             forbidden: BTreeSet::new(),
             missing: Vec::new(),
+            outage: None,
         }
     }
 
     /// Adds all that the objects read so far depend on.
-    pub async fn complete(&mut self, hunts_ghosts: bool) -> Result<()> {
+    pub async fn complete(mut self, hunts_ghosts: bool) -> Result<Observation> {
         self.follow_holders().await;
         self.follow_waiters().await;
         self.read_context().await;
         self.visit_nodes(hunts_ghosts).await?;
+        // A ghost has no object that would have brought its namespace in.
+        self.read_namespaces(|object| object.pod().is_some_and(|pod| pod.ghost)).await;
         if !self.forbidden.is_empty() {
             let forbidden: Vec<&str> = self.forbidden.iter().map(String::as_str).collect();
             // Not through `gap`, which would shorten the list.
             self.facts.gaps.push(format!("not permitted to read {}", forbidden.join(", ")));
         }
-        Ok(())
+        Ok(Observation { facts: self.facts, missing: self.missing, outage: self.outage })
     }
 
     /// Adds an object, or raises the interest in it. Returns its place.
@@ -203,12 +208,38 @@ impl<'a> Reader<'a> {
 
     /// The value, or else a gap that says that `what` could not be read.
     pub fn or_gap<T>(&mut self, what: impl std::fmt::Display, result: Result<T>) -> Option<T> {
-        match &result {
-            Err(error) if error.code() == Some(403) => drop(self.forbidden.insert(what.to_string())),
-            Err(error) => self.facts.gap(format!("could not read {what}: {error}")),
-            Ok(_) => {}
+        if let Err(error) = &result {
+            self.note_outage(error);
+            self.gap(what, error);
         }
         result.ok()
+    }
+
+    /// Notes that something could not be read which may fail for long on its own, as an aggregated API or a kubelet does.
+    pub fn gap(&mut self, what: impl std::fmt::Display, error: &Error) {
+        if error.code() == Some(403) {
+            self.forbidden.insert(what.to_string());
+        } else {
+            self.facts.gap(format!("could not read {what}: {error}"));
+        }
+    }
+
+    /// Safety rule 3: notes the types that a sweep could not list. Any of them may hold something that is stuck.
+    pub fn note_unlisted(&mut self, failed: Vec<(Resource, Error)>) {
+        for (resource, error) in failed {
+            self.facts.is_partial = true;
+            if resource.group.is_empty() {
+                self.note_outage(&error);
+            }
+            self.gap(resource, &error);
+        }
+    }
+
+    pub fn note_outage(&mut self, error: &Error) {
+        let is_of_api = matches!(error, Error::Unreachable { .. } | Error::Refused { .. });
+        if is_of_api && error.is_transient() && self.outage.is_none() {
+            self.outage = Some(error.clone());
+        }
     }
 
     /// Reads these objects in full, unless they are known or have gone. Returns their places.
@@ -229,17 +260,23 @@ impl<'a> Reader<'a> {
         places
     }
 
-    async fn read_named(&mut self, names: &[(Kind, String)]) -> Result<()> {
-        if self.scope.namespaces == Namespaces::All && names.iter().any(|(kind, _)| kind.is_namespaced) {
+    async fn read_named(&mut self, names: &[Named]) -> Result<()> {
+        let lacks_namespace = |name: &Named| name.kind.is_namespaced && name.namespace.is_none();
+        if self.scope.namespaces == Namespaces::All && names.iter().any(lacks_namespace) {
             return Err(Error::Usage("a name cannot be looked up in all namespaces; give -n".to_owned()));
         }
         if self.scope.labels.is_some() {
             return Err(Error::Usage("give names or a selector, not both".to_owned()));
         }
-        for (kind, name) in names {
-            let namespace = kind.is_namespaced.then(|| self.scope.namespace().unwrap_or(self.api.default_namespace()));
+        for Named { kind, namespace, name } in names {
+            let namespace = namespace.as_deref().or(self.scope.namespace()).unwrap_or(self.api.default_namespace());
+            let namespace = kind.is_namespaced.then_some(namespace);
             let Some(json) = self.api.get(&kind.resource, namespace, name).await? else {
-                self.missing.push((kind.clone(), namespace.map(str::to_owned), name.clone()));
+                self.missing.push(Named {
+                    kind: kind.clone(),
+                    namespace: namespace.map(str::to_owned),
+                    name: name.clone(),
+                });
                 continue;
             };
             let object = Object::from_json(&kind.resource, &json);
@@ -257,6 +294,7 @@ impl<'a> Reader<'a> {
         let catalogue = self.cluster.catalogue().await?;
         for version in &catalogue.stale {
             self.facts.gap(format!("the API {version} does not answer, so its objects were not listed"));
+            self.facts.is_partial |= self.scope.node.is_none();
         }
         // Nothing ever waits for an event, and they are the largest type of all.
         let mut kinds: Vec<Kind> =
@@ -315,10 +353,7 @@ impl<'a> Reader<'a> {
         if let Some((_, error)) = pods.or(sweep.failed.first().filter(|_| sweep.failed.len() == kinds.len())) {
             return Err(error.clone());
         }
-        for (resource, error) in sweep.failed {
-            self.facts.is_partial |= error.code() != Some(403) && resource.group.is_empty();
-            self.or_gap::<()>(resource, Err(error));
-        }
+        self.note_unlisted(sweep.failed);
         for at in self.fetch(&sweep.found, Interest::Related).await {
             let object = &mut self.facts.objects[at];
             if scope.node.is_none() || object.node() == scope.node.as_deref() {

@@ -3,17 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::SignedDuration;
-use serde_json::Value;
 use unwedge_core::facts::{Detail, Interest, Json, Message, Object, Resource};
 use unwedge_core::finalizers::{CLAIM_PROTECTION, FOREGROUND};
 use unwedge_protocol::VolumeRef;
 
-use crate::api::Api;
 use crate::api::discovery::Catalogue;
 use crate::api::list::{Query, Stub};
-use crate::concurrent::together;
-use crate::error::Result;
 use crate::observe::{Cluster, Reader, Sweep};
+use unwedge_engine::together;
 
 /// With more namespaces than this, one list across all of them is cheaper than one in each.
 const FEW_NAMESPACES: usize = 3;
@@ -191,7 +188,7 @@ impl Reader<'_> {
             .collect();
         let api = self.api;
         let results =
-            together(claims.iter().map(|(namespace, name)| claim_and_volume(api, namespace.as_deref(), name))).await;
+            together(claims.iter().map(|(namespace, name)| api.claim_and_volume(namespace.as_deref(), name))).await;
         let mut volumes = BTreeMap::new();
         for (key, result) in claims.into_iter().zip(results) {
             let Some(Some((claim, volume))) = self.or_gap("claims and their volumes", result) else { continue };
@@ -235,22 +232,14 @@ impl Reader<'_> {
     }
 
     async fn take(&mut self, sweep: Sweep) -> Vec<usize> {
-        for (resource, error) in sweep.failed {
-            self.or_gap::<()>(resource, Err(error));
-        }
+        self.note_unlisted(sweep.failed);
         self.fetch(&sweep.found, Interest::Related).await
     }
 
     async fn add_listed(&mut self, query: &Query, keep: impl Fn(&Object) -> bool) -> Vec<usize> {
         let result = self.api.list(query, |json| Some(Object::from_json(&query.resource, json)).filter(&keep)).await;
+        self.facts.is_partial |= result.is_err();
         let objects = self.or_gap(&query.resource, result).unwrap_or_default();
         objects.into_iter().map(|object| self.add(object, Interest::Related)).collect()
     }
-}
-
-/// A claim and its volume, which is null if the claim is not bound.
-async fn claim_and_volume(api: &Api, namespace: Option<&str>, name: &str) -> Result<Option<(Value, Value)>> {
-    let Some(claim) = api.get(&Resource::claims(), namespace, name).await? else { return Ok(None) };
-    let Some(volume) = claim["spec"]["volumeName"].text() else { return Ok(Some((claim, Value::Null))) };
-    Ok(api.get(&Resource::volumes(), None, &volume).await?.map(|volume| (claim, volume)))
 }

@@ -1,6 +1,9 @@
 //! What the user asked about.
 
+use std::fmt;
+
 use jiff::SignedDuration;
+use unwedge_core::facts::{Object, Reference, Resource};
 
 use crate::api::discovery::Kind;
 use crate::error::{Error, Result};
@@ -9,7 +12,7 @@ use crate::observe::Cluster;
 /// kubectl's ways of choosing objects, and `--node`.
 #[derive(Debug, Clone)]
 pub struct Scope {
-    /// `TYPE/NAME...`, `TYPE NAME...`, `TYPE[,TYPE]`, or the names of pods.
+    /// `TYPE/NAME...`, `TYPE/NAMESPACE/NAME...`, `TYPE NAME...`, `TYPE[,TYPE]`, or the names of pods.
     pub words: Vec<String>,
     /// Where to look.
     pub namespaces: Namespaces,
@@ -37,9 +40,39 @@ pub enum Namespaces {
 /// The words of a scope, looked up.
 #[derive(Debug, Clone)]
 pub(crate) enum Selection {
-    Named(Vec<(Kind, String)>),
+    Named(Vec<Named>),
     Kinds(Vec<Kind>),
     Everything,
+}
+
+/// An object that the user has named.
+#[derive(Debug, Clone)]
+pub(crate) struct Named {
+    pub kind: Kind,
+    /// Its namespace, once that is known.
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl Named {
+    fn new(kind: Kind, name: &str) -> Self {
+        Self { kind, namespace: None, name: name.to_owned() }
+    }
+
+    pub fn is_pod(&self) -> bool {
+        self.kind.resource == Resource::pods()
+    }
+
+    pub fn means(&self, pod: &Object) -> bool {
+        self.is_pod() && self.namespace == pod.id.namespace && self.name == pod.id.name
+    }
+}
+
+impl fmt::Display for Named {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { kind, namespace, name } = self.clone();
+        Reference { kind: kind.resource.kind, namespace, name, uid: String::new() }.fmt(out)
+    }
 }
 
 impl Scope {
@@ -69,11 +102,17 @@ impl Cluster {
         if words.iter().any(|word| word.contains('/')) {
             let mut named = Vec::new();
             for word in words {
-                let parts =
-                    word.split_once('/').filter(|(_, name)| !["", ".", ".."].contains(name) && !name.contains('/'));
-                let (kind, name) =
-                    parts.ok_or_else(|| Error::Usage(format!("{word:?} is not of the form TYPE/NAME")))?;
-                named.push((self.kind(kind).await?.ok_or_else(|| unknown(kind))?, name.to_owned()));
+                let is_name = |part: &str| !["", ".", ".."].contains(&part);
+                let (kind, namespace, name) = match word.split('/').collect::<Vec<_>>()[..] {
+                    [kind, name] if is_name(name) => (kind, None, name),
+                    [kind, namespace, name] if is_name(namespace) && is_name(name) => (kind, Some(namespace), name),
+                    _ => return Err(Error::Usage(format!("{word:?} is not of the form TYPE/NAME"))),
+                };
+                let kind = self.kind(kind).await?.ok_or_else(|| unknown(kind))?;
+                if namespace.is_some() && !kind.is_namespaced {
+                    return Err(Error::Usage(format!("{word:?} names a namespace, and that type has none")));
+                }
+                named.push(Named { namespace: namespace.map(str::to_owned), ..Named::new(kind, name) });
             }
             return Ok(Selection::Named(named));
         }
@@ -82,10 +121,10 @@ impl Cluster {
             match self.kind(word).await? {
                 Some(kind) => kinds.push(kind),
                 None if first.contains(',') => return Err(unknown(word)),
-                None => return Ok(Selection::Named(words.iter().map(|name| (Kind::pods(), name.clone())).collect())),
+                None => return Ok(Selection::Named(words.iter().map(|name| Named::new(Kind::pods(), name)).collect())),
             }
         }
-        let named = kinds.iter().flat_map(|kind| rest.iter().map(|name| (kind.clone(), name.clone()))).collect();
+        let named = kinds.iter().flat_map(|kind| rest.iter().map(|name| Named::new(kind.clone(), name))).collect();
         Ok(if rest.is_empty() { Selection::Kinds(kinds) } else { Selection::Named(named) })
     }
 

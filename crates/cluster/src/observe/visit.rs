@@ -11,12 +11,12 @@ use unwedge_protocol::view::NodeView;
 use unwedge_protocol::{Inspection, Reading, Request, Resident, Site};
 
 use crate::api::list::Query;
-use crate::concurrent::together;
 use crate::error::{Error, Result};
 use crate::nodes::session::Via;
-use crate::nodes::{READ, Tenants};
-use crate::observe::scope::Namespaces;
+use crate::nodes::{NodePods, READ};
+use crate::observe::scope::{Named, Namespaces};
 use crate::observe::{Cluster, Reader};
+use unwedge_engine::together;
 
 const PARALLEL_NODES: usize = 32;
 /// A question about one namespace does not justify going to more nodes than this.
@@ -55,7 +55,10 @@ impl Reader<'_> {
             (name.clone(), reader.cluster.visit(name, &reader.facts.nodes[name], asked, is_wanted).await)
         };
         let visits: Vec<_> = stream::iter(names).map(visit).buffer_unordered(PARALLEL_NODES).collect().await;
-        self.facts.is_partial |= !visits.is_empty() && visits.iter().all(|(_, result)| result.is_err());
+        // Ghosts are part of a question about a node or about the whole cluster, and an extra in a narrower one.
+        let has_failed = |(_, result): &(String, Result<NodeReport>)| result.is_err();
+        let is_about_nodes = self.scope.node.is_some() || self.scope.namespace().is_none();
+        self.facts.is_partial |= visits.iter().any(has_failed) && (is_about_nodes || visits.iter().all(has_failed));
         for (name, result) in visits.into_iter().collect::<BTreeMap<_, _>>() {
             self.absorb(name, result);
         }
@@ -65,7 +68,7 @@ impl Reader<'_> {
 
     /// The nodes on which to look for ghosts.
     async fn hunting_grounds(&mut self, hunts_ghosts: bool, only: Option<&str>) -> BTreeSet<String> {
-        let misses_pod = self.missing.iter().any(|(kind, ..)| kind.resource == Resource::pods());
+        let misses_pod = self.missing.iter().any(Named::is_pod);
         let Some(access) = self.cluster.nodes.access().filter(|_| hunts_ghosts || misses_pod) else {
             return BTreeSet::new();
         };
@@ -89,13 +92,13 @@ impl Reader<'_> {
         if self.missing.is_empty() {
             self.scope.namespace().is_none_or(|namespace| ghost.id.namespace.as_deref() == Some(namespace))
         } else {
-            self.missing.iter().any(|(_, namespace, name)| *namespace == ghost.id.namespace && *name == ghost.id.name)
+            self.missing.iter().any(|name| name.means(ghost))
         }
     }
 
     /// With no way of the user's own to the nodes, their agents are asked, if they have any.
     async fn ask_agents(&mut self, pods: &BTreeMap<String, Vec<Object>>, hunts_ghosts: bool) {
-        let hunts_ghosts = hunts_ghosts || self.missing.iter().any(|(kind, ..)| kind.resource == Resource::pods());
+        let hunts_ghosts = hunts_ghosts || self.missing.iter().any(Named::is_pod);
         let mut haunted = if hunts_ghosts { self.api.haunted_nodes().await.unwrap_or_default() } else { Vec::new() };
         haunted.retain(|node| self.scope.node.as_ref().is_none_or(|only| only == node));
         self.read_nodes(haunted.clone()).await;
@@ -114,9 +117,10 @@ impl Reader<'_> {
                     let is_its_own =
                         |ghost: &Object| ghost.node() == Some(name) && ghost.pod().is_some_and(|pod| pod.ghost);
                     report.ghosts.retain(|ghost| hunts_ghosts && is_its_own(ghost) && self.wants(ghost));
+                    self.cluster.nodes.note_report(name);
                     self.absorb(String::clone(name), Ok(report));
                 }
-                Err(error) if error.code() == Some(403) => drop(self.or_gap::<()>(NodeReport::resource(), Err(error))),
+                Err(error) if error.code() == Some(403) => self.gap(NodeReport::resource(), &error),
                 Err(error) => self.absorb(String::clone(name), Err(error)),
                 Ok(None) => {}
             }
@@ -130,8 +134,7 @@ impl Reader<'_> {
                     .into_iter()
                     .for_each(|why| self.facts.gap(format!("could not look for ghosts on node {node}: {why}")));
                 for ghost in ghosts {
-                    self.missing
-                        .retain(|(_, namespace, name)| *namespace != ghost.id.namespace || *name != ghost.id.name);
+                    self.missing.retain(|name| !name.means(&ghost));
                     self.add(ghost, Interest::Selected);
                 }
                 for object in self.facts.objects.iter_mut().filter(|object| object.node() == Some(&node)) {
@@ -140,10 +143,15 @@ impl Reader<'_> {
                 (Visit::Seen(Box::new(view)), neighbours)
             }
             Err(Error::WrongMachine(why)) => (Visit::WrongMachine(why.to_string()), Vec::new()),
-            Err(error) => (Visit::Failed(error.to_string()), Vec::new()),
+            Err(error) => {
+                self.note_outage(&error);
+                (Visit::Failed(error.to_string()), Vec::new())
+            }
         };
+
+        let has_answered = matches!(visit, Visit::Failed(_)) && self.cluster.nodes.has_answered(&node);
         let facts = self.facts.nodes.entry(node).or_default();
-        (facts.visit, facts.neighbours) = (visit, neighbours);
+        *facts = NodeFacts { visit, neighbours, has_answered, ..std::mem::take(facts) };
     }
 
     /// Where the node itself was not read, its kubelet may still serve its log.
@@ -158,7 +166,9 @@ impl Reader<'_> {
         let nodes: Vec<&String> = pods.iter().filter(is_worth).map(|(node, _)| node).collect();
         let api = self.api;
         for (node, result) in nodes.iter().zip(together(nodes.iter().map(|node| api.kubelet_log(node))).await) {
-            let Some(log) = self.or_gap("the kubelets' logs (nodes/proxy)", result) else { continue };
+            let Ok(log) = result.inspect_err(|error| self.gap("the kubelets' logs (nodes/proxy)", error)) else {
+                continue;
+            };
             for object in self.facts.objects.iter_mut().filter(|object| pods[*node].iter().any(|it| it.id == object.id))
             {
                 for line in crate::observe::kubelet_log::about(&log, object) {
@@ -177,27 +187,28 @@ impl Cluster {
         asked: &[Object],
         is_wanted: Option<impl Fn(&Object) -> bool>,
     ) -> Result<NodeReport> {
-        let listed = Tenants::read(&self.api, name).await;
+        let listed = NodePods::read(&self.api, name).await;
         let mut blind = listed.as_ref().err().map(ToString::to_string);
-        let mut tenants = listed.unwrap_or_else(|_| Tenants(asked.to_vec()));
-        let kubelet = self.nodes.reach(&self.api, name, node.record.as_ref(), &tenants.uids(|_| true)).await?;
+        let mut listed = listed.unwrap_or_else(|_| NodePods(asked.to_vec()));
+        let machine = self.nodes.reach(&self.api, name, node.record.as_ref(), &listed.uids()).await?;
+        let kubelet = machine.kubelet();
         if !kubelet.serves_this_cluster {
             blind = Some("its kubelet was not shown to serve this cluster".to_owned());
         }
         let mut ghosts = Vec::new();
         if let (Some(is_wanted), None) = (&is_wanted, &blind) {
             let residents: Vec<Resident> =
-                self.nodes.call(name, &Request::Inventory(tenants.site(&kubelet)), READ).await?;
-            tenants = Tenants::read(&self.api, name).await?;
-            ghosts = ghost::suspects(name, &residents, &tenants.uids(|_| true));
+                self.nodes.call(name, &Request::Inventory(listed.site(kubelet)), READ).await?;
+            listed = NodePods::read(&self.api, name).await?;
+            ghosts = ghost::suspects(name, &residents, &listed.uids());
             // A pod that has just been finished was read as an object a moment ago.
             ghosts.retain(|ghost| is_wanted(ghost) && asked.iter().all(|it| it.id.uid != ghost.id.uid));
         }
         let mut asked = asked.to_vec();
         for object in &mut asked {
-            tenants.mark_shared(object);
+            object.mark_shared_volumes(&listed.0);
         }
-        let site = tenants.site(&kubelet);
+        let site = listed.site(kubelet);
         let mut inspection = self.inspect(name, &site, asked.iter().chain(&ghosts)).await?;
         let haunts = |view: &NodeView, it: &Object| view.pods.get(&it.id.uid).is_some_and(ghost::haunts);
         if ghosts.iter().any(|it| haunts(&inspection.view, it)) {
@@ -224,11 +235,19 @@ impl Cluster {
         if inspection.view.pods.is_empty() && inspection.view.seals == 0 {
             self.nodes.leave(&self.api, name).await;
         }
-        Ok(NodeReport { ghosts, blind: blind.filter(|_| is_wanted.is_some()), ..report(name, inspection, &tenants) })
+        Ok(NodeReport { ghosts, blind: blind.filter(|_| is_wanted.is_some()), ..report(name, inspection, &listed) })
     }
 
-    async fn inspect(&self, node: &str, site: &Site, pods: impl Iterator<Item = &Object>) -> Result<Inspection> {
-        self.nodes.call(node, &Request::Inspect(site.clone(), pods.filter_map(Object::target).collect()), READ).await
+    /// Looks closely at these pods on a node that has been reached.
+    pub(crate) async fn inspect(
+        &self,
+        node: &str,
+        site: &Site,
+        pods: impl IntoIterator<Item = &Object>,
+    ) -> Result<Inspection> {
+        self.nodes
+            .call(node, &Request::Inspect(site.clone(), pods.into_iter().filter_map(Object::target).collect()), READ)
+            .await
     }
 }
 
@@ -242,7 +261,7 @@ pub(crate) fn redact_sources(view: &mut NodeView) {
 }
 
 /// An inspection with its secrets removed, and with the other pods that it points to.
-fn report(node: &str, Inspection { mut view, mut log }: Inspection, tenants: &Tenants) -> NodeReport {
+fn report(node: &str, Inspection { mut view, mut log }: Inspection, listed: &NodePods) -> NodeReport {
     redact_sources(&mut view);
     let hear = |uid: &String| {
         let mut pod = Object::default();
@@ -261,6 +280,6 @@ fn report(node: &str, Inspection { mut view, mut log }: Inspection, tenants: &Te
         (!host_mounts.is_empty() || keepers.contains(&object.id.uid))
             .then(|| Neighbour { id: object.id.clone(), host_mounts })
     };
-    let neighbours = tenants.0.iter().filter(|_| !view.pods.is_empty()).filter_map(neighbour).collect();
+    let neighbours = listed.0.iter().filter(|_| !view.pods.is_empty()).filter_map(neighbour).collect();
     NodeReport { view, ghosts: Vec::new(), messages, neighbours, blind: None }
 }

@@ -4,33 +4,36 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use unwedge_core::facts::{Deletion, Detail, Facts, Interest, Message, NodeFacts, Object, Visit};
-use unwedge_core::journal::State;
-use unwedge_core::plan::Treatment;
-use unwedge_core::remedy::{Remedy, Step};
+use tokio::sync::Mutex;
+use unwedge_core::facts::{Deletion, Detail, Facts, Interest, Message, NodeFacts, Object, Reference, Visit};
+use unwedge_core::ghost;
+use unwedge_core::plan::{Policy, Treatment};
+use unwedge_core::remedy::Step;
 use unwedge_core::safety::Doomed;
 use unwedge_core::text::few;
-use unwedge_core::{diagnose, ghost};
-use unwedge_protocol::{Action, Inspection, Machine, Order, Outcome, Request, Resident, Site, Which};
+use unwedge_core::tokens::{Attested, Permit};
+use unwedge_engine::Executor;
+use unwedge_engine::ports::{Clock, Destination, NodeLink, Warrant};
+use unwedge_protocol::{Action, Inspection, Machine, Progress, Request, Resident, Site, Which};
 
 use crate::api::discovery::Kind;
 use crate::error::{Error, Result};
 use crate::nodes::READ;
 use crate::nodes::session::{Programs, Session};
 use crate::observe::scope::Scope;
-use crate::repair::Operator;
-
-/// The node knows the pod's grace period and the caller does not, so this is generous.
-const STOP: Duration = Duration::from_secs(3600);
-
-const ACTIONS: [Action; 2] = [Action::Stop, Action::Unmount(Which::All)];
+use unwedge_engine::ports::Operator;
 
 /// One pod of this machine.
 pub struct Standalone {
-    session: Session,
-    site: Site,
+    machine: ThisMachine,
     /// What the machine showed, with the pod taken to be deleted.
     pub facts: Facts,
+}
+
+/// The way to this machine, with nothing known of any cluster.
+struct ThisMachine {
+    session: Mutex<Session>,
+    site: Site,
 }
 
 impl Standalone {
@@ -47,7 +50,8 @@ impl Standalone {
         let name = name.ok_or_else(|| {
             Error::Usage(format!("{why}. Without it, --local works on one pod that you name: pod/NAME -n NAMESPACE"))
         })?;
-        let mut session = Session::spawn(&[])?.start(programs).await?;
+        let mut session = Session::spawn(&[])?;
+        session.start(programs).await?;
         let machine: Machine = session.call(&Request::Identify, READ).await?;
         let mut found = Vec::new();
         for kubelet in &machine.kubelets {
@@ -87,50 +91,79 @@ impl Standalone {
         let mut facts =
             Facts { taken, objects: vec![object], nodes: [(machine.hostname, node)].into(), ..Facts::default() };
         facts.gap(format!("the pod is taken to be deleted on your word alone, because the API was not read: {why}"));
-        Ok(Self { session, site, facts })
+        Ok(Self { machine: ThisMachine { session: Mutex::new(session), site }, facts })
     }
 
     /// All that can be done without the API.
     pub fn treatment(&self) -> Result<Treatment> {
-        let diagnosis = diagnose(&self.facts);
-        let (object, verdict) =
-            diagnosis.verdicts().next().ok_or_else(|| Error::Node("the pod could not be read".to_owned()))?;
-        let doomed = Doomed::check(object, self.facts.taken).map_err(|spared| Error::Unsafe(spared.to_string()))?;
-        let purpose = "stop the pod for good and unmount its volumes; its object stays".to_owned();
-        let remedy = Remedy {
-            name: "stop",
-            purpose,
-            manual: None,
-            consents: Vec::new(),
-            steps: ACTIONS.map(Step::OnNode).into(),
-        };
-        Ok(Treatment { object: object.clone(), verdict: verdict.clone(), remedy, doomed: Some(doomed) })
+        let pod = self.facts.objects.first().ok_or_else(|| Error::Node("the pod could not be read".to_owned()))?;
+        let doomed = Doomed::check(pod, self.facts.taken).map_err(|spared| Error::Unsafe(spared.to_string()))?;
+        let steps = [Action::Stop, Action::Unmount(Which::All)].map(Step::OnNode).into();
+
+        let mut treatment = Treatment::requested(&self.facts, pod, doomed, steps, &[]);
+        treatment.remedy.name = "stop";
+        "stop the pod for good and unmount its volumes; its object stays".clone_into(&mut treatment.remedy.purpose);
+        Ok(treatment)
     }
 
     /// Carries that out, if the operator agrees. Returns whether it was done.
-    pub async fn stop(mut self, operator: &impl Operator) -> Result<bool> {
+    pub async fn stop(self, operator: &impl Operator) -> Result<bool> {
         let treatment = self.treatment()?;
         if !operator.approve(std::slice::from_ref(&treatment)).await {
             return Ok(false);
         }
-        let orders = treatment
-            .doomed
-            .iter()
-            .map(|doomed| Order { pod: doomed.target().clone(), actions: ACTIONS.into() })
-            .collect();
-        let record = |state, text| {
-            operator
-                .record(&[treatment.entry(state, text, Timestamp::now())])
-                .map_err(|error| Error::Journal(error.to_string()))
-        };
-        record(State::Intended, treatment.remedy.purpose.clone())?;
-        for outcome in self.session.call::<Vec<Outcome>>(&Request::Repair(self.site, orders), STOP).await? {
-            outcome.done.into_iter().try_for_each(|text| record(State::Done, text))?;
-            if let Some(why) = outcome.error {
-                record(State::Failed, why.clone())?;
-                return Err(Error::Node(why));
+
+        let policy = Policy::default();
+        let mut executor = Executor::new(&self.machine, operator, &policy);
+        executor.start(treatment, &self.facts);
+        loop {
+            if let Some(finished) = executor.beat_on_nodes().await.pop() {
+                return finished.result.map(|()| true);
             }
         }
-        Ok(true)
+    }
+}
+
+fn needs_api() -> Error {
+    Error::Unsafe("that is never done without the API server".to_owned())
+}
+
+impl NodeLink for ThisMachine {
+    async fn pods_on(&self, _: &str) -> Result<Vec<Object>> {
+        Ok(Vec::new())
+    }
+
+    async fn connect(&self, _: &Destination<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    async fn advance(&self, _: &Destination<'_>, warrants: &[Warrant]) -> Result<Vec<Progress>> {
+        self.session.lock().await.advance(self.site.clone(), warrants).await
+    }
+
+    async fn attest(&self, _: &Destination<'_>, _: &[&Doomed]) -> Result<Vec<Result<Attested>>> {
+        Err(needs_api())
+    }
+
+    async fn restart(&self, _: &Destination<'_>, _: Permit<'_>, _: &Reference) -> Result<String> {
+        Err(needs_api())
+    }
+
+    async fn clear_seals(&self) -> BTreeSet<String> {
+        BTreeSet::new()
+    }
+}
+
+impl Clock for ThisMachine {
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    fn server_time(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    async fn sleep(&self, duration: Duration) {
+        tokio::time::sleep(duration).await;
     }
 }

@@ -20,8 +20,9 @@ pub struct NodeCount {
 }
 
 impl NodeCount {
-    /// Counts a Node, unless it is still joining, or somebody has declared it off and so knows what is wrong with it.
-    pub fn add(&mut self, node: &Value) {
+    /// The count for one Node. That is none if it is still joining, or if somebody has declared it off and so knows
+    /// what is wrong with it.
+    pub fn of(node: &Value) -> Self {
         let record = NodeRecord::from_json(node);
         let created = node["metadata"]["creationTimestamp"].time();
         let is_unchanged =
@@ -29,10 +30,15 @@ impl NodeCount {
         let is_ready = record.ready == "True";
         let is_joining = record.ready != "Unknown" && is_unchanged;
 
-        if is_ready || !(is_joining || record.out_of_service) {
-            self.total += 1;
-            self.failed += usize::from(!is_ready);
-        }
+        let counts = is_ready || !(is_joining || record.out_of_service);
+        Self { failed: usize::from(counts && !is_ready), total: usize::from(counts) }
+    }
+}
+
+impl std::iter::Sum for NodeCount {
+    fn sum<I: Iterator<Item = Self>>(counts: I) -> Self {
+        counts
+            .fold(Self::default(), |sum, next| Self { failed: sum.failed + next.failed, total: sum.total + next.total })
     }
 }
 
@@ -40,6 +46,7 @@ impl NodeCount {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Brake {
     percent: u8,
+    most_nodes: usize,
 }
 
 impl Default for Brake {
@@ -54,13 +61,18 @@ impl Brake {
 
     /// One that holds when more than this share has failed. At 100 it never does.
     pub fn above(percent: u8) -> Self {
-        Self { percent }
+        Self { percent, most_nodes: usize::MAX }
+    }
+
+    /// One that also holds when more than this many nodes have failed, whatever their share.
+    pub fn or_more_than(self, most_nodes: usize) -> Self {
+        Self { most_nodes, ..self }
     }
 
     /// Whether repairs may go on. One node's failure is never a storm, however small the cluster.
     pub fn check(self, nodes: NodeCount) -> Result<(), Withheld> {
         let is_storm = nodes.failed > 1 && nodes.failed * 100 > nodes.total * usize::from(self.percent);
-        if is_storm { Err(Withheld::Storm(nodes)) } else { Ok(()) }
+        if is_storm || nodes.failed > self.most_nodes { Err(Withheld::Storm(nodes)) } else { Ok(()) }
     }
 }
 
@@ -83,8 +95,7 @@ mod tests {
         let count = |ready: &str, since: &str, taint: &str| {
             let condition =
                 json!({"type": "Ready", "status": ready, "lastTransitionTime": format!("2026-01-01T{since}Z")});
-            let mut count = NodeCount::default();
-            count.add(&json!({
+            let count = NodeCount::of(&json!({
                 "metadata": {"creationTimestamp": "2026-01-01T00:00:00Z"},
                 "spec": {"taints": [{"key": taint}]},
                 "status": {"conditions": [condition]},

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use unwedge_protocol::{DEFAULT_GRACE_SECONDS, PodTarget, VolumeRef};
 
-use super::{Json, Object};
+use super::{Detail, Json, Object};
 
 /// The volume sources that have no staging mount on a node.
 const UNSTAGED: [&str; 12] = [
@@ -253,6 +253,17 @@ impl Object {
             .containers
             .iter()
             .find(|it| it.state == State::Running && it.pre_stop.is_some_and(|hook| hook != Hook::Sleep))
+    }
+
+    /// Notes which of this pod's volumes a live one among `neighbours`, the pods of its node, may be about to use.
+    pub fn mark_shared_volumes(&mut self, neighbours: &[Self]) {
+        let Detail::Pod(pod) = &mut self.detail else { return };
+        let is_live = |other: &&Self| other.deletion.is_none() && other.id.namespace == self.id.namespace;
+        let live = neighbours.iter().filter(is_live).filter_map(Self::pod).filter(|other| !other.is_terminal());
+        let claims: Vec<&String> = live.flat_map(|other| &other.claims).collect();
+        for volume in &mut pod.volumes {
+            volume.shared = claims.contains(&&volume.claim);
+        }
     }
 
     /// What a node needs to be told about this pod.

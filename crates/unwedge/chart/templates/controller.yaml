@@ -23,6 +23,7 @@ rules:
   - {apiGroups: [admissionregistration.k8s.io], resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations], verbs: [list]}
   {{- if eq .Values.mode "repair" }}
   - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [unwedge.dev], resources: [repairs], verbs: [get, list, create, delete]}
   {{- end }}
 ---
@@ -95,6 +96,10 @@ spec:
             - {{ .Values.maxPerCluster | quote }}
             - --max-failed-nodes
             - {{ .Values.maxFailedNodes | quote }}
+            {{- if .Values.maxFailedPercent }}
+            - --max-failed-percent
+            - {{ .Values.maxFailedPercent | quote }}
+            {{- end }}
             {{- if .Values.allow }}
             - --allow
             - {{ .Values.allow | quote }}

@@ -8,7 +8,7 @@ use unwedge_cluster::drain::{DryRun, Options};
 use unwedge_core::drain::Filters;
 use unwedge_core::plan::Policy;
 
-use crate::cli::{Format, LiveFlags, OVERDUE, RepairFlags, duration, word};
+use crate::cli::{BrakeFlags, Format, LiveFlags, OVERDUE, RepairFlags, duration, word};
 
 const STALL: SignedDuration = SignedDuration::from_mins(10);
 
@@ -86,6 +86,8 @@ pub struct Drain {
     pub output: Format,
     #[command(flatten, next_help_heading = "Beyond kubectl")]
     pub repair: RepairFlags,
+    #[command(flatten, next_help_heading = "Beyond kubectl")]
+    pub brake: BrakeFlags,
     #[command(flatten)]
     pub live: LiveFlags,
 }

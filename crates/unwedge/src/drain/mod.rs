@@ -54,11 +54,13 @@ async fn drain(flags: &Flags, options: &unwedge_cluster::drain::Options, cluster
     let view =
         View::new(Console::new(Journal::new(flags.repair.journal.clone()), true, true), suffix.clone(), flags.output);
     let drain = Drain::new(cluster, &view, options, &flags.nodes, flags.selector.as_deref()).await?;
+    let drain = drain.with_brake(flags.brake.brake());
+    view.console.name_cluster(cluster.api.name());
     if flags.check {
         let report = live::interruptible(async { Ok(drain.check().await?) }).await?;
-        let text = render::report(&report, flags.output, &suffix, false)?;
+        let text = render::report(&report, flags.output, &suffix)?;
         console::print(&text.replacen(render::ALL_CLEAR, "Nothing would block the drain.", 1))?;
-        return Ok(report.findings.is_empty());
+        return Ok(report.findings.is_empty() && !report.is_partial);
     }
     let interruption = live::interruptible(async {
         drain.run().await;
@@ -84,9 +86,9 @@ async fn drain(flags: &Flags, options: &unwedge_cluster::drain::Options, cluster
             nodes: &nodes,
             steps: &view.console.entries.borrow(),
         })?)?,
-        Format::Markdown | Format::Html => console::print(&render::report(&report, flags.output, &suffix, false)?)?,
+        Format::Markdown | Format::Html => console::print(&render::report(&report, flags.output, &suffix)?)?,
         Format::Text if report.findings.is_empty() => {}
-        Format::Text => console::eprint(&format!("\n{}", render::report(&report, Format::Text, &suffix, false)?)),
+        Format::Text => console::eprint(&format!("\n{}", render::report(&report, Format::Text, &suffix)?)),
     }
     interruption.map(|()| pending.is_empty() && problems.is_empty())
 }

@@ -88,7 +88,7 @@ impl Audience for View {
                 self.line(&text, is_error);
             }
             Event::Findings(report) => {
-                let text = render::report(report, Format::Text, &self.suffix, false).unwrap_or_default();
+                let text = render::report(report, Format::Text, &self.suffix).unwrap_or_default();
                 self.board.suspend(|| console::eprint(&format!("\n{text}\n")));
             }
             Event::Progress(node, pods) if !self.board.is_hidden() => self.show(node, pods),
@@ -100,7 +100,7 @@ impl Audience for View {
 /// A drain is consent to finish its pods, so nothing is asked.
 impl Operator for View {
     async fn approve(&self, treatments: &[Treatment]) -> bool {
-        self.board.suspend(|| self.console.say(&render::plan(treatments)));
+        self.board.suspend(|| self.console.show_plan(treatments));
         true
     }
 
@@ -110,5 +110,9 @@ impl Operator for View {
 
     fn save(&self, id: &Reference, object: &Value) -> io::Result<String> {
         self.console.save(id, object)
+    }
+
+    fn warn(&self, text: &str) {
+        self.board.suspend(|| self.console.warn(text));
     }
 }

@@ -51,11 +51,11 @@ impl Page<'_> {
     }
 }
 
-pub(super) fn page(report: &Report, suffix: &Suffix, is_partial: bool) -> anyhow::Result<String> {
+pub(super) fn page(report: &Report, suffix: &Suffix) -> anyhow::Result<String> {
     Ok(Page {
         report,
         suffix,
-        all_clear: all_clear(is_partial),
+        all_clear: all_clear(report),
         trees: text::plain_trees(report)?,
         timelines: timelines(report),
     }

@@ -18,10 +18,10 @@ fn fenced(out: &mut String, language: &str, text: &str) -> Result {
     writeln!(out, "{fence}{language}\n{}\n{fence}\n", text.trim_end())
 }
 
-pub(super) fn write(out: &mut String, report: &Report, suffix: &Suffix, is_partial: bool) -> Result {
+pub(super) fn write(out: &mut String, report: &Report, suffix: &Suffix) -> Result {
     writeln!(out, "# Stuck deletions{}\n", report.taken.map(|taken| format!(" at {taken:.0}")).unwrap_or_default())?;
     if report.findings.is_empty() {
-        writeln!(out, "{}\n", all_clear(is_partial))?;
+        writeln!(out, "{}\n", all_clear(report))?;
     }
     for finding in &report.findings {
         writeln!(out, "## {}{}\n", if finding.hazard { "Hazard: " } else { "" }, escape(&finding.summary))?;

@@ -34,13 +34,13 @@ pub trait Paint: Display {
 
 impl<T: Display + ?Sized> Paint for T {}
 
-pub fn report(report: &Report, format: Format, suffix: &Suffix, is_partial: bool) -> Result<String> {
+pub fn report(report: &Report, format: Format, suffix: &Suffix) -> Result<String> {
     let mut out = String::new();
     match format {
-        Format::Text => text::write(&mut out, report, suffix, is_partial)?,
+        Format::Text => text::write(&mut out, report, suffix)?,
         Format::Json => out = json(report)?,
-        Format::Markdown => markdown::write(&mut out, report, suffix, is_partial)?,
-        Format::Html => out = html::page(report, suffix, is_partial)?,
+        Format::Markdown => markdown::write(&mut out, report, suffix)?,
+        Format::Html => out = html::page(report, suffix)?,
     }
     Ok(out)
 }
@@ -60,8 +60,8 @@ pub fn json(value: &impl Serialize) -> Result<String> {
 }
 
 /// What is said when there is no finding.
-fn all_clear(is_partial: bool) -> &'static str {
-    if is_partial { "Nothing was found stuck, but not everything could be read." } else { ALL_CLEAR }
+fn all_clear(report: &Report) -> &'static str {
+    if report.is_partial { "Nothing was found stuck, but not everything could be read." } else { ALL_CLEAR }
 }
 
 /// The findings, with the candidates for one set of objects kept together.

@@ -6,6 +6,7 @@ use unwedge_cluster::Fencing;
 use unwedge_core::facts::Reference;
 use unwedge_core::journal::{Entry, State};
 use unwedge_core::plan::Treatment;
+use unwedge_core::remedy::{Remedy, Step};
 use unwedge_core::text::{count, plain};
 
 use super::{ALERT, COMMAND, FAINT, Paint, STRONG};
@@ -15,16 +16,25 @@ fn list<'a>(objects: impl Iterator<Item = &'a Reference>) -> String {
     objects.map(|object| ["    ", &plain(&object.to_string()), "\n"].concat()).collect()
 }
 
+fn steps(remedy: &Remedy) -> String {
+    let line = |(at, step): (usize, &Step)| format!("  {}. {}\n", at + 1, plain(&step.to_string()));
+    remedy.steps.iter().enumerate().map(line).collect()
+}
+
 /// Every object is named: the user is about to agree to this.
 pub fn plan(treatments: &[Treatment]) -> String {
     let mut groups: BTreeMap<(String, String), Vec<&Reference>> = BTreeMap::new();
     for treatment in treatments {
         let Treatment { object, verdict, remedy, .. } = treatment;
-        let steps =
-            remedy.steps.iter().enumerate().map(|(at, step)| format!("  {}. {}\n", at + 1, plain(&step.to_string())));
-        let warnings = treatment.warnings().into_iter().map(|warning| format!("  {} {warning}\n", "!".paint(ALERT)));
+        let mut text = steps(remedy);
+        for fallback in treatment.fallbacks() {
+            text += "  If that does not finish it\n";
+            text += &steps(fallback);
+        }
+        text.extend(treatment.warnings().iter().map(|warning| format!("  {} {}\n", "!".paint(ALERT), plain(warning))));
+
         let heading = format!("{} ({})", plain(&verdict.summary).paint(STRONG), verdict.cause);
-        groups.entry((heading, steps.chain(warnings).collect())).or_default().push(&object.id);
+        groups.entry((heading, text)).or_default().push(&object.id);
     }
     let describe = |((heading, steps), objects): ((String, String), Vec<&Reference>)| {
         [&heading, "\n  The plan for\n", &list(objects.into_iter()), &steps, "\n"].concat()
@@ -38,8 +48,12 @@ pub fn entry(entry: &Entry) -> String {
 }
 
 pub fn fencing(fencing: &Fencing, suffix: &Suffix) -> String {
+    let evidence = match &fencing.silence {
+        Some(error) => format!("It did not answer a visit: {}", plain(error)),
+        None => "It was not visited, so this rests on your word alone.".to_owned(),
+    };
     format!(
-        "{}\n  Its volumes are detached at once, and it loses {}:\n{}  If it is in fact running, those pods then run twice.\n  \
+        "{}\n  {evidence}\n  Its volumes are detached at once, and it loses {}:\n{}  If it is in fact running, those pods then run twice.\n  \
          Once it is mended, lift the taint with:\n    {}\n\n",
         format!("Fencing sets the out-of-service taint on node {}.", plain(&fencing.node)).paint(STRONG),
         count(fencing.evicted.len(), "pod"),

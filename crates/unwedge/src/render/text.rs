@@ -12,9 +12,9 @@ use crate::live::Suffix;
 /// The JSON has the rest.
 const MOST_EVIDENCE: usize = 5;
 
-pub(super) fn write(out: &mut String, report: &Report, suffix: &Suffix, is_partial: bool) -> Result {
+pub(super) fn write(out: &mut String, report: &Report, suffix: &Suffix) -> Result {
     if report.findings.is_empty() {
-        writeln!(out, "{}\n", all_clear(is_partial))?;
+        writeln!(out, "{}\n", all_clear(report))?;
     }
     for group in groups(report) {
         match group[..] {

@@ -6,6 +6,6 @@ use futures::{StreamExt, stream};
 const PARALLEL_REQUESTS: usize = 16;
 
 /// Runs the futures side by side, and gives their results in order.
-pub(crate) async fn together<T>(futures: impl IntoIterator<Item = impl Future<Output = T>>) -> Vec<T> {
+pub async fn together<T>(futures: impl IntoIterator<Item = impl Future<Output = T>>) -> Vec<T> {
     stream::iter(futures).buffered(PARALLEL_REQUESTS).collect().await
 }

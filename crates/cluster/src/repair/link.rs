@@ -1,0 +1,178 @@
+//! The two ways in which the engine reaches a node: a session with the node program, or the node's agent.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use futures::future::join_all;
+use jiff::Timestamp;
+use tokio::time::Instant;
+use unwedge_core::agent::RepairSpec;
+use unwedge_core::facts::{Object, Reference};
+use unwedge_core::remedy::{SharedStep, Step};
+use unwedge_core::safety::Doomed;
+use unwedge_core::tokens::{Attested, Permit, Recognised};
+use unwedge_engine::ports::{Clock, Destination, NodeLink, Warrant};
+use unwedge_engine::together;
+use unwedge_protocol::{Inspection, Order, OrderState, Progress, Request, Site};
+
+use crate::api::Api;
+use crate::api::write::misplaced;
+use crate::error::{Error, Result};
+use crate::nodes::agents::Pending;
+use crate::nodes::session::{REPAIR, repair_deadline};
+use crate::nodes::{NodePods, READ};
+use crate::observe::Cluster;
+
+/// How long one beat waits for the agent's answers.
+const BEAT: Duration = Duration::from_secs(2);
+
+/// The node program, through the cluster's own way to the nodes.
+pub(crate) struct Sessions<'a> {
+    cluster: &'a Cluster,
+}
+
+impl<'a> Sessions<'a> {
+    pub fn new(cluster: &'a Cluster) -> Self {
+        Self { cluster }
+    }
+
+    async fn reach(&self, node: &Destination<'_>) -> Result<(Recognised, Site)> {
+        let pods = NodePods(node.pods.to_vec());
+        let machine = self.cluster.nodes.reach(&self.cluster.api, node.name, node.record, &pods.uids()).await?;
+        let site = pods.site(machine.kubelet());
+        Ok((machine, site))
+    }
+}
+
+impl Clock for Sessions<'_> {
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    fn server_time(&self) -> Timestamp {
+        self.cluster.api.now()
+    }
+
+    async fn sleep(&self, duration: Duration) {
+        tokio::time::sleep(duration).await;
+    }
+}
+
+impl NodeLink for Sessions<'_> {
+    async fn pods_on(&self, node: &str) -> Result<Vec<Object>> {
+        Ok(NodePods::read(&self.cluster.api, node).await?.0)
+    }
+
+    async fn connect(&self, node: &Destination<'_>) -> Result<()> {
+        self.reach(node).await.map(drop)
+    }
+
+    async fn advance(&self, node: &Destination<'_>, warrants: &[Warrant]) -> Result<Vec<Progress>> {
+        let (_, site) = self.reach(node).await?;
+        self.cluster.nodes.in_session(node.name, async |session| session.advance(site, warrants).await).await
+    }
+
+    async fn attest(&self, node: &Destination<'_>, pods: &[&Doomed]) -> Result<Vec<Result<Attested>>> {
+        let (machine, site) = self.reach(node).await?;
+        let request = Request::Inspect(site, pods.iter().map(|pod| pod.target().clone()).collect());
+
+        let asked = Timestamp::now();
+        let inspection: Inspection = self.cluster.nodes.call(node.name, &request, READ).await?;
+        Ok(vec![Ok(Attested::by_machine(&machine, inspection.view, asked)); pods.len()])
+    }
+
+    async fn restart(&self, node: &Destination<'_>, permit: Permit<'_>, _: &Reference) -> Result<String> {
+        let Step::Shared(SharedStep::Restart(_, daemon)) = permit.step() else { return Err(misplaced(permit)) };
+        let (_, site) = self.reach(node).await?;
+        let command = self.cluster.nodes.access().and_then(|access| access.restart_command.clone());
+        self.cluster.nodes.call(node.name, &Request::Restart(site, *daemon, command), REPAIR).await
+    }
+
+    async fn clear_seals(&self) -> BTreeSet<String> {
+        let nodes = &self.cluster.nodes;
+        let clear = async |(node, root): (String, String)| {
+            let request = Request::ClearSeals(Site { root, ..Site::default() });
+            nodes.call::<Vec<String>>(&node, &request, READ).await.unwrap_or_default()
+        };
+        join_all(nodes.reached().await.into_iter().map(clear)).await.into_iter().flatten().collect()
+    }
+}
+
+/// The agents, through `Repair` objects. Each finds its own kubelet and pods, and clears its own seals.
+pub(super) struct Agents<'a> {
+    api: &'a Api,
+    /// The requests that have not been answered yet, by the pod's UID. They outlast an outage of the API.
+    pending: RefCell<BTreeMap<String, Pending>>,
+}
+
+impl<'a> Agents<'a> {
+    pub fn new(api: &'a Api) -> Self {
+        Self { api, pending: RefCell::default() }
+    }
+
+    /// Makes the request for an order, unless that has been done.
+    async fn submit(&self, node: &str, order: &Order) -> Result<Pending> {
+        let spec = self.api.repair_spec(node, &order.pod.uid, &order.actions);
+        let earlier = self.pending.borrow().get(&order.pod.uid).cloned();
+        if let Some(earlier) = earlier.filter(|earlier| earlier.spec.steps == spec.steps) {
+            return Ok(earlier);
+        }
+
+        let pending = self.api.submit(spec, repair_deadline(std::slice::from_ref(order))).await?;
+        self.pending.borrow_mut().insert(order.pod.uid.clone(), pending.clone());
+        Ok(pending)
+    }
+
+    /// How far the agent has got by `until`.
+    async fn progress(&self, pending: &Pending, pause: Duration, until: Instant) -> Result<Progress> {
+        let result = self.api.await_answer(pending, pause, until).await;
+        if !matches!(result, Ok(None)) {
+            self.pending.borrow_mut().remove(&pending.spec.pod_uid);
+        }
+        Ok(result?.map_or(Progress::new(Vec::new(), OrderState::InGrace), |status| status.outcome.into()))
+    }
+}
+
+impl NodeLink for Agents<'_> {
+    async fn pods_on(&self, node: &str) -> Result<Vec<Object>> {
+        Ok(NodePods::read(self.api, node).await?.0)
+    }
+
+    async fn connect(&self, node: &Destination<'_>) -> Result<()> {
+        self.api.ping_agent(node.name).await
+    }
+
+    async fn advance(&self, node: &Destination<'_>, warrants: &[Warrant]) -> Result<Vec<Progress>> {
+        let submitted = together(warrants.iter().map(|warrant| self.submit(node.name, warrant.order()))).await;
+        let requests = submitted.into_iter().collect::<Result<Vec<Pending>>>()?;
+
+        let pause = Pending::pause(requests.len());
+        let until = Instant::now() + BEAT;
+        join_all(requests.iter().map(|pending| self.progress(pending, pause, until))).await.into_iter().collect()
+    }
+
+    async fn attest(&self, node: &Destination<'_>, pods: &[&Doomed]) -> Result<Vec<Result<Attested>>> {
+        let asked = Timestamp::now();
+        let specs = pods.iter().map(|pod| self.api.repair_spec(node.name, &pod.target().uid, &[])).collect();
+        let answers = self.api.ask_agent(specs, READ).await?;
+
+        let attested = |(request, status): (Pending, unwedge_core::agent::RepairStatus)| {
+            let refusal = status.outcome.error.clone().unwrap_or_default();
+            Attested::by_agent(&request.spec, &request.id.uid, status, asked).ok_or(Error::Node(refusal))
+        };
+        Ok(answers.into_iter().map(attested).collect())
+    }
+
+    async fn restart(&self, node: &Destination<'_>, permit: Permit<'_>, pod: &Reference) -> Result<String> {
+        let steps = Vec::from_iter(permit.step().spec().request);
+        let spec = RepairSpec { steps, ..self.api.repair_spec(node.name, &pod.uid, &[]) };
+        let outcome = self.api.ask_agent(vec![spec], REPAIR).await?.pop().map(|(_, status)| status.outcome);
+        let outcome = outcome.unwrap_or_default();
+        outcome.error.map_or(Ok(outcome.done.join("; ")), |why| Err(Error::Node(why)))
+    }
+
+    async fn clear_seals(&self) -> BTreeSet<String> {
+        BTreeSet::new()
+    }
+}
