@@ -5,7 +5,7 @@ use std::process::Stdio;
 use serde_json::json;
 
 use crate::Test;
-use crate::scene::{self, FOLDER, IMAGE, PROGRAM, Run, Scene, assert_mentions, causes, lab, script, until};
+use crate::scene::{self, FOLDER, IMAGE, Run, Scene, assert_mentions, causes, lab, script, until};
 
 pub const TESTS: &[Test] = &[
     ("bad-via", a_bad_way_to_the_node_changes_nothing),
@@ -25,7 +25,7 @@ fn a_bad_way_to_the_node_changes_nothing(scene: &Scene) {
     scene.diagnosis("pod/victim VIA", &["cgroup-frozen"]);
     let before = (node.processes(""), other.processes(""));
 
-    let mut foreign = std::fs::read(PROGRAM).unwrap();
+    let mut foreign = std::fs::read(scene::program()).unwrap();
     foreign.truncate(64);
     foreign[18] = 243;
     std::fs::write(scene.path("foreign"), foreign).unwrap();
@@ -63,7 +63,8 @@ fn a_bad_way_to_the_node_changes_nothing(scene: &Scene) {
 }
 
 fn locally(scene: &Scene, node: &str, kubeconfig: &str, line: &str) -> Run {
-    let mut command = scene::command("lab", &["on", node, "env", &format!("KUBECONFIG={kubeconfig}"), PROGRAM]);
+    let mut command =
+        scene::command("lab", &["on", node, "env", &format!("KUBECONFIG={kubeconfig}"), &scene::program()]);
     Run::of(
         command.args(line.split(' ')).args(["--local", "-n", scene.name]).env("UNWEDGE_JOURNAL", scene.path("journal")),
         "",

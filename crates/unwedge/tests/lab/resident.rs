@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use crate::Test;
 use crate::node::Node;
-use crate::scene::{self, FOLDER, IMAGE, PROGRAM, Run, Scene, lab, script, until};
+use crate::scene::{self, FOLDER, IMAGE, Run, Scene, lab, script, until};
 
 pub const ALONE: &[Test] = &[("resident", a_cluster_finishes_its_own_stuck_pods)];
 
@@ -26,7 +26,8 @@ impl Installation<'_> {
     }
 
     fn apply(&self, mode: &str) {
-        let values = format!("image={OWN_IMAGE},mode={mode},overdue=2s,allow={}", ALLOW.join(r"\,"));
+        let values =
+            format!("image={OWN_IMAGE},mode={mode},overdue=2s,maxFailedPercent=100,allow={}", ALLOW.join(r"\,"));
         let helm = |verb: &str, values: &str| {
             let (chart, words) = (script("../chart"), format!("run helm {verb} -n unwedge unwedge"));
             lab(&words.split(' ').chain([&*chart, "--set", values]).collect::<Vec<_>>())
@@ -87,7 +88,7 @@ fn has_victim(scene: &Scene, fault: &str) -> bool {
 }
 
 fn a_cluster_finishes_its_own_stuck_pods(scene: &Scene) {
-    lab(&["image", PROGRAM]).ok();
+    lab(&["image", &scene::program()]).ok();
     let installation = Installation(scene);
     installation.apply("observe");
     let [shared, no_runtime, no_kubelet, cut_off] = [(); 4].map(|()| node_with_agent(scene));

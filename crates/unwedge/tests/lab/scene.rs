@@ -12,13 +12,17 @@ use serde_json::{Value, json};
 use crate::node::Node;
 
 pub const IMAGE: &str = "lab.invalid/busybox:1";
-pub const PROGRAM: &str = env!("CARGO_BIN_EXE_unwedge");
 pub const FOLDER: &str = "/var/tmp/unwedge-test";
 
 /// Far longer than anything takes. It only keeps a failure from hanging.
 const PATIENCE: Duration = Duration::from_secs(240);
 
 static LAB: OnceLock<Result<(), String>> = OnceLock::new();
+
+/// The program under test. `LAB_PROGRAM` names another build, to show that a test fails without its mend.
+pub fn program() -> String {
+    std::env::var("LAB_PROGRAM").unwrap_or_else(|_| env!("CARGO_BIN_EXE_unwedge").to_owned())
+}
 
 pub fn script(name: &str) -> String {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../lab").join(name).display().to_string()
@@ -190,8 +194,11 @@ impl Scene {
     /// The product, as the user whose requests are audited. `VIA` in `line` is the way to the nodes.
     pub fn product(&self, line: &str) -> Command {
         let line = line.replace("VIA", &format!("--via '{} on {{node}}'", script("lab")));
-        let mut command = command("lab", &["run", "env", &format!("KUBECONFIG={FOLDER}/tester.kubeconfig"), PROGRAM]);
+        let mut command =
+            command("lab", &["run", "env", &format!("KUBECONFIG={FOLDER}/tester.kubeconfig"), &program()]);
         command.args(shlex::split(&line).unwrap()).env("UNWEDGE_JOURNAL", self.path("journal"));
+        // The nodes that other tests have broken are no storm.
+        command.env("UNWEDGE_MAX_FAILED_PERCENT", "100");
         command
     }
 
@@ -223,7 +230,7 @@ impl Scene {
             std::thread::sleep(Duration::from_secs(1));
         };
         let bundle = self.unwedge(&format!("collect {line}")).ok();
-        let saved = Run::of(Command::new(PROGRAM).args(["why", "-o", "json", "-f", "-"]), &bundle).exits(1).json();
+        let saved = Run::of(Command::new(program()).args(["why", "-o", "json", "-f", "-"]), &bundle).exits(1).json();
         let gist = |report| -> Vec<_> {
             findings(report)
                 .map(|it| ["cause", "summary", "node", "subjects", "blocks"].map(|key| it[key].clone()))
