@@ -39,6 +39,9 @@ const SILENCES: [&str; 5] =
 /// The words before the host that a connection was made to.
 const DESTINATIONS: [&str; 2] = ["connect to host ", "dial tcp "];
 
+/// OpenSSH's words for a jump host that did not get through to the machine behind it.
+const LAST_HOP: &str = "open failed: connect failed:";
+
 impl Contact {
     /// Judges a command that has failed. `has_output` is whether it wrote anything to standard output, `errors` is its
     /// standard error, and `names` are the node's name and address.
@@ -46,8 +49,10 @@ impl Contact {
         let errors = errors.to_lowercase();
         let is_silence = |line: &&str| SILENCES.iter().any(|words| line.contains(words));
         // A jump host or an API server that does not answer says nothing about the node behind it.
-        let is_about_node =
-            |line: &str| destination(line).is_none_or(|host| names.iter().any(|name| is_same(host, name)));
+        let is_about_node = |line: &str| match destination(line) {
+            Some(host) => names.iter().any(|name| is_same(host, name)),
+            None => line.contains(LAST_HOP),
+        };
         let mut silences = errors.lines().filter(is_silence).peekable();
 
         if has_output || ANSWERS.iter().any(|words| errors.contains(words)) {
@@ -135,6 +140,9 @@ mod tests {
                 "ssh: connect to host bastion port 22: Connection timed out",
                 "ssh: connect to host node-ab port 22: No route to host",
                 "Unable to connect to the server: dial tcp 10.0.0.1:6443: i/o timeout",
+                "dial tcp: lookup proxy.example.com: i/o timeout",
+                "read tcp 10.0.0.2:4711->10.0.0.7:22: i/o timeout",
+                "nc: connect to proxy port 1080 (tcp) failed: Connection timed out",
                 "Connection closed by 10.0.0.7 port 22",
             ],
         );
