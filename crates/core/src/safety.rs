@@ -2,11 +2,11 @@
 //! can make.
 
 use jiff::{SignedDuration, Timestamp};
-use unwedge_protocol::view::{NodeView, Role};
+use unwedge_protocol::view::{NodeView, PodView, Role};
 use unwedge_protocol::{PodTarget, is_api_uid, is_transparent_handler};
 
 use crate::contact::Contact;
-use crate::facts::{NodeFacts, Object, Reference};
+use crate::facts::{NodeFacts, Object, Pod, Reference, Visit};
 
 /// Safety rule 5: a pod that may be touched, because it is deleted and past its grace period, or a ghost.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -157,10 +157,13 @@ impl<'a> Inert<'a> {
     /// Holds for a deleted object that is not a pod, a pod that its kubelet saw end, and a pod on a fenced node.
     pub fn check(object: &'a Object, node: Option<&NodeFacts>, is_fenced: bool, now: Timestamp) -> Option<Self> {
         let is_silent = node.is_some_and(|node| node.is_silent(now));
-        let is_off = node
-            .is_some_and(|node| node.view().is_none() && (is_fenced || (node.is_out_of_service() && !node.is_ready())));
-        (object.deletion.is_some() && object.pod().is_none_or(|pod| pod.has_ended(is_silent) || is_off))
-            .then_some(Self(object))
+        let is_off = node.is_some_and(|node| {
+            let has_answered = node.has_answered || matches!(node.visit, Visit::Seen(_) | Visit::WrongMachine(_));
+            let is_written_off = node.is_out_of_service() && !node.is_ready() && is_silent;
+            !has_answered && (is_fenced || is_written_off)
+        });
+        let is_over = |pod: &Pod| is_off || (pod.has_ended(is_silent) && !may_hold_volume(object, pod, node));
+        (object.deletion.is_some() && object.pod().is_none_or(is_over)).then_some(Self(object))
     }
 
     /// Holds for a pod with a fresh proof.
@@ -172,6 +175,23 @@ impl<'a> Inert<'a> {
     pub fn object(&self) -> &'a Object {
         self.0
     }
+}
+
+/// Whether a visit leaves a doubt that an ended pod's persistent volumes are unmounted.
+///
+/// With no way to the node, such a pod is treated as Kubernetes treats it: nothing but a finalizer keeps its object.
+fn may_hold_volume(object: &Object, pod: &Pod, node: Option<&NodeFacts>) -> bool {
+    let is_clear = |view: &PodView| {
+        let is_unmounted = view.mounts.known().is_some_and(|mounts| mounts.iter().all(|mount| !mount.persistent));
+        is_unmounted && view.held_devices.is_known_empty()
+    };
+    let has_volumes = !pod.claims.is_empty() || pod.has_unidentified_volumes;
+    has_volumes
+        && node.is_some_and(|node| match &node.visit {
+            Visit::NotTried => false,
+            Visit::Failed(_) | Visit::WrongMachine(_) => true,
+            Visit::Seen(view) => !view.pods.get(&object.id.uid).is_some_and(is_clear),
+        })
 }
 
 /// Safety rule 4: a node that the user has declared off, and that shows no sign of life.

@@ -156,6 +156,42 @@ fn the_garbage_collectors_word_does_not_end_a_pod() {
     assert!(is_inert(&facts));
 }
 
+#[test]
+fn a_taint_that_was_left_on_a_living_node_ends_no_pod() {
+    let is_inert = |change: &dyn Fn(&mut NodeFacts)| {
+        let mut facts = recording("node-off");
+        let renewed = facts.taken - SignedDuration::from_secs(60);
+        let node = node_mut(&mut facts);
+        node.lease = Some(Lease { renewed, seconds: 40 });
+        node.record.as_mut().unwrap().ready = "False".to_owned();
+        node.record.as_mut().unwrap().out_of_service = true;
+        change(node);
+        Inert::check(victim(&facts), facts.nodes.values().next(), false, facts.taken).is_some()
+    };
+    assert!(is_inert(&|_| ()));
+    assert!(!is_inert(&|node| node.has_answered = true));
+    assert!(!is_inert(&|node| node.visit = Visit::WrongMachine(String::new())));
+    assert!(!is_inert(&|node| node.lease.as_mut().unwrap().seconds = 1_000_000));
+}
+
+#[test]
+fn an_ended_pod_keeps_its_finalizer_while_its_volume_may_be_in_use() {
+    let is_inert = |change: &dyn Fn(&mut Facts)| {
+        let mut facts = dead();
+        edit_pod(&mut facts, |pod| {
+            pod.phase = "Succeeded".to_owned();
+            pod.containers[0].state = State::Exited;
+            pod.claims = vec!["data".to_owned()];
+        });
+        change(&mut facts);
+        Inert::check(victim(&facts), facts.nodes.values().next(), false, facts.taken).is_some()
+    };
+    assert!(is_inert(&|_| ()));
+    assert!(!is_inert(&|facts| node_mut(facts).visit = Visit::Failed(String::new())));
+    assert!(!is_inert(&|facts| edit_view(facts, |view| view.mounts = Reading::Unknown(String::new()))));
+    assert!(!is_inert(&|facts| edit_view(facts, |view| view.held_devices = Reading::Known(vec![String::new()]))));
+}
+
 fn allowing(names: &[&str]) -> Policy {
     Policy { allowed: names.iter().map(|name| name.parse().unwrap()).collect(), ..Policy::default() }
 }
