@@ -110,10 +110,25 @@ pub fn holding_pods<'a>(treatment: &Treatment, facts: &'a Facts) -> Vec<Option<&
     holders.filter_map(|holder| holder.pod.as_ref()).map(neighbour).collect()
 }
 
+/// Fails if a treatment would end a process of a pod that has opted out. `holders` has its [`holding_pods`].
+pub fn check_holders(treatment: &Treatment, facts: &Facts, holders: &Facts) -> Result<(), Restraint> {
+    let is_willing = |id: Option<&Reference>| {
+        let pod = holders.objects.iter().find(|pod| Some(&pod.id) == id);
+        pod.is_some_and(|pod| !pod.is_opted_out && holders.namespace_of(pod).is_some_and(|it| !it.is_opted_out))
+    };
+    if holding_pods(treatment, facts).into_iter().all(is_willing) { Ok(()) } else { Err(Restraint::HolderOptedOut) }
+}
+
 impl Tally {
     /// A daemon is restarted once an hour, and a pod's holders are ended once an hour, since a pod that cannot be
     /// finished would have that done for ever. `holders` has the [`holding_pods`] and their namespaces.
     pub fn ration(&self, treatment: &Treatment, facts: &Facts, holders: &Facts) -> Result<(), Restraint> {
+        self.check_repeat(treatment)?;
+        check_holders(treatment, facts, holders)
+    }
+
+    /// Fails if a step that disturbs others has been taken already.
+    pub fn check_repeat(&self, treatment: &Treatment) -> Result<(), Restraint> {
         let object = &treatment.object;
         let is_repeat = |step: &RepairStep| {
             let mut earlier = self.disturbed.iter().filter(|it| it.steps.contains(step));
@@ -122,17 +137,7 @@ impl Tally {
                 _ => earlier.any(|it| object.node() == Some(&it.node)),
             }
         };
-        let is_willing = |id: Option<&Reference>| {
-            let pod = holders.objects.iter().find(|pod| Some(&pod.id) == id);
-            pod.is_some_and(|pod| !pod.is_opted_out && holders.namespace_of(pod).is_some_and(|it| !it.is_opted_out))
-        };
-        if disturbances(treatment).iter().any(is_repeat) {
-            Err(Restraint::Repeat)
-        } else if holding_pods(treatment, facts).into_iter().all(is_willing) {
-            Ok(())
-        } else {
-            Err(Restraint::HolderOptedOut)
-        }
+        if disturbances(treatment).iter().any(is_repeat) { Err(Restraint::Repeat) } else { Ok(()) }
     }
 
     /// Counts an object against the caps, if it may be repaired. One that has been begun is not counted twice.

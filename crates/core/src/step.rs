@@ -53,6 +53,10 @@ impl StepSpec {
     const fn disturbing(phase: Phase, opt_in: OptIn, request: RepairStep) -> Self {
         Self { request: Some(request), disturbs: true, ..Self::opt_in(phase, opt_in) }
     }
+
+    const fn restart(opt_in: OptIn, request: RepairStep) -> Self {
+        Self { ends_pod: true, ..Self::disturbing(Phase::Shared, opt_in, request) }
+    }
 }
 
 impl Step {
@@ -60,10 +64,10 @@ impl Step {
     pub fn spec(&self) -> StepSpec {
         match self {
             Self::Shared(SharedStep::Restart(_, Daemon::Kubelet)) => {
-                StepSpec::disturbing(Phase::Shared, OptIn::RestartKubelet, RepairStep::RestartKubelet)
+                StepSpec::restart(OptIn::RestartKubelet, RepairStep::RestartKubelet)
             }
             Self::Shared(SharedStep::Restart(_, Daemon::Runtime)) => {
-                StepSpec::disturbing(Phase::Shared, OptIn::RestartRuntime, RepairStep::RestartRuntime)
+                StepSpec::restart(OptIn::RestartRuntime, RepairStep::RestartRuntime)
             }
             Self::Shared(SharedStep::RemoveWebhook(_)) => StepSpec::opt_in(Phase::Shared, OptIn::RemoveWebhook),
             Self::Shared(SharedStep::RemoveApiService(_)) => StepSpec::opt_in(Phase::Shared, OptIn::RemoveApiService),

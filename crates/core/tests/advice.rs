@@ -1,6 +1,5 @@
 //! Safety rule 11: a suggested command touches no more than its finding.
 
-#[expect(dead_code)]
 mod support;
 
 use jiff::Timestamp;

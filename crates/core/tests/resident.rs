@@ -1,6 +1,5 @@
 //! The rules of the agent and the controller, tried on facts that were recorded in the lab.
 
-#[expect(dead_code)]
 mod support;
 
 use std::collections::BTreeSet;

@@ -1,13 +1,13 @@
 //! What stands between a plan and its execution.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::lock::Mutex;
 use unwedge_core::caution::{self, Brake, Survey, Withheld};
 use unwedge_core::facts::{Facts, Object, Reference};
 use unwedge_core::plan::Treatment;
-use unwedge_core::restraint::check_opt_outs;
+use unwedge_core::restraint::{check_holders, check_opt_outs, holding_pods};
 
 use crate::ports::Surveyor;
 use crate::{Error, Result};
@@ -54,6 +54,12 @@ impl<S: Surveyor> Unattended<S> {
         self.stopping.replace(stopping);
     }
 
+    fn note_stopping(&self, treatment: &Treatment, facts: &Facts) {
+        let own = caution::ends_running_pod(treatment, facts).then_some(&treatment.object);
+        let pods = own.into_iter().chain(caution::stakes(treatment, facts));
+        self.stopping.borrow_mut().extend(pods.map(|pod| pod.id.uid.clone()));
+    }
+
     async fn check_nodes(&self) -> Result<Ruling> {
         Ok(unless_refused(self.surveyor.count_nodes().await)?.and_then(|nodes| self.brake.check(nodes)))
     }
@@ -87,27 +93,40 @@ impl<S: Surveyor> Unattended<S> {
 
 impl<S: Surveyor> Gate for Unattended<S> {
     async fn admit(&self, treatments: &[Treatment], facts: &Facts) -> Result<Vec<Ruling>> {
+        let holders: Vec<Reference> =
+            treatments.iter().flat_map(|treatment| holding_pods(treatment, facts)).flatten().cloned().collect();
+        let holders = self.surveyor.read_pods(&holders).await;
+
         let _turn = self.turn.lock().await;
         let nodes = self.check_nodes().await?;
         let first_look = |treatment: &Treatment| {
             check_opt_outs(&treatment.object, facts)?;
+            check_holders(treatment, facts, &holders)?;
             if caution::is_begun(&treatment.object, facts) { Ok(()) } else { nodes.clone() }
         };
         let mut rulings: Vec<Ruling> = treatments.iter().map(first_look).collect();
 
-        let open = rulings.iter_mut().zip(treatments);
-        let at_stake = open.filter(|(ruling, treatment)| ruling.is_ok() && caution::is_at_stake(treatment, facts));
-        let (undecided, pods): (Vec<&mut Ruling>, Vec<&Object>) =
-            at_stake.map(|(ruling, treatment)| (ruling, &treatment.object)).unzip();
-        if pods.is_empty() {
+        // A pod that somebody wants gone needs no clearing, and the others cannot count on it.
+        let mut undecided = Vec::new();
+        for (ruling, treatment) in rulings.iter_mut().zip(treatments).filter(|(ruling, _)| ruling.is_ok()) {
+            if caution::stakes(treatment, facts).is_empty() {
+                self.note_stopping(treatment, facts);
+            } else {
+                undecided.push((ruling, treatment));
+            }
+        }
+        if undecided.is_empty() {
             return Ok(rulings);
         }
 
-        let mut survey = unless_refused(self.survey(&pods, facts).await)?;
-        for (ruling, pod) in undecided.into_iter().zip(pods) {
-            *ruling = survey.as_mut().map_err(|why| why.clone()).and_then(|survey| survey.clear(pod));
+        let at_stake = undecided.iter().flat_map(|(_, treatment)| caution::stakes(treatment, facts));
+        let at_stake: BTreeMap<&String, &Object> = at_stake.map(|pod| (&pod.id.uid, pod)).collect();
+        let at_stake: Vec<&Object> = at_stake.into_values().collect();
+        let mut survey = unless_refused(self.survey(&at_stake, facts).await)?;
+        for (ruling, treatment) in undecided {
+            *ruling = survey.as_mut().map_err(|why| why.clone()).and_then(|survey| survey.rule_on(treatment, facts));
             if ruling.is_ok() {
-                self.stopping.borrow_mut().insert(pod.id.uid.clone());
+                self.note_stopping(treatment, facts);
             }
         }
         Ok(rulings)

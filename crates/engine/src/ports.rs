@@ -182,6 +182,9 @@ pub trait Surveyor {
     /// The workloads of the pods `at_stake`, and the room for them. `stopping` has the UIDs of those cleared earlier.
     fn survey(&self, at_stake: &[&Object], stopping: &BTreeSet<String>) -> impl Future<Output = Result<Survey>>;
 
+    /// These pods and their namespaces, as far as they can be read.
+    fn read_pods(&self, pods: &[Reference]) -> impl Future<Output = Facts>;
+
     /// These deleted pods, with what their nodes show of them.
     fn observe_pods(&self, pods: &[Reference]) -> impl Future<Output = Result<Facts>>;
 }

@@ -57,6 +57,14 @@ impl Api {
         unless_gone(self.send(&Call::delete(resource, id, None)).await)
     }
 
+    /// Sets one annotation. A patch that names another UID than the object's is refused.
+    pub(crate) async fn annotate(&self, resource: &Resource, id: &Reference, key: &str, value: &str) -> Result<()> {
+        let patch = json!({"metadata": {"uid": id.uid, "annotations": {key: value}}});
+        let mut call = Call::with_body(Method::PATCH, path_of(resource, id), &patch);
+        call.headers = vec![(http::header::CONTENT_TYPE, "application/merge-patch+json")];
+        self.send(&call).await.map(drop)
+    }
+
     /// Deletes a pod that this program has made, and that has no volume.
     pub(crate) async fn delete_own_pod(&self, id: &Reference, grace_seconds: u64) -> Result<()> {
         unless_gone(self.send(&Call::delete(&Resource::pods(), id, Some(grace_seconds))).await)

@@ -8,17 +8,16 @@ use serde::Deserialize;
 use serde_json::Value;
 use unwedge_core::agent::{RepairSpec, RepairStep};
 use unwedge_core::caution::{self, Brake};
-use unwedge_core::facts::{Facts, Interest, Json, Reference, Resource};
+use unwedge_core::facts::{Facts, Json, Reference};
 use unwedge_core::plan::Treatment;
-use unwedge_core::restraint::{Caps, Tally, disturbances, holding_pods};
+use unwedge_core::restraint::{Caps, Tally, disturbances};
 use unwedge_engine::{Gate, Ruling, Unattended};
 
 use super::lease;
 use crate::api::list::Query;
 use crate::error::Result;
 use crate::nodes::agents::UNATTENDED;
-use crate::observe::scope::Scope;
-use crate::observe::{Cluster, Reader};
+use crate::observe::Cluster;
 use crate::repair::Surveys;
 
 /// The period of the caps.
@@ -75,7 +74,7 @@ impl<'a> Restraints<'a> {
         let object = &treatment.object;
         let node = object.node().unwrap_or_default();
         let mut steps = disturbances(treatment);
-        if caution::is_at_stake(treatment, facts) {
+        if caution::ends_running_pod(treatment, facts) {
             steps.push(RepairStep::Stop);
         }
 
@@ -86,16 +85,6 @@ impl<'a> Restraints<'a> {
         }
         Ok(())
     }
-
-    /// The pods whose processes these treatments would end, and their namespaces.
-    async fn read_holders(&self, treatments: &[Treatment], facts: &Facts) -> Facts {
-        let scope = Scope::everything(SignedDuration::ZERO);
-        let mut reader = Reader::new(self.cluster, &scope);
-        let pods = treatments.iter().flat_map(|treatment| holding_pods(treatment, facts)).flatten();
-        reader.fetch(&pods.map(|id| (Resource::pods(), id.into())).collect::<Vec<_>>(), Interest::Related).await;
-        reader.read_namespaces(|_| true).await;
-        reader.facts
-    }
 }
 
 fn ledger_line(json: &Value) -> Option<RepairSpec> {
@@ -104,14 +93,13 @@ fn ledger_line(json: &Value) -> Option<RepairSpec> {
 
 impl Gate for Restraints<'_> {
     async fn admit(&self, treatments: &[Treatment], facts: &Facts) -> Result<Vec<Ruling>> {
-        let holders = self.read_holders(treatments, facts).await;
         let _turn = self.ledger.lock().await;
         let before = self.tally().await?;
 
         let mut tally = before.clone();
         let within_caps = |treatment: &Treatment| {
             tally.admit(&treatment.object, facts, self.caps)?;
-            Ok(tally.ration(treatment, facts, &holders)?)
+            Ok(tally.check_repeat(treatment)?)
         };
         let mut rulings: Vec<Ruling> = treatments.iter().map(within_caps).collect();
 

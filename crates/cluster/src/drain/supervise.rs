@@ -7,7 +7,7 @@ use std::time::Duration;
 use jiff::SignedDuration;
 use tokio::time::{Instant, sleep};
 use unwedge_core::caution::Withheld;
-use unwedge_core::facts::{Facts, Interest, Object, Visit};
+use unwedge_core::facts::{DRAINED, Facts, Interest, Object, Visit};
 use unwedge_core::plan::{Policy, Treatment};
 use unwedge_core::report::Finding;
 use unwedge_core::text::few;
@@ -133,6 +133,7 @@ impl<A: Audience> Drain<'_, A> {
 
             if !overdue.is_empty() && Instant::now() >= next_step {
                 let tick = self.showing(node, ledger, engine.step(&target)).await;
+                self.mark_as_drained(engine.withheld()).await;
                 target.note_withheld(engine.withheld());
                 target.note_hopeless(matches!(tick, Ok(Tick::Idle)).then(|| diagnose(engine.facts())).as_ref());
                 match tick {
@@ -157,6 +158,19 @@ impl<A: Audience> Drain<'_, A> {
         }
         self.edit(node, |outcome| outcome.aftermath.extend(ending.aftermath));
         reason.filter(|_| ledger.borrow().open().next().is_some())
+    }
+
+    /// A plain delete leaves no mark on a pod. Without one, an uncordon would leave it open to the controller.
+    async fn mark_as_drained(&self, withheld: &[(Treatment, Withheld)]) {
+        let pods = withheld.iter().map(|(treatment, _)| &treatment.object).filter(|_| self.options.deletes);
+        for pod in pods.filter(|object| object.pod().is_some_and(|pod| pod.disruption.is_none())) {
+            if let Err(error) = self.cluster.api.annotate(&pod.resource, &pod.id, DRAINED, "true").await {
+                self.complain(format!(
+                    "Warning: cannot mark {} as drained, so keep its node cordoned: {error}",
+                    pod.id
+                ));
+            }
+        }
     }
 
     /// Brings the ledger up to the clock. Returns the UIDs of the pods that are overdue.

@@ -72,26 +72,45 @@ impl Surveyor for Surveys<'_> {
         let (layout, movers) = self.layout(is_mover).await?;
 
         let mut budgets = Vec::new();
-        let mut sets = BTreeMap::new();
+        let mut stateful_sets = BTreeMap::new();
+        let mut replica_sets = Vec::new();
         for namespace in at_stake.iter().map(|pod| pod.id.namespace.as_deref()).collect::<BTreeSet<_>>() {
+            let here = at_stake.iter().filter(|pod| pod.id.namespace.as_deref() == namespace);
+            let kinds: BTreeSet<&str> = here.filter_map(|pod| Some(pod.controller()?.kind.as_str())).collect();
             if self.keeps_budgets {
                 let query = Query::new(Budget::resource(), namespace);
                 budgets.extend(api.list(&query, |json| Some(Budget::from_json(json))).await?);
             }
-            let is_of_set = |pod: &&Object| pod.controller().is_some_and(|owner| owner.kind == "StatefulSet");
-            if at_stake.iter().filter(|pod| pod.id.namespace.as_deref() == namespace).any(is_of_set) {
+            if kinds.contains("StatefulSet") {
                 let query = Query::new(Resource::v1("apps", "statefulsets", "StatefulSet"), namespace);
                 let read = |json: &Value| Some((json["metadata"]["uid"].string(), StatefulSet::from_json(json)));
-                sets.extend(api.list(&query, read).await?);
+                stateful_sets.extend(api.list(&query, read).await?);
+            }
+            if kinds.contains("ReplicaSet") {
+                let query = Query::new(Resource::v1("apps", "replicasets", "ReplicaSet"), namespace);
+                let read = |json: &Value| Some((json["metadata"]["uid"].string(), json["spec"]["replicas"].as_u64()?));
+                replica_sets.extend(api.list(&query, read).await?);
             }
         }
 
-        let mut survey = Survey::new(layout, budgets, sets);
+        let mut survey = Survey::new(layout, budgets, stateful_sets);
+        for (uid, replicas) in replica_sets {
+            survey.add_replica_set(uid, replicas);
+        }
         for pod in movers {
             let volumes = self.volumes(&pod).await?;
             survey.add_mover(pod, &volumes);
         }
         Ok(survey)
+    }
+
+    async fn read_pods(&self, pods: &[Reference]) -> Facts {
+        let scope = Scope::everything(SignedDuration::ZERO);
+        let stubs: Vec<_> = pods.iter().map(|pod| (Resource::pods(), pod.into())).collect();
+        let mut reader = Reader::new(self.cluster, &scope);
+        reader.fetch(&stubs, Interest::Related).await;
+        reader.read_namespaces(|_| true).await;
+        reader.facts
     }
 
     async fn observe_pods(&self, pods: &[Reference]) -> Result<Facts> {

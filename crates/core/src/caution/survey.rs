@@ -6,8 +6,11 @@ use std::ops::Range;
 use serde_json::Value;
 
 use super::Withheld;
-use crate::facts::{Budget, Json, Object};
+use super::stakes::{is_displaced, restarts, stakes};
+use crate::facts::{Budget, DRAINED, Deletion, Facts, Json, Object, Owner};
 use crate::placement::{Layout, Placement};
+use crate::plan::Treatment;
+use crate::restraint::check_opt_outs;
 
 /// The reason in the `DisruptionTarget` condition of a pod that was evicted through the API.
 const EVICTED: &str = "EvictionByEvictionAPI";
@@ -30,6 +33,16 @@ impl StatefulSet {
     }
 }
 
+/// What a pod's replacement still needs.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Replacement {
+    /// It runs already, or none is wanted.
+    None,
+    /// It has a node, and waits for the pod's volume.
+    NeedsVolume,
+    NeedsNode,
+}
+
 /// What is known about the workloads of some pods that are at stake, and about the room for them.
 #[derive(Debug, Clone, Default)]
 pub struct Survey {
@@ -37,6 +50,10 @@ pub struct Survey {
     budgets: Vec<Budget>,
     /// By UID.
     stateful_sets: BTreeMap<String, StatefulSet>,
+    /// How many pods each ReplicaSet wants, by its UID.
+    replica_sets: BTreeMap<String, u64>,
+    /// The UIDs of the pods that have been cleared.
+    cleared: BTreeSet<String>,
     /// The pods that are at stake, with their volumes, by UID.
     movers: BTreeMap<String, Placement>,
     /// The claims that only one node can have at a time, each with its namespace.
@@ -51,6 +68,11 @@ impl Survey {
         let healthy = layout.pods().filter(|pod| pod.is_ready && !pod.is_deleted);
         let serving = healthy.map(|pod| pod.id.uid.clone()).collect();
         Self { layout, budgets, stateful_sets, serving, ..Self::default() }
+    }
+
+    /// Notes how many pods the ReplicaSet with this UID wants. One that is not noted wants none.
+    pub fn add_replica_set(&mut self, uid: String, replicas: u64) {
+        self.replica_sets.insert(uid, replicas);
     }
 
     /// Notes a pod that is at stake or is being stopped, with each of its claims and that claim's volume.
@@ -86,16 +108,48 @@ impl Survey {
         }
     }
 
-    /// Decides whether a pod that is at stake may be stopped. If so, later decisions take that into account.
-    pub fn clear(&mut self, object: &Object) -> Result<(), Withheld> {
+    /// Decides whether a treatment may run, given its [`stakes`]. Later decisions count the pods that it has cleared.
+    pub fn rule_on(&mut self, treatment: &Treatment, facts: &Facts) -> Result<(), Withheld> {
+        let own = &treatment.object;
+        // A node that a restart has healed takes its pods back, unless it is being drained.
+        let record = own.node().and_then(|name| facts.nodes.get(name)?.record.as_ref());
+        let must_move = !restarts(treatment) || record.is_none_or(|record| record.draining);
+
+        for pod in stakes(treatment, facts) {
+            if pod.id == own.id {
+                self.clear(pod, must_move)?;
+            } else if restarts(treatment) {
+                self.clear_other(pod, facts, must_move).map_err(|_| Withheld::Neighbour(pod.id.clone()))?;
+            } else if self.shares_exclusive_claim(own, pod) {
+                self.clear_other(pod, facts, must_move).map_err(|_| Withheld::SharedVolume(pod.id.clone()))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn clear_other(&mut self, object: &Object, facts: &Facts, must_move: bool) -> Result<(), Withheld> {
+        check_opt_outs(object, facts)?;
+        if is_displaced(object, facts) { self.clear(object, must_move) } else { Ok(()) }
+    }
+
+    fn clear(&mut self, object: &Object, must_move: bool) -> Result<(), Withheld> {
         let uid = &object.id.uid;
+        if self.cleared.contains(uid) {
+            return Ok(());
+        }
+
         let pod = self.movers.get(uid).ok_or_else(|| Withheld::Unread(format!("{} was not listed", object.id)))?;
         self.check_budgets(object)?;
-        if self.awaits_replacement(object, pod)? {
+        let replacement = self.replacement(object, pod)?;
+        if must_move && replacement != Replacement::None {
             self.check_volumes(pod)?;
+        }
+        if must_move && replacement == Replacement::NeedsNode {
             self.layout.relocate(pod).map_err(Withheld::Nowhere)?;
         }
+
         self.serving.remove(uid);
+        self.cleared.insert(uid.clone());
         Ok(())
     }
 
@@ -121,49 +175,81 @@ impl Survey {
         Ok(())
     }
 
-    /// Whether a replacement has yet to find a node. Fails if one is wanted and would not be created.
-    fn awaits_replacement(&self, object: &Object, pod: &Placement) -> Result<bool, Withheld> {
+    /// What a pod's replacement waits for. Fails if one is wanted, and stopping the pod would not bring it.
+    fn replacement(&self, object: &Object, pod: &Placement) -> Result<Replacement, Withheld> {
         let Some(owner) = object.controller() else {
             // No drain takes such a pod without `--force`, which is somebody's word that it may be lost.
             let reason = object.pod().and_then(|pod| pod.disruption.as_deref());
-            return if reason.is_none_or(|reason| reason == EVICTED) {
-                Ok(false)
-            } else {
-                Err(Withheld::NoReplacement)
-            };
-        };
-        let siblings = || {
-            let is_sibling = |other: &&Placement| other.controller == pod.controller && !other.is_deleted;
-            self.layout.pods().filter(is_sibling)
+            let is_drained = reason.is_none_or(|reason| [EVICTED, DRAINED].contains(&reason));
+            return if is_drained { Ok(Replacement::None) } else { Err(Withheld::NoReplacement) };
         };
 
-        if owner.kind == "StatefulSet" && owner.api_version.starts_with("apps/") {
-            let ordinal = pod.id.name.rsplit('-').next().and_then(|number| number.parse().ok());
-            let set = self.stateful_sets.get(&owner.uid).zip(ordinal);
-            let Some((set, ordinal)) = set.filter(|(set, ordinal)| set.ordinals.contains(ordinal)) else {
-                return Ok(false);
-            };
-            let mut earlier = (set.ordinals.start..ordinal).map(|earlier| format!("{}-{earlier}", owner.name));
-            let is_ready = |name: &String| siblings().any(|other| other.id.name == *name && other.is_ready);
-            return match earlier.find(|name| set.is_ordered && !is_ready(name)) {
-                Some(name) => Err(Withheld::OutOfTurn(name)),
-                None => Ok(true),
-            };
+        match (owner.api_version.starts_with("apps/"), owner.kind.as_str()) {
+            (true, "StatefulSet") => self.replacement_by_stateful_set(owner, pod),
+            (true, "ReplicaSet") => self.replacement_by_replica_set(owner, object, pod),
+            _ => Ok(Replacement::NeedsNode),
+        }
+    }
+
+    /// The pods of the same controller that are not deleted.
+    fn siblings<'a>(&'a self, pod: &'a Placement) -> impl Iterator<Item = &'a Placement> {
+        self.layout.pods().filter(|other| other.controller == pod.controller && !other.is_deleted)
+    }
+
+    fn replacement_by_stateful_set(&self, owner: &Owner, pod: &Placement) -> Result<Replacement, Withheld> {
+        let ordinal = pod.id.name.rsplit('-').next().and_then(|number| number.parse().ok());
+        let set = self.stateful_sets.get(&owner.uid).zip(ordinal);
+        let Some((set, ordinal)) = set.filter(|(set, ordinal)| set.ordinals.contains(ordinal)) else {
+            return Ok(Replacement::None);
+        };
+
+        let mut earlier = (set.ordinals.start..ordinal).map(|earlier| format!("{}-{earlier}", owner.name));
+        let is_ready = |name: &String| self.siblings(pod).any(|other| other.id.name == *name && other.is_ready);
+        match earlier.find(|name| set.is_ordered && !is_ready(name)) {
+            Some(name) => Err(Withheld::OutOfTurn(name)),
+            None => Ok(Replacement::NeedsNode),
+        }
+    }
+
+    /// A ReplicaSet makes the replacement as soon as the deletion begins, so what became of it can be seen.
+    fn replacement_by_replica_set(
+        &self,
+        owner: &Owner,
+        object: &Object,
+        pod: &Placement,
+    ) -> Result<Replacement, Withheld> {
+        let real = || self.siblings(pod).filter(|other| !self.movers.contains_key(&other.id.uid));
+        let wanted = self.replica_sets.get(&owner.uid).copied().unwrap_or(0);
+        if u64::try_from(real().count()).is_ok_and(|count| count < wanted) {
+            return Err(Withheld::NotCreated);
         }
 
-        // A ReplicaSet makes the replacement as soon as the deletion begins, and it may have its node by now.
-        let began = object.deletion.map(crate::facts::Deletion::began);
-        let is_replacement = |other: &Placement| Some(other.created) >= began && other.node != pod.node;
-        let is_placed = siblings().all(|other| other.node.is_some()) && siblings().any(is_replacement);
-        Ok(owner.kind != "ReplicaSet" || !is_placed)
+        let began = object.deletion.map(Deletion::began);
+        let mut needs = Replacement::None;
+        for other in real().filter(|other| Some(other.created) >= began) {
+            needs = needs.max(match other.node.as_deref().map(|node| self.layout.is_open(node)) {
+                None => Replacement::NeedsNode,
+                Some(true) if other.has_started => Replacement::None,
+                Some(true) if self.exclusive_claims_of(pod).next().is_some() => Replacement::NeedsVolume,
+                Some(_) => return Err(Withheld::NotStarted(other.id.name.clone())),
+            });
+        }
+        Ok(needs)
+    }
+
+    fn exclusive_claims_of<'a>(&'a self, pod: &'a Placement) -> impl Iterator<Item = &'a String> {
+        pod.claims.iter().filter(|claim| self.exclusive_claims.contains(&(pod.id.namespace.clone(), (*claim).clone())))
+    }
+
+    fn shares_exclusive_claim(&self, object: &Object, other: &Object) -> bool {
+        let is_others = |claim: &String| other.pod().is_some_and(|pod| pod.claims.contains(claim));
+        self.movers.get(&object.id.uid).is_some_and(|pod| self.exclusive_claims_of(pod).any(is_others))
     }
 
     fn check_volumes(&self, pod: &Placement) -> Result<(), Withheld> {
-        let is_exclusive =
-            |claim: &&String| self.exclusive_claims.contains(&(pod.id.namespace.clone(), (*claim).clone()));
         let keeps_one = |other: &&Placement| {
             let is_beside = other.node == pod.node && other.id.namespace == pod.id.namespace && !other.is_deleted;
-            is_beside && pod.claims.iter().filter(is_exclusive).any(|claim| other.claims.contains(claim))
+            is_beside && self.exclusive_claims_of(pod).any(|claim| other.claims.contains(claim))
         };
         self.layout.pods().find(keeps_one).map_or(Ok(()), |other| Err(Withheld::SharedVolume(other.id.clone())))
     }

@@ -9,6 +9,9 @@ use unwedge_protocol::{DEFAULT_GRACE_SECONDS, PodTarget, VolumeRef};
 
 use super::{Detail, Json, Object};
 
+/// The annotation of a pod that a drain has deleted with no eviction, and has left running.
+pub const DRAINED: &str = "unwedge.dev/drained";
+
 /// The volume sources that have no staging mount on a node.
 const UNSTAGED: [&str; 12] = [
     "name",
@@ -37,7 +40,7 @@ pub struct Pod {
     pub phase: String,
     /// Whether the pod garbage collector has given it up.
     pub is_written_off: bool,
-    /// The reason of its `DisruptionTarget` condition, which says who deleted it.
+    /// The reason of its `DisruptionTarget` condition, which says who deleted it, or else [`DRAINED`] if it has that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disruption: Option<String>,
     /// Whether its `restartPolicy` is `Never`.
@@ -82,8 +85,14 @@ pub struct Container {
     pub image: String,
     /// Whether it is an init container that keeps running.
     pub sidecar: bool,
+    /// Whether it is an init container.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_init: bool,
     /// What the kubelet last reported.
     pub state: State,
+    /// Whether it was ready then.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_ready: bool,
     /// Its preStop hook. What the hook runs is not kept.
     pub pre_stop: Option<Hook>,
 }
@@ -179,7 +188,8 @@ impl Pod {
             disruption: json
                 .condition("DisruptionTarget")
                 .filter(|condition| condition["status"] == "True")
-                .map(|condition| condition["reason"].string()),
+                .map(|condition| condition["reason"].string())
+                .or_else(|| json["metadata"]["annotations"].get(DRAINED).map(|_| DRAINED.to_owned())),
             runs_once: spec["restartPolicy"] == "Never",
             containers: [
                 containers("initContainers", "initContainerStatuses"),
@@ -239,7 +249,9 @@ impl Container {
             id: status["containerID"].as_str().and_then(|id| id.split_once("://")).map(|(_, id)| id.to_owned()),
             image: spec["image"].string(),
             sidecar: is_init && spec["restartPolicy"] == "Always",
+            is_init,
             state,
+            is_ready: status["ready"] == true,
             pre_stop: hooks.into_iter().find_map(|(key, kind)| hook.get(key).map(|_| kind)),
         }
     }

@@ -97,6 +97,11 @@ impl Layout {
         self.pods.iter().find(|pod| pod.id.uid == id.uid)
     }
 
+    /// Whether the node with this name is ready, and nobody drains it.
+    pub(crate) fn is_open(&self, node: &str) -> bool {
+        self.sites.get(node).is_some_and(|site| site.is_open)
+    }
+
     /// Another node on which a pod like this one could start, once this one has gone.
     pub fn elsewhere(&self, pod: &Placement) -> Result<&str, Nowhere> {
         if pod.is_pinned {
@@ -129,8 +134,9 @@ impl Layout {
     /// Moves a pod to where its replacement could start, so that the next pod cannot count on the same place.
     pub fn relocate(&mut self, pod: &Placement) -> Result<(), Nowhere> {
         let node = self.elsewhere(pod)?.to_owned();
+        let pod = Placement { has_started: false, ..pod.clone() };
         self.pods.retain(|other| other.id.uid != pod.id.uid);
-        self.pods.push(Placement { node: Some(node), is_deleted: false, is_ready: false, ..pod.clone() });
+        self.pods.push(Placement { node: Some(node), is_deleted: false, is_ready: false, ..pod });
         Ok(())
     }
 }

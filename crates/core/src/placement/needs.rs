@@ -27,6 +27,8 @@ pub struct Placement {
     pub(crate) created: Timestamp,
     pub(crate) is_deleted: bool,
     pub(crate) is_ready: bool,
+    /// Whether all its containers run, ready or not.
+    pub(crate) has_started: bool,
     /// The claims that its replacement would use too. One that is made for each pod is not among them.
     pub(crate) claims: Vec<String>,
     /// Whether whoever created it chose its node, and not the scheduler.
@@ -59,6 +61,7 @@ impl Placement {
         let port =
             |port: &Value| Some((port["protocol"].string(), port["hostPort"].as_u64().filter(|number| *number > 0)?));
         let controller = metadata["ownerReferences"].items().find(|owner| owner["controller"] == true);
+        let statuses = json["status"]["containerStatuses"].items();
         // The scheduler's binding leaves no entry here.
         let names_node = |entry: &Value| entry["fieldsV1"]["f:spec"].get("f:nodeName").is_some();
 
@@ -68,6 +71,7 @@ impl Placement {
             created: metadata["creationTimestamp"].time().unwrap_or_default(),
             is_deleted: metadata["deletionTimestamp"].is_string(),
             is_ready: json.condition("Ready").is_some_and(|ready| ready["status"] == "True"),
+            has_started: statuses.len() > 0 && statuses.clone().all(|status| status["state"]["running"].is_object()),
             claims: spec["volumes"]
                 .items()
                 .filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].text())
