@@ -3,6 +3,8 @@
 pub(crate) mod connection;
 pub(crate) mod discovery;
 pub(crate) mod list;
+#[cfg(test)]
+mod standin;
 mod status;
 pub(crate) mod watch;
 pub(crate) mod write;

@@ -148,3 +148,53 @@ impl Api {
         self.send(&Call { deadline: Some(std::time::Duration::from_secs(5)), ..call }).await.map(drop)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use jiff::SignedDuration;
+    use unwedge_core::facts::Object;
+    use unwedge_core::identity::Certificate;
+    use unwedge_core::safety::{Doomed, Proof};
+    use unwedge_core::tokens::{Attested, Recognised};
+    use unwedge_protocol::{Installation, Machine};
+
+    use super::*;
+
+    const UID: &str = "0a1b2c3d-0000-4000-8000-123456789abc";
+
+    fn clearance(age: SignedDuration) -> Clearance {
+        let metadata = json!({"namespace": "a", "name": "p", "uid": UID, "deletionTimestamp": "2020-01-01T00:00:00Z"});
+        let pod = Object::from_json(&Resource::pods(), &json!({"metadata": metadata, "spec": {"nodeName": "n"}}));
+        let machine = Machine { kubelets: vec![Installation::default()], ..Machine::default() };
+        let certificate = |_: &Installation| Some(Certificate { node: "n".to_owned(), is_trusted: true });
+        let machine = Recognised::check("n", None, &[].into(), &machine, certificate).unwrap();
+
+        let none = json!({"known": []});
+        let view = json!({
+            "kernel": "", "foreign_mounts_block": false, "kubelet_root": "", "kubelet_running": {"known": false},
+            "runtime": {"socket": "", "service": "", "health": "unresponsive"}, "full_disks": [],
+            "pods": {UID: {
+                "log_blocked": {"known": true}, "cgroup": {"known": null}, "shims": [],
+                "processes": none, "containers": none, "mounts": none, "held_devices": none,
+            }},
+        });
+        let attested = Attested::by_machine(&machine, serde_json::from_value(view).unwrap(), Timestamp::now() - age);
+        Clearance::check(&Doomed::check(&pod, Timestamp::now()).unwrap(), &attested).unwrap()
+    }
+
+    /// Throttles the first request for three seconds, and takes the next.
+    fn throttling() -> Api {
+        let mut is_first = true;
+        Api::standing_in(move |_, options| {
+            assert_eq!(options, json!({"gracePeriodSeconds": 0, "preconditions": {"uid": UID}}));
+            Some((if std::mem::take(&mut is_first) { 429 } else { 200 }, json!({})))
+        })
+    }
+
+    #[tokio::test]
+    async fn a_throttled_release_is_sent_again_only_while_its_proof_is_fresh() {
+        throttling().release(&clearance(SignedDuration::ZERO)).await.unwrap();
+        let result = throttling().release(&clearance(Proof::LIFETIME - SignedDuration::from_secs(2))).await;
+        assert!(matches!(result, Err(Error::Stale)), "{result:?}");
+    }
+}

@@ -122,3 +122,54 @@ pub(super) async fn confirm(api: &Api, identity: &str) -> Result<()> {
         Err(Error::Unsafe("another controller holds the lease".to_owned()))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering};
+    use std::sync::{Arc, Mutex};
+
+    use super::*;
+
+    /// A way to one shared lease. Once it is broken, it gives `failure`.
+    fn link(lease: &Arc<Mutex<Value>>, is_broken: &Arc<AtomicBool>, failure: Option<u16>) -> Api {
+        let (lease, is_broken) = (Arc::clone(lease), Arc::clone(is_broken));
+        Api::standing_in(move |method, body| {
+            let mut lease = lease.lock().unwrap();
+            if is_broken.load(Ordering::Relaxed) {
+                return failure.map(|status| (status, json!({})));
+            } else if method != Method::GET {
+                *lease = body;
+            }
+            Some((if lease.is_null() { 404 } else { 200 }, lease.clone()))
+        })
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_leader_that_cannot_renew_stops_before_another_starts() {
+        for failure in [None, Some(429), Some(500)] {
+            let (lease, is_broken) = (Arc::default(), Arc::default());
+            let apis = [link(&lease, &is_broken, failure), link(&lease, &Arc::default(), None)];
+            let mut leader = Election::new(&apis[0], "first");
+            let mut candidate = Election::new(&apis[1], "second");
+            leader.win().await.unwrap();
+
+            let (stopped, started, broke) = tokio::join!(
+                async {
+                    leader.hold().await;
+                    Instant::now()
+                },
+                async {
+                    candidate.win().await.unwrap();
+                    Instant::now()
+                },
+                async {
+                    sleep(Duration::from_secs(61)).await;
+                    is_broken.store(true, Ordering::Relaxed);
+                    Instant::now()
+                },
+            );
+            assert!(broke < stopped && stopped + Duration::from_secs(5) <= started, "{failure:?}");
+            assert!(confirm(&apis[1], "first").await.is_err() && confirm(&apis[1], "second").await.is_ok());
+        }
+    }
+}
