@@ -56,10 +56,6 @@ fn budget(scene: &Scene, name: &str, selector: &str, least: u32, healthy: u32) {
     });
 }
 
-fn start(scene: &Scene, line: &str) -> Child {
-    scene.product(line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
-}
-
 fn signal(child: &Child, name: &str) {
     Run::of(Command::new("kill").args([name, &child.id().to_string()]), "").ok();
 }
@@ -143,7 +139,7 @@ fn a_pod_that_took_the_name_is_never_evicted(scene: &Scene) {
     scene.kubectl("create clusterrole namesake --verb=get,list,patch,create --resource=pods,pods/eviction,nodes").ok();
     scene.kubectl("create clusterrolebinding namesake --clusterrole=namesake --user=namesake").ok();
     until("the role is in force", || scene.kubectl("auth can-i list pods --as namesake").status == 0);
-    let drain = start(scene, &format!("drain {} --as namesake", node.name));
+    let drain = scene.start(&format!("drain {} --as namesake", node.name));
     until("the eviction has been refused", || evictions(scene, "db-0") > 0);
     signal(&drain, "-STOP");
     scene.kubectl("delete pod db-0").ok();
@@ -183,7 +179,7 @@ fn a_hopeless_drain_gives_up(scene: &Scene) {
     assert!(is_cordoned(scene, &node));
 
     let before = evictions(scene, "victim");
-    let drain = start(scene, &line);
+    let drain = scene.start(&line);
     until("the eviction has been refused", || evictions(scene, "victim") > before);
     until("the sibling is told to be ready", || scene.kubectl("exec sibling -- touch /tmp/ready").status == 0);
     Run::from(drain).exits(0);
@@ -247,9 +243,9 @@ fn a_surge_is_always_taken_back(scene: &Scene) {
     assert_eq!(state(), (1, false));
 
     // The extra replica has nowhere to go yet, so the drain waits.
-    for (name, after) in [("-INT", (1, false)), ("-KILL", (2, true))] {
+    for (name, after) in [("-INT", (1, false)), ("-HUP", (1, false)), ("-KILL", (2, true))] {
         until("the budget is shut", || scene.field("pdb/web", ".status.expectedPods") == "1");
-        let drain = start(scene, &line);
+        let drain = scene.start(&line);
         until("there is an extra replica", || state() == (2, true));
         signal(&drain, name);
         assert_ne!(Run::from(drain).status, 0);

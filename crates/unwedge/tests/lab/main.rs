@@ -5,14 +5,18 @@
 mod access;
 mod drain;
 mod faults;
+mod harm;
+mod installation;
 mod logs;
 mod node;
 mod objects;
+mod outage;
 mod parity;
 mod resident;
 mod safety;
 mod scene;
 mod soak;
+mod workload;
 
 use std::process::ExitCode;
 
@@ -37,12 +41,14 @@ fn main() -> ExitCode {
         groups.iter().copied().flatten().map(trial).collect()
     };
     // These look at the whole cluster, or break it.
-    let alone = trials(&[safety::ALONE, faults::ALONE, objects::ALONE, resident::ALONE]);
+    let alone = trials(&[safety::ALONE, faults::ALONE, objects::ALONE, harm::ALONE, resident::ALONE]);
     let together = trials(&[
         soak::TESTS,
         parity::TESTS,
         drain::TESTS,
         safety::TESTS,
+        harm::TESTS,
+        outage::TESTS,
         faults::TESTS,
         objects::TESTS,
         access::TESTS,

@@ -32,6 +32,19 @@ impl Node {
         self.sh(&list).lines().filter_map(alive).collect()
     }
 
+    /// The living processes that have this UID as `$ID`, whatever their cgroup.
+    pub fn marked(&self, uid: &str) -> Vec<String> {
+        let files = self.sh(&format!("grep -lszx ID={uid} /proc/[0-9]*/environ; true"));
+        files.lines().filter_map(|file| file.split('/').nth(2)).map(str::to_owned).collect()
+    }
+
+    /// Those of them that are in no cgroup of the pod.
+    pub fn escaped(&self, uid: &str) -> Vec<String> {
+        let inside = self.processes(uid);
+        let is_outside = |pid: &String| inside.iter().all(|process| !process.starts_with(&format!("{pid} ")));
+        self.marked(uid).into_iter().filter(is_outside).collect()
+    }
+
     /// The mounts that mention `words`, in every mount namespace.
     pub fn mounts(&self, words: &str) -> Vec<String> {
         self.sh(&format!("cat /proc/[0-9]*/mountinfo 2>/dev/null | grep -F -e '{words}' | sort -u"))

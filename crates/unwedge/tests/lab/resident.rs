@@ -5,67 +5,11 @@ use std::process::Stdio;
 use serde_json::{Value, json};
 
 use crate::Test;
+use crate::installation::{Installation, events};
 use crate::node::Node;
-use crate::scene::{self, FOLDER, IMAGE, Run, Scene, lab, script, until};
+use crate::scene::{self, FOLDER, IMAGE, Run, Scene, until};
 
 pub const ALONE: &[Test] = &[("resident", a_cluster_finishes_its_own_stuck_pods)];
-
-const OWN_IMAGE: &str = "lab.invalid/unwedge:1";
-const ALLOW: [&str; 2] = ["restart-runtime", "stop-holder=tail"];
-
-/// Takes everything out again, also when the test fails.
-struct Installation<'a>(&'a Scene);
-
-impl Installation<'_> {
-    fn command(mode: &str) -> String {
-        format!("manifests --image {OWN_IMAGE} --mode {mode} --overdue 2s --allow {}", ALLOW.join(","))
-    }
-
-    fn manifests(&self, mode: &str) -> String {
-        self.0.unwedge(&Self::command(mode)).ok()
-    }
-
-    fn apply(&self, mode: &str) {
-        let values =
-            format!("image={OWN_IMAGE},mode={mode},overdue=2s,maxFailedPercent=100,allow={}", ALLOW.join(r"\,"));
-        let helm = |verb: &str, values: &str| {
-            let (chart, words) = (script("../chart"), format!("run helm {verb} -n unwedge unwedge"));
-            lab(&words.split(' ').chain([&*chart, "--set", values]).collect::<Vec<_>>())
-        };
-        if lab(&["run", "helm", "version"]).status == 0 {
-            helm("upgrade --install --create-namespace", &values).ok();
-            // The plain YAML is the same but for its comments.
-            let lines = |text: String| -> std::collections::BTreeSet<String> {
-                text.lines().filter(|it| !it.starts_with('#') && !it.is_empty()).map(str::to_owned).collect()
-            };
-            let helm = helm("template --include-crds", &format!("{values},openshift=true,runbook=https://r.example"));
-            let plain = self.0.unwedge(&format!("{} --openshift --runbook https://r.example", Self::command(mode)));
-            assert_eq!(
-                lines(plain.ok()).symmetric_difference(&lines(helm.ok())).collect::<Vec<_>>(),
-                [
-                    "  labels: {pod-security.kubernetes.io/enforce: privileged}",
-                    "  name: \"unwedge\"",
-                    "kind: Namespace"
-                ]
-            );
-        } else {
-            Run::of(&mut scene::command("lab", &["run", "kubectl", "apply", "-f", "-"]), &self.manifests(mode)).ok();
-        }
-        self.0.kubectl("-n unwedge rollout status deployment/unwedge-controller --timeout=200s").ok();
-    }
-}
-
-impl Drop for Installation<'_> {
-    fn drop(&mut self) {
-        if !std::thread::panicking() || std::env::var_os("LAB_KEEP").is_none() {
-            Run::of(
-                &mut scene::command("lab", &["run", "kubectl", "delete", "--wait=false", "-f", "-"]),
-                &self.manifests("repair"),
-            );
-            let _ = std::fs::remove_file(format!("{FOLDER}/program.tar"));
-        }
-    }
-}
 
 fn node_with_agent(scene: &Scene) -> Node {
     let node = scene.node();
@@ -75,21 +19,12 @@ fn node_with_agent(scene: &Scene) -> Node {
     node
 }
 
-fn events(scene: &Scene, namespace: &str, reason: &str) -> String {
-    scene
-        .kubectl(&format!(
-            "-n {namespace} get events --field-selector reason={reason} -o 'jsonpath={{.items[*].message}}'"
-        ))
-        .ok()
-}
-
 fn has_victim(scene: &Scene, fault: &str) -> bool {
     scene.exists(&format!("pod/victim -n own-{fault}"))
 }
 
 fn a_cluster_finishes_its_own_stuck_pods(scene: &Scene) {
-    lab(&["image", &scene::program()]).ok();
-    let installation = Installation(scene);
+    let installation = Installation::new(scene);
     installation.apply("observe");
     let [shared, no_runtime, no_kubelet, cut_off] = [(); 4].map(|()| node_with_agent(scene));
     let bystander = scene.run_pod(&shared, "bystander", &json!({}));

@@ -1,10 +1,11 @@
 //! What must hold at the moment of a release, and afterwards.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::Test;
 use crate::node::Node;
-use crate::scene::{self, FOLDER, IMAGE, Run, Scene, lab, until};
+use crate::scene::{self, FOLDER, Run, Scene, lab, until};
+use crate::workload::{claim, host_folder, workload};
 
 pub const ALONE: &[Test] = &[("healthy", a_healthy_cluster_is_left_alone)];
 
@@ -26,23 +27,6 @@ pub const TESTS: &[Test] = &[
 ];
 
 const VICTIM: &str = "pod/victim";
-
-/// A spec whose one container runs `script` with these volumes, each at `/NAME`.
-fn workload(script: &str, volumes: &[Value]) -> Value {
-    let mounts: Vec<Value> = volumes
-        .iter()
-        .map(|it| json!({"name": it["name"], "mountPath": format!("/{}", it["name"].as_str().unwrap())}))
-        .collect();
-    json!({"volumes": volumes, "containers": [{"name": "main", "image": IMAGE, "command": ["sh", "-c", script], "volumeMounts": mounts}]})
-}
-
-fn claim() -> Value {
-    json!({"name": "data", "persistentVolumeClaim": {"claimName": "data"}})
-}
-
-fn host_folder(path: &str) -> Value {
-    json!({"name": "host", "hostPath": {"path": path, "type": "DirectoryOrCreate"}})
-}
 
 /// Returns the device.
 fn disk(scene: &Scene, node: &Node) -> String {
@@ -179,11 +163,18 @@ const MARK: &str = "touch /host/$HOSTNAME; trap exit TERM; sleep 9999999 & wait"
 
 fn a_released_pod_does_not_start_when_the_runtime_returns(scene: &Scene) {
     let node = scene.node();
-    let spec = workload(MARK, &[host_folder("/var/lib/marks")]);
-    node.signal("containerd", "STOP");
+    let mut marks = host_folder("/var/lib/marks");
+    marks["hostPath"]["type"] = json!("Directory");
+    let spec = workload(MARK, &[marks]);
+
+    // A kubelet whose runtime hangs soon takes on no pod. So these are taken on first, and wait for their volume.
     for name in ["victim", "control"] {
         scene.create(&scene::pod(&node.name, name, &spec));
+        let folder = format!("/var/lib/kubelet/pods/{}", scene.uid(&format!("pod/{name}")));
+        until("the kubelet has taken on the pod", || node.has(&folder));
     }
+    node.signal("containerd", "STOP");
+    node.sh("mkdir /var/lib/marks");
     let uid = scene.uid(VICTIM);
     until("the kubelet has asked for the sandbox", || node.has(&format!("/var/log/pods/late-runtime_victim_{uid}")));
     scene.kubectl("delete pod victim --wait=false").ok();

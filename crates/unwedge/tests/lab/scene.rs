@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
@@ -72,8 +72,8 @@ pub struct Run {
     pub err: String,
 }
 
-impl From<std::process::Child> for Run {
-    fn from(child: std::process::Child) -> Self {
+impl From<Child> for Run {
+    fn from(child: Child) -> Self {
         let output = child.wait_with_output().unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         Self { status: output.status.code().unwrap_or(-1), out: text(&output.stdout), err: text(&output.stderr) }
@@ -204,6 +204,11 @@ impl Scene {
 
     pub fn unwedge(&self, line: &str) -> Run {
         Run::of(&mut self.product(line), "")
+    }
+
+    /// Starts the product in the background.
+    pub fn start(&self, line: &str) -> Child {
+        self.product(line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     }
 
     pub fn fix(&self, line: &str) -> Run {
