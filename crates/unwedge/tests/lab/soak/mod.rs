@@ -18,12 +18,14 @@ use serde_json::{Value, json};
 use crate::Test;
 use crate::node::Node;
 use crate::scene::{FOLDER, IMAGE, Run, Scene, until};
+use crate::workload::{LEAVE_CGROUP, privileged};
 
 pub const TESTS: &[Test] = &[
     ("soak-ledger", |_| ledger::every_kind_of_harm_is_seen()),
     ("soak-unwedge", |scene| {
         let tally = soak(scene, Tool::Unwedge);
         assert_eq!(tally.harm, Harm::default());
+        assert!(tally.escaped > 0, "{tally:?}");
     }),
     ("soak-force", |scene| {
         let harm = soak(scene, Tool::ForceDelete).harm;
@@ -31,6 +33,8 @@ pub const TESTS: &[Test] = &[
     }),
 ];
 
+/// Every other instance takes its process out of its cgroup.
+const LOOSE: &str = "*[13579]";
 const GRACE: u64 = 4;
 /// A pod that is still there this long after its grace period counts as stuck.
 const MARGIN: u64 = 2;
@@ -47,6 +51,8 @@ struct Tally {
     drains: usize,
     kills: usize,
     stuck: usize,
+    /// How many of those had a process outside their cgroup.
+    escaped: usize,
     harm: Harm,
 }
 
@@ -128,11 +134,12 @@ impl Soak<'_> {
             json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": {"selector": {"matchLabels": {"app": name}}, "template": template}})
         };
         scene.create(&set("DaemonSet", "bystander", json!({"name": "main", "image": IMAGE})));
-        let writer = json!({
-            "name": "main", "image": IMAGE, "command": ["sh", "-c", WRITER], "volumeMounts": [{"name": "data", "mountPath": "/data"}],
-            "env": [{"name": "ID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}}],
-        });
-        let mut db = set("StatefulSet", "db", writer);
+        let script = format!("case $HOSTNAME in {LOOSE}) {LEAVE_CGROUP};; esac\n{WRITER}");
+        let mounts = json!([{"name": "data", "mountPath": "/data"}]);
+        let writer = json!({"name": "main", "image": IMAGE, "command": ["sh", "-c", script], "volumeMounts": mounts});
+        let spec = privileged(json!({"containers": [writer], "volumes": []}));
+        let mut db = set("StatefulSet", "db", spec["containers"][0].clone());
+        db["spec"]["template"]["spec"]["volumes"] = spec["volumes"].clone();
         (db["spec"]["replicas"], db["spec"]["podManagementPolicy"]) = (json!(self.replicas), json!("Parallel"));
         db["spec"]["volumeClaimTemplates"] = json!([{"metadata": {"name": "data"}, "spec": {"accessModes": access, "resources": {"requests": {"storage": "1Mi"}}}}]);
         scene.create(&db);
@@ -183,7 +190,7 @@ impl Soak<'_> {
         let bystanders = || -> Vec<_> {
             let others = pods.iter().filter(|pod| pod.node == node.name && victims.iter().all(|it| it.uid != pod.uid));
             let mounts = |uid: &str| node.sh(&format!("grep -c {uid} /proc/1/mountinfo; true"));
-            others.map(|pod| (node.processes(&pod.uid), mounts(&pod.uid))).collect()
+            others.map(|pod| (node.processes(&pod.uid), node.marked(&pod.uid), mounts(&pod.uid))).collect()
         };
         let before = bystanders();
 
@@ -202,6 +209,7 @@ impl Soak<'_> {
         });
         std::thread::sleep(Duration::from_secs(GRACE + MARGIN));
         let stuck = self.remaining(&victims);
+        self.tally.escaped += stuck.iter().filter(|pod| !node.escaped(&pod.uid).is_empty()).count();
         match self.tool {
             Tool::ForceDelete if stuck.is_empty() => {}
             Tool::ForceDelete => {
@@ -209,7 +217,7 @@ impl Soak<'_> {
             }
             Tool::Unwedge => self.unwedge(&node, &stuck, is_drain),
         }
-        let left_running = stuck.iter().filter(|pod| !node.processes(&pod.uid).is_empty()).count();
+        let left_running = stuck.iter().filter(|pod| !pids(&node, &pod.uid).is_empty()).count();
         self.settle();
 
         fault.heal(&node);
@@ -250,10 +258,10 @@ impl Soak<'_> {
     /// Waits for a healed node to end what is left of a pod. One that the runtime has lost is ended here.
     fn bury(&self, node: &Node, victim: &Instance, fault: Fault) {
         until("the old instance has ended", || {
-            let processes = node.processes(&victim.uid);
+            let processes = pids(node, &victim.uid);
             if (self.tool, fault) == (Tool::ForceDelete, Fault::StateLost) {
                 for process in &processes {
-                    node.try_sh(&format!("kill -KILL {}", process.split(' ').next().unwrap()));
+                    node.try_sh(&format!("kill -KILL {process}"));
                 }
             }
             processes.is_empty()
@@ -273,6 +281,12 @@ impl Soak<'_> {
             self.files.insert(pod.name.clone(), text);
         }
     }
+}
+
+/// A pod's processes, in its cgroup or not.
+fn pids(node: &Node, uid: &str) -> Vec<String> {
+    let inside = node.processes(uid).into_iter().map(|process| process.split(' ').next().unwrap().to_owned());
+    inside.chain(node.marked(uid)).collect()
 }
 
 fn names(pods: &[Instance]) -> String {
