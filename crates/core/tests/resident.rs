@@ -59,7 +59,7 @@ fn an_answer_to_another_request_is_no_proof() {
 
 #[test]
 fn a_node_report_of_version_1_opens_whole() {
-    let sample: serde_json::Value = serde_json::from_str(include_str!("recordings/node-report-v1.json")).unwrap();
+    let sample: serde_json::Value = serde_json::from_str(include_str!("samples/node-report-v1.json")).unwrap();
     let report: NodeReport = serde_json::from_value(sample["report"].clone()).unwrap();
     assert!(report.view.pods.len() > 3 && report.ghosts.len() == 1);
     assert_eq!(serde_json::to_value(report).unwrap(), sample["report"]);
