@@ -37,12 +37,19 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     }
     let remove = |api: &DeadApi| {
         let step = SharedStep::RemoveApiService(api.id.clone());
-        Remedy::new("", format!("if it was uninstalled, {step}"), [Step::Shared(step), Step::Wait(if dead.len() == 1 { NAMESPACE_PATIENCE_SECONDS } else { 0 })])
-            .needing(OptIn::RemoveApiService, [api.id.name.clone()])
+        Remedy::new(
+            "",
+            format!("if it was uninstalled, {step}"),
+            [Step::Shared(step), Step::Wait(if dead.len() == 1 { NAMESPACE_PATIENCE_SECONDS } else { 0 })],
+        )
+        .needing(OptIn::RemoveApiService, [api.id.name.clone()])
     };
     let names = few(dead.iter().map(|api| &api.id.name));
     let verdict = case
-        .verdict(Proven, format!("The aggregated API {names} does not answer, so no namespace can be shown to be empty."))
+        .verdict(
+            Proven,
+            format!("The aggregated API {names} does not answer, so no namespace can be shown to be empty."),
+        )
         .since(dead.iter().filter_map(|api| api.since).min())
         .evidence(dead.iter().map(|api| Evidence::new(api.id.to_string(), &api.reason)))
         .evidence(case.quote(Cause::ApiserviceUnavailable));

@@ -12,10 +12,17 @@ pub(super) const RULE: Rule = Rule {
         fix: "`fix` thaws the cgroup and stops the pod, and the kubelet finishes. Upgrade runc if it recurs.",
         forcing: "The processes keep their memory and locks, and carry on if anything thaws them.",
     },
-    signs: &[Sign::of("__refrigerator"), Sign::of("FREEZING"), Sign::of("FROZEN").with("freezer"), Sign::of("unable to freeze")],
+    signs: &[
+        Sign::of("__refrigerator"),
+        Sign::of("FREEZING"),
+        Sign::of("FROZEN").with("freezer"),
+        Sign::of("unable to freeze"),
+    ],
     stages: &[Stage::Node],
     judge,
-    check: Check::OnNode("grep -rs --include=freezer.state --include=cgroup.freeze -e FROZEN -e FREEZING -e 1 /sys/fs/cgroup"),
+    check: Check::OnNode(
+        "grep -rs --include=freezer.state --include=cgroup.freeze -e FROZEN -e FREEZING -e 1 /sys/fs/cgroup",
+    ),
 };
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {

@@ -17,7 +17,9 @@ pub(super) const RULE: Rule = Rule {
     signs: &[],
     stages: &[Stage::Api],
     judge,
-    check: Check::Kubectl("kubectl logs -n kube-system -l component=kube-controller-manager --tail=2000 | grep -i garbage"),
+    check: Check::Kubectl(
+        "kubectl logs -n kube-system -l component=kube-controller-manager --tail=2000 | grep -i garbage",
+    ),
 };
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {

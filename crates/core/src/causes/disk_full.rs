@@ -13,10 +13,13 @@ pub(super) const RULE: Rule = Rule {
               pod meanwhile, if there is an inode left for its seal.",
         forcing: "It frees nothing, and the container may still be running.",
     },
-    signs: &[Sign::of("no space left on device").with(r"(?:/var/|/run/|/data/|/mnt/)\S*(?:docker|containerd|containers|crio|kubelet|rancher|k0s|log/pods)")],
+    signs: &[Sign::of("no space left on device")
+        .with(r"(?:/var/|/run/|/data/|/mnt/)\S*(?:docker|containerd|containers|crio|kubelet|rancher|k0s|log/pods)")],
     stages: &[Stage::Node],
     judge,
-    check: Check::OnNode("df -h /var/lib/kubelet /var/lib/container* /run; df -i /var/lib/kubelet /var/lib/container* /run"),
+    check: Check::OnNode(
+        "df -h /var/lib/kubelet /var/lib/container* /run; df -i /var/lib/kubelet /var/lib/container* /run",
+    ),
 };
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
@@ -34,6 +37,9 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         .verdict(if said.is_some() { Proven } else { Likely }, summary)
         .evidence([case.seen_on_node(format!("the filesystem of {} is full", few(&view.full_disks)))])
         .evidence(said)
-        .remedies([case.release(), case.on_node("free-space", "see what fills it", format!("du -xh --max-depth=2 {}", quote(directory)))]);
+        .remedies([
+            case.release(),
+            case.on_node("free-space", "see what fills it", format!("du -xh --max-depth=2 {}", quote(directory))),
+        ]);
     Some(verdict.leaving(format!("the filesystem of {directory} on {name} is still full")))
 }

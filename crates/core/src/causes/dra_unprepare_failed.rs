@@ -12,7 +12,11 @@ pub(super) const RULE: Rule = Rule {
               without it.",
         forcing: "The device stays set up for the old pod while it is handed to a new one.",
     },
-    signs: &[Sign::of("unprepare dynamic resources"), Sign::of("client for DRA driver").with("(?i)kill|terminat|unprepar"), Sign::of("NodeUnprepareResource").with("(?i)fail|error|err=")],
+    signs: &[
+        Sign::of("unprepare dynamic resources"),
+        Sign::of("client for DRA driver").with("(?i)kill|terminat|unprepar"),
+        Sign::of("NodeUnprepareResource").with("(?i)fail|error|err="),
+    ],
     stages: &[Stage::Node],
     judge,
     check: Check::OnNode("ls /var/lib/kubelet/plugins_registry; journalctl -u kubelet | grep -i unprepare | tail"),
@@ -20,6 +24,11 @@ pub(super) const RULE: Rule = Rule {
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     let name = case.node_name();
-    let verdict = case.heard(Cause::DraUnprepareFailed, format!("The kubelet on {name} cannot give the pod's devices back to their driver."))?;
-    Some(verdict.remedies([case.release()]).leaving(format!("the devices of the released pods stay prepared on {name}")))
+    let verdict = case.heard(
+        Cause::DraUnprepareFailed,
+        format!("The kubelet on {name} cannot give the pod's devices back to their driver."),
+    )?;
+    Some(
+        verdict.remedies([case.release()]).leaving(format!("the devices of the released pods stay prepared on {name}")),
+    )
 }

@@ -24,5 +24,8 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     let summary = format!("Namespace {namespace} is being deleted, so the API server refuses to evict its pods.");
     let command = format!("unwedge why {}", quote(&format!("namespace/{namespace}")));
     let remedy = Remedy::manual("follow-namespace", "find out what holds the namespace", command);
-    Some(Verdict { confidence: Proven, ..case.heard(Cause::EvictionRefusedNamespaceTerminating, summary)? }.remedies([remedy]))
+    Some(
+        Verdict { confidence: Proven, ..case.heard(Cause::EvictionRefusedNamespaceTerminating, summary)? }
+            .remedies([remedy]),
+    )
 }

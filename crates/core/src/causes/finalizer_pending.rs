@@ -48,7 +48,12 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         .remedies(object.finalizers.iter().map(|finalizer| remedy(case, finalizer)));
     let may_have_controller = |finalizer: &Finalizer| {
         let keywords = finalizers::keywords(finalizer);
-        !keywords.is_empty() && case.facts.controllers.as_ref().is_none_or(|all| all.iter().any(|it| it.ready > 0 && it.resembles(&keywords)))
+        !keywords.is_empty()
+            && case
+                .facts
+                .controllers
+                .as_ref()
+                .is_none_or(|all| all.iter().any(|it| it.ready > 0 && it.resembles(&keywords)))
     };
     let verdict = Verdict { may_be_working: object.finalizers.iter().all(may_have_controller), ..verdict };
     let is_built_in = |it: &Finalizer| finalizers::well_known(&it.name).is_some();
@@ -64,10 +69,14 @@ fn namespace(case: &Case<'_>) -> Option<Verdict> {
     }
     let finalize = |name: &String| {
         let step = Step::FinalizeNamespace(name.clone());
-        Remedy::new("", format!("save the empty namespace and {step}"), [step]).needing(OptIn::RemoveFinalizer, [name.clone()])
+        Remedy::new("", format!("save the empty namespace and {step}"), [step])
+            .needing(OptIn::RemoveFinalizer, [name.clone()])
     };
     let verdict = case
-        .verdict(Likely, format!("The namespace is empty, but its controller has not removed the finalizer {}.", few(finalizers)))
+        .verdict(
+            Likely,
+            format!("The namespace is empty, but its controller has not removed the finalizer {}.", few(finalizers)),
+        )
         .evidence([case.recorded("every type was listed, and nothing is left in it")])
         .evidence(controller_manager(case));
     (!finalizers.is_empty()).then(|| verdict.remedies(finalizers.iter().map(finalize)).settling())
@@ -79,7 +88,9 @@ fn ownership(case: &Case<'_>, finalizer: &Finalizer) -> Vec<Evidence> {
     let owner = match (known, &finalizer.manager) {
         (Some(known), _) => format!("belongs to {}; removing it {}", known.owner, known.risk),
         (None, manager) => {
-            let origin = manager.as_ref().map_or_else(|| "has no recorded owner".to_owned(), |manager| format!("was added by {manager}"));
+            let origin = manager
+                .as_ref()
+                .map_or_else(|| "has no recorded owner".to_owned(), |manager| format!("was added by {manager}"));
             format!("{origin}; removing it {}", finalizers::risk(&finalizer.name))
         }
     };
@@ -90,11 +101,17 @@ fn ownership(case: &Case<'_>, finalizer: &Finalizer) -> Vec<Evidence> {
     } else {
         case.facts.controllers.as_ref().filter(|_| !keywords.is_empty()).map(|controllers| {
             let suspects: Vec<_> = controllers.iter().filter(|it| it.resembles(&keywords)).collect();
-            Evidence::new(&source, match suspects.iter().max_by_key(|it| it.ready) {
-                None => format!("its controller seems to be gone: no workload's name has {} in it", keywords.join(" or ")),
-                Some(it) if it.ready == 0 => format!("its controller seems to be down: {} has no ready pod", it.id),
-                Some(it) => format!("its controller seems to be alive, so read its log: {} is ready", it.id),
-            })
+            Evidence::new(
+                &source,
+                match suspects.iter().max_by_key(|it| it.ready) {
+                    None => format!(
+                        "its controller seems to be gone: no workload's name has {} in it",
+                        keywords.join(" or ")
+                    ),
+                    Some(it) if it.ready == 0 => format!("its controller seems to be down: {} has no ready pod", it.id),
+                    Some(it) => format!("its controller seems to be alive, so read its log: {} is ready", it.id),
+                },
+            )
         })
     };
     [Evidence::new(source, owner)].into_iter().chain(liveness).collect()
@@ -102,7 +119,11 @@ fn ownership(case: &Case<'_>, finalizer: &Finalizer) -> Vec<Evidence> {
 
 pub(super) fn controller_manager(case: &Case<'_>) -> Option<Evidence> {
     let lease = case.facts.controller_manager?;
-    let state = if lease.is_held(case.facts.taken) { "is held, so it seems to be alive" } else { "has run out, so it seems to be down" };
+    let state = if lease.is_held(case.facts.taken) {
+        "is held, so it seems to be alive"
+    } else {
+        "has run out, so it seems to be down"
+    };
     Some(Evidence::new("the controller manager", format!("its lease {state}")))
 }
 

@@ -28,7 +28,8 @@ pub(super) fn may_pull(reason: &str) -> bool {
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     // A kubelet that has begun to stop the pod is past the pull.
     let began = case.object.deletion.map(crate::facts::Deletion::began);
-    let is_killing = case.events("FailedKillPod").chain(case.events("Killing")).any(|it| it.last.is_none() || it.last >= began);
+    let is_killing =
+        case.events("FailedKillPod").chain(case.events("Killing")).any(|it| it.last.is_none() || it.last >= began);
     let pod = case.pod().filter(|pod| !pod.is_terminal() && !is_killing)?;
     let is_open = |pull: &&Message| {
         let image = pull.text.split('"').nth(1).unwrap_or_default().trim_end_matches('\\');
@@ -40,14 +41,21 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     let waiting = pod.containers.iter().find(|it| matches!(&it.state, State::Waiting(reason) if may_pull(reason)));
     // Events expire within hours. A sandbox that is up with its container missing then tells the same story.
     let in_sandbox = sandbox.zip(waiting).map(|(sandbox, container)| {
-        case.seen(format!("sandbox {} is up, but has no container from {}", crate::text::short_id(&sandbox.id), container.image))
+        case.seen(format!(
+            "sandbox {} is up, but has no container from {}",
+            crate::text::short_id(&sandbox.id),
+            container.image
+        ))
     });
     if pull.is_none() && in_sandbox.is_none() {
         return None;
     }
     let name = case.node_name();
     let verdict = case
-        .verdict(Likely, format!("The kubelet on {name} waits for an image pull, and will not see the deletion until it returns."))
+        .verdict(
+            Likely,
+            format!("The kubelet on {name} waits for an image pull, and will not see the deletion until it returns."),
+        )
         .since(pull.and_then(|pull| pull.last))
         .evidence(pull.map(|pull| case.quoted(pull)))
         .evidence(in_sandbox)

@@ -11,7 +11,11 @@ pub(super) const RULE: Rule = Rule {
               proves that it is dead and releases it.",
         forcing: "The workload keeps running beside its replacement.",
     },
-    signs: &[Sign::of("Failed to start Kubernetes Kubelet"), Sign::of("failed to run Kubelet"), Sign::of("kubelet.service: Failed with result")],
+    signs: &[
+        Sign::of("Failed to start Kubernetes Kubelet"),
+        Sign::of("failed to run Kubelet"),
+        Sign::of("kubelet.service: Failed with result"),
+    ],
     stages: &[Stage::Node],
     judge,
     check: Check::OnNode("systemctl status kubelet"),

@@ -1,7 +1,38 @@
 //! The causes. Each has one file with its signs, its rule, its remedies and its manual page.
 
+mod apiservice_unavailable;
 mod candidates;
+mod cgroup_busy;
+mod cgroup_frozen;
+mod dependents_pending;
+mod disk_full;
+mod dra_unprepare_failed;
+mod drain_precheck_refused;
+mod eviction_refused;
+mod finalizer_pending;
+mod ghost_pod;
+mod image_pull_blocking;
+mod kubelet_down;
+mod kubelet_stalled;
+mod mount_leaked;
+mod network_teardown_failed;
+mod node_unreachable;
+mod pdb_blocking;
+mod pdb_overlap;
+mod prestop_hanging;
+mod process_unkillable;
+mod pvc_in_use;
+mod rootfs_undeletable;
+mod runtime_state_mismatch;
+mod runtime_unreachable;
+mod runtime_unresponsive;
 mod sign;
+mod signal_denied;
+mod storage_layer_missing;
+mod unknown;
+mod volume_detach_stuck;
+mod volume_unmount_failed;
+mod webhook_blocking;
 
 use std::fmt;
 use std::str::FromStr;
@@ -14,11 +45,9 @@ use crate::facts::{Facts, Reference};
 use crate::remedy::Step;
 use crate::report::Confidence;
 
-/// Declares each cause's module, variant and id.
+/// Ties each cause's module to its variant and its id.
 macro_rules! causes {
     ($($module:ident $variant:ident $id:literal,)*) => {
-        $(mod $module;)*
-
         /// Why a deletion does not finish.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         #[non_exhaustive]

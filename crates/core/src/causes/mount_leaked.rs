@@ -19,7 +19,8 @@ pub(super) const RULE: Rule = Rule {
         forcing: "The directory and the mount stay, and a block device under them may not detach.",
     },
     signs: &[
-        Sign::of("evice or resource busy").with(r"(?i)\b(?:remove|unlinkat|rmdir|rename|removing)\b.*device or resource busy"),
+        Sign::of("evice or resource busy")
+            .with(r"(?i)\b(?:remove|unlinkat|rmdir|rename|removing)\b.*device or resource busy"),
         Sign::of("rootfs: device or resource busy"),
         Sign::of("Device is Busy"),
     ],
@@ -47,14 +48,21 @@ const MOUNT_FARMS: [&str; 14] = [
 ];
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
-    let summary = format!("A leaked mount on {} keeps the kubelet from removing the pod's directory.", case.node_name());
-    let remedies = [Remedy::unblock("unmount", "unmount what has leaked", [Action::Unmount(Which::Leaked)]), case.release()];
+    let summary =
+        format!("A leaked mount on {} keeps the kubelet from removing the pod's directory.", case.node_name());
+    let remedies =
+        [Remedy::unblock("unmount", "unmount what has leaked", [Action::Unmount(Which::Leaked)]), case.release()];
     let Some(node) = case.node_view() else { return Some(case.heard(Cause::MountLeaked, summary)?.remedies(remedies)) };
     let describe = |mount: &Mount| match &mount.foreign {
-        Some(keeper) if node.foreign_mounts_block && mount.role != Role::Bystander => {
-            Some(format!("{} holds a copy of {}, which blocks its removal on Linux {}", case.name_keeper(keeper), mount.path, node.kernel))
+        Some(keeper) if node.foreign_mounts_block && mount.role != Role::Bystander => Some(format!(
+            "{} holds a copy of {}, which blocks its removal on Linux {}",
+            case.name_keeper(keeper),
+            mount.path,
+            node.kernel
+        )),
+        None if mount.role == Role::Stray => {
+            Some(format!("{} ({}) was not mounted by the kubelet{}", mount.path, mount.fs_type, makers(case, mount)))
         }
-        None if mount.role == Role::Stray => Some(format!("{} ({}) was not mounted by the kubelet{}", mount.path, mount.fs_type, makers(case, mount))),
         _ => None,
     };
     let leaks: Vec<Evidence> = case.mounts().filter_map(describe).map(|text| case.seen(text)).collect();
@@ -65,8 +73,13 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
 fn makers(case: &Case<'_>, mount: &Mount) -> String {
     let can_make = |it: &HostMount| it.propagation == Propagation::Bidirectional && it.overlaps(&mount.path);
     let neighbours = case.node().into_iter().flat_map(|node| &node.neighbours);
-    let makers: Vec<&Reference> = neighbours.filter(|it| it.host_mounts.iter().any(can_make)).map(|it| &it.id).collect();
-    if makers.is_empty() { String::new() } else { format!("; {} could have made it, by Bidirectional propagation", few(makers)) }
+    let makers: Vec<&Reference> =
+        neighbours.filter(|it| it.host_mounts.iter().any(can_make)).map(|it| &it.id).collect();
+    if makers.is_empty() {
+        String::new()
+    } else {
+        format!("; {} could have made it, by Bidirectional propagation", few(makers))
+    }
 }
 
 impl Pod {
@@ -74,7 +87,8 @@ impl Pod {
     pub fn hoarding_mount(&self) -> Option<&HostMount> {
         let hoards = |mount: &&HostMount| {
             let path = mount.path.strip_prefix("/var").filter(|rest| rest.starts_with("/run")).unwrap_or(&mount.path);
-            mount.propagation == Propagation::None && MOUNT_FARMS.iter().any(|farm| std::path::Path::new(farm).starts_with(path))
+            mount.propagation == Propagation::None
+                && MOUNT_FARMS.iter().any(|farm| std::path::Path::new(farm).starts_with(path))
         };
         self.host_mounts.iter().find(hoards).filter(|_| !self.is_terminal())
     }
@@ -83,8 +97,12 @@ impl Pod {
 pub(super) fn hazards(facts: &Facts) -> Vec<(Reference, Verdict)> {
     let hazard = |(object, pod): (&Object, &Pod)| {
         let path = &pod.hoarding_mount()?.path;
-        let summary = format!("Pods mount the node's {path} without HostToContainer propagation, and so keep other pods' mounts alive.");
-        let owner = object.controller().map(|owner| quote(&format!("{}/{}", owner.kind.to_lowercase(), owner.name)).into_owned());
+        let summary = format!(
+            "Pods mount the node's {path} without HostToContainer propagation, and so keep other pods' mounts alive."
+        );
+        let owner = object
+            .controller()
+            .map(|owner| quote(&format!("{}/{}", owner.kind.to_lowercase(), owner.name)).into_owned());
         let command = format!("kubectl edit {}{}", owner.unwrap_or_else(|| object.word()), object.id.namespace_flag());
         let verdict = Verdict::new(Proven, summary)
             .evidence([Evidence::new(object.id.to_string(), format!("mounts {path} with mountPropagation None"))])

@@ -16,7 +16,10 @@ pub(super) const RULE: Rule = Rule {
               silent node is never assumed to be dead.",
         forcing: "If the node is only cut off, two instances run, and both may write to one volume.",
     },
-    signs: &[Sign::of("Kubelet stopped posting node status"), Sign::of("which was running pod").with("is unresponsive")],
+    signs: &[
+        Sign::of("Kubelet stopped posting node status"),
+        Sign::of("which was running pod").with("is unresponsive"),
+    ],
     stages: &[Stage::Node],
     judge,
     check: Check::Kubectl("kubectl get nodes {node}"),
@@ -28,11 +31,15 @@ const COLLECTOR_SECONDS: u64 = 60;
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     let name = case.node_name();
     let summary = format!("Node {name} has stopped reporting, so nothing confirms that its pods have ended.");
-    let mut fence = Remedy::new("fence", "if you know that the machine is off, declare it so", [Step::Wait(COLLECTOR_SECONDS)]);
+    let mut fence =
+        Remedy::new("fence", "if you know that the machine is off, declare it so", [Step::Wait(COLLECTOR_SECONDS)]);
     fence.consents.push(Consent::Fenced(name.to_owned()));
     let Some(node) = case.node().filter(|_| case.is_node_silent()) else {
         let is_heard = case.node().is_some_and(|node| node.lease.is_some() || node.record.is_some());
-        return case.hearsay(Cause::NodeUnreachable, summary).filter(|_| !is_heard).map(|verdict| verdict.remedies([fence]));
+        return case
+            .hearsay(Cause::NodeUnreachable, summary)
+            .filter(|_| !is_heard)
+            .map(|verdict| verdict.remedies([fence]));
     };
     let state = match (&node.record, node.lease) {
         _ if node.deleted => "its Node object has been deleted".to_owned(),
@@ -46,5 +53,10 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         let is_alive = node.has_answered || matches!(node.visit, Visit::WrongMachine(_));
         case.verdict(Likely, summary).remedies([case.release()]).remedies((!is_alive).then_some(fence))
     };
-    Some(verdict.since(node.last_heard()).evidence([Evidence::new(format!("node {name}"), state)]).evidence(case.what_runs()))
+    Some(
+        verdict
+            .since(node.last_heard())
+            .evidence([Evidence::new(format!("node {name}"), state)])
+            .evidence(case.what_runs()),
+    )
 }

@@ -43,11 +43,17 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         let verdict = case.heard(Cause::PdbBlocking, "A disruption budget keeps refusing the eviction.");
         return verdict.filter(|_| case.said(Cause::EvictionRefusedNamespaceTerminating).is_none());
     };
-    let summary = format!("The disruption budget {} allows no eviction, so the node cannot be drained.", budget.id.path());
+    let summary =
+        format!("The disruption budget {} allows no eviction, so the node cannot be drained.", budget.id.path());
     let since = case.node().and_then(|node| node.record.as_ref()?.draining_since);
-    let is_replicated = case.object.controller().is_some_and(|owner| owner.kind == "ReplicaSet") && budget.never_allows();
+    let is_replicated =
+        case.object.controller().is_some_and(|owner| owner.kind == "ReplicaSet") && budget.never_allows();
     let surge = is_replicated.then(|| {
-        Remedy::manual("surge", "drain with an extra replica", format!("unwedge drain --surge {}", quote(case.node_name())))
+        Remedy::manual(
+            "surge",
+            "drain with an extra replica",
+            format!("unwedge drain --surge {}", quote(case.node_name())),
+        )
     });
     Some(explain(case.verdict(Proven, summary).since(since).remedies(surge), budget))
 }
@@ -60,7 +66,10 @@ fn explain(verdict: Verdict, budget: &Budget) -> Verdict {
 
 pub(super) fn hazards(facts: &Facts) -> Vec<(Reference, Verdict)> {
     let hazard = |budget: &Budget| {
-        let summary = format!("The disruption budget {} can never allow an eviction, so a drain will hang on it.", budget.id.path());
+        let summary = format!(
+            "The disruption budget {} can never allow an eviction, so a drain will hang on it.",
+            budget.id.path()
+        );
         (budget.id.clone(), explain(Verdict::new(Proven, summary), budget))
     };
     facts.budgets.iter().filter(|budget| budget.never_allows()).map(hazard).collect()

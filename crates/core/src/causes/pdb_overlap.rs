@@ -20,9 +20,15 @@ pub(super) const RULE: Rule = Rule {
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     let Some(Refusal::Overlap(budgets)) = eviction::refusal(case.object, &case.facts.budgets) else {
-        return case.heard(Cause::PdbOverlap, "More than one disruption budget covers the pod, so it can never be evicted.");
+        return case
+            .heard(Cause::PdbOverlap, "More than one disruption budget covers the pod, so it can never be evicted.");
     };
     let names = few(budgets.iter().map(|budget| budget.id.path()));
-    let verdict = case.verdict(Proven, format!("The disruption budgets {names} overlap, so a pod that they share can never be evicted."));
-    Some(verdict.evidence(budgets.iter().map(|budget| Evidence::new(budget.id.to_string(), format!("selects {}", case.object.id)))))
+    let verdict = case.verdict(
+        Proven,
+        format!("The disruption budgets {names} overlap, so a pod that they share can never be evicted."),
+    );
+    Some(verdict.evidence(
+        budgets.iter().map(|budget| Evidence::new(budget.id.to_string(), format!("selects {}", case.object.id))),
+    ))
 }

@@ -16,7 +16,10 @@ pub(super) const RULE: Rule = Rule {
               does not touch a pod that still has time.",
         forcing: "It skips the hand-over or the flush that the hook is there for.",
     },
-    signs: &[Sign::of("reStop hook not completed in grace period"), Sign::of("preStop hook for container").with("did not complete in")],
+    signs: &[
+        Sign::of("reStop hook not completed in grace period"),
+        Sign::of("preStop hook for container").with("did not complete in"),
+    ],
     stages: &[Stage::Grace, Stage::Node],
     judge,
     check: Check::Kubectl("kubectl describe {object}"),
@@ -25,12 +28,14 @@ pub(super) const RULE: Rule = Rule {
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     let summary = "A preStop hook has not returned, so the container has not been told to stop.";
     let command = format!("kubectl delete {} --grace-period=5", case.object.arguments());
-    let shorten = Remedy::manual("shorten-grace", "if the hook's work can be skipped, shorten the grace period", command);
+    let shorten =
+        Remedy::manual("shorten-grace", "if the hook's work can be skipped, shorten the grace period", command);
     if case.stage() == Stage::Node || case.facts.is_undated {
         return Some(case.hearsay(Cause::PrestopHanging, summary)?.remedies([shorten]));
     }
     let deletion = case.object.deletion?;
-    let container = case.object.lingering_hook(case.facts.taken, case.facts.overdue).filter(|_| !case.is_node_silent())?;
+    let container =
+        case.object.lingering_hook(case.facts.taken, case.facts.overdue).filter(|_| !case.is_node_silent())?;
     let hook = case.processes().find(|process| process.joined && process.container == container.id);
     let confidence = match (hook, container.pre_stop) {
         (Some(_), Some(Hook::Exec)) => Likely,
@@ -41,7 +46,10 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     let verdict = case
         .verdict(confidence, summary)
         .since(Some(deletion.began()))
-        .evidence([case.recorded(format!("container {} has a preStop hook and still runs, with {left} of grace left", container.name))])
+        .evidence([case.recorded(format!(
+            "container {} has a preStop hook and still runs, with {left} of grace left",
+            container.name
+        ))])
         .evidence(hook.map(|hook| case.seen(format!("{hook} was started into that container, as a hook is"))));
     Some(verdict.remedies([shorten]))
 }

@@ -13,7 +13,10 @@ pub(super) const RULE: Rule = Rule {
               then finishes by itself. `fix` never releases the pod while the process exists, whatever is allowed.",
         forcing: "The process keeps its locks, and its old write may land after the replacement has started.",
     },
-    signs: &[Sign::of("blocked in uninterruptible sleep"), Sign::of("blocked for more than").with(r"task \S+.* blocked for more than \d+ seconds")],
+    signs: &[
+        Sign::of("blocked in uninterruptible sleep"),
+        Sign::of("blocked for more than").with(r"task \S+.* blocked for more than \d+ seconds"),
+    ],
     stages: &[Stage::Node],
     judge,
     check: Check::OnNode("ps -eo pid,stat,wchan:32,comm | grep ' D'"),
@@ -28,7 +31,11 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     }
     let pid = case.processes().find(|process| process.blocked.is_some())?.id.pid;
     let purpose = "see what it waits for; then restore that storage, or reboot";
-    Some(case.verdict(Proven, summary).evidence(evidence).remedies([case.on_node("restore-io", purpose, format!("cat /proc/{pid}/stack"))]))
+    Some(case.verdict(Proven, summary).evidence(evidence).remedies([case.on_node(
+        "restore-io",
+        purpose,
+        format!("cat /proc/{pid}/stack"),
+    )]))
 }
 
 /// The processes that have been killed and sleep on. In a frozen cgroup they only wait for the thaw.

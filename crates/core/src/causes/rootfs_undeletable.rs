@@ -12,16 +12,24 @@ pub(super) const RULE: Rule = Rule {
               meanwhile.",
         forcing: "The layer's disk space leaks.",
     },
-    signs: &[Sign::of("operation not permitted").with(r"remove root filesystem|(?:remove|unlinkat) \S*/(?:overlay2?|snapshots)/\S+: operation not permitted")],
+    signs: &[Sign::of("operation not permitted")
+        .with(r"remove root filesystem|(?:remove|unlinkat) \S*/(?:overlay2?|snapshots)/\S+: operation not permitted")],
     stages: &[Stage::Node],
     judge,
-    check: Check::OnNode("journalctl -u kubelet -u containerd -u crio -u docker | grep 'operation not permitted' | tail"),
+    check: Check::OnNode(
+        "journalctl -u kubelet -u containerd -u crio -u docker | grep 'operation not permitted' | tail",
+    ),
 };
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     let summary = format!("A file in the container's writable layer on {} cannot be deleted.", case.node_name());
     let text = &case.said(Cause::RootfsUndeletable)?.text;
-    let file = text.split(": operation not permitted").next().and_then(|before| before.rsplit(' ').next()).filter(|it| it.starts_with('/'));
-    let chattr = file.map(|file| case.on_node("make-mutable", "clear the immutable flag", format!("chattr -i {}", quote(file))));
+    let file = text
+        .split(": operation not permitted")
+        .next()
+        .and_then(|before| before.rsplit(' ').next())
+        .filter(|it| it.starts_with('/'));
+    let chattr =
+        file.map(|file| case.on_node("make-mutable", "clear the immutable flag", format!("chattr -i {}", quote(file))));
     Some(case.heard(Cause::RootfsUndeletable, summary)?.remedies([case.release()]).remedies(chattr))
 }

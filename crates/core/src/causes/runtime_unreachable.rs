@@ -20,7 +20,9 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("grpc: the connection is unavailable"),
         Sign::of("Cannot connect to the Docker daemon"),
         Sign::of("container runtime is down"),
-        Sign::of(".sock: connect: ").with(r"(?:containerd|crio|dockershim|cri-dockerd|docker)\.sock: connect: (?:connection refused|no such file)"),
+        Sign::of(".sock: connect: ").with(
+            r"(?:containerd|crio|dockershim|cri-dockerd|docker)\.sock: connect: (?:connection refused|no such file)",
+        ),
         Sign::of("code = Unavailable").with(r"Kill(?:Container|PodSandbox)Error|Stop(?:Container|PodSandbox)"),
     ],
     stages: &[Stage::Node],
@@ -39,15 +41,29 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         case.verdict(Proven, summary)
             .since(runtime.failing_since.or_else(first_heard).or(record.and_then(|record| record.ready_since)))
             .evidence([case.seen_on_node(format!("{}: {error}", runtime.socket))])
-            .evidence(view.full_disks.iter().map(|directory| case.seen_on_node(format!("the filesystem of {directory} is full"))))
+            .evidence(
+                view.full_disks
+                    .iter()
+                    .map(|directory| case.seen_on_node(format!("the filesystem of {directory} is full"))),
+            )
             .evidence(case.what_runs())
-            .leaving(format!("the container runtime on {name} is still down; start it there with: systemctl start {}", runtime.service))
-    } else if let Some(record) = record.filter(|it| Cause::signalled_by(&it.ready_message) == Some(Cause::RuntimeUnreachable)) {
-        case.verdict(Likely, summary).since(first_heard().or(record.ready_since)).evidence([case.seen_on_node(&record.ready_message)])
+            .leaving(format!(
+                "the container runtime on {name} is still down; start it there with: systemctl start {}",
+                runtime.service
+            ))
+    } else if let Some(record) =
+        record.filter(|it| Cause::signalled_by(&it.ready_message) == Some(Cause::RuntimeUnreachable))
+    {
+        case.verdict(Likely, summary)
+            .since(first_heard().or(record.ready_since))
+            .evidence([case.seen_on_node(&record.ready_message)])
     } else {
         // One pod's error speaks for all on its node, unless this one has an error of its own.
-        let (object, message) = case.said_on_node(Cause::RuntimeUnreachable).min_by_key(|(it, _)| it.id != case.object.id)?;
-        if object.id != case.object.id && case.object.messages.iter().any(|it| !it.unlinked && it.sign.is_some_and(Cause::is_on_node)) {
+        let (object, message) =
+            case.said_on_node(Cause::RuntimeUnreachable).min_by_key(|(it, _)| it.id != case.object.id)?;
+        if object.id != case.object.id
+            && case.object.messages.iter().any(|it| !it.unlinked && it.sign.is_some_and(Cause::is_on_node))
+        {
             return None;
         }
         case.verdict(Likely, summary).since(first_heard()).evidence([Case { object, ..*case }.quoted(message)])

@@ -38,19 +38,27 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     let without_daemon = [case.restart(Daemon::Runtime), case.release()];
     let Some(node) = case.node_view() else {
         let record = case.node()?.record.as_ref()?;
-        let is_hung = record.ready == "False" && Cause::signalled_by(&record.ready_message) == Some(Cause::RuntimeUnresponsive);
-        let verdict = case.verdict(Likely, whole).since(record.ready_since).evidence([case.seen_on_node(&record.ready_message)]);
+        let is_hung =
+            record.ready == "False" && Cause::signalled_by(&record.ready_message) == Some(Cause::RuntimeUnresponsive);
+        let verdict =
+            case.verdict(Likely, whole).since(record.ready_since).evidence([case.seen_on_node(&record.ready_message)]);
         return is_hung.then(|| verdict.remedies(without_daemon));
     };
     let view = case.pod_view()?;
     let verdict = if node.runtime.health == Health::Unresponsive {
         case.verdict(Proven, whole)
             .evidence([case.seen_on_node(format!("{} let a call time out", node.runtime.socket))])
-            .leaving(format!("the container runtime on {name} still hangs; restart it there with: systemctl restart {}", node.runtime.service))
+            .leaving(format!(
+                "the container runtime on {name} still hangs; restart it there with: systemctl restart {}",
+                node.runtime.service
+            ))
     } else {
         let (confidence, evidence) = match view.shims.iter().find(|shim| shim.hung) {
             Some(shim) => (Proven, case.seen(format!("its shim, {}, does not answer", shim.process))),
-            None => (Likely, case.quote(Cause::RuntimeUnresponsive).filter(|_| view.containers.seen().any(|it| it.running))?),
+            None => (
+                Likely,
+                case.quote(Cause::RuntimeUnresponsive).filter(|_| view.containers.seen().any(|it| it.running))?,
+            ),
         };
         case.verdict(confidence, format!("The shim that looks after the pod on {name} does not answer."))
             .evidence([evidence])

@@ -26,7 +26,8 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
-    let summary = format!("A security profile on {} keeps the runtime from signalling the container.", case.node_name());
+    let summary =
+        format!("A security profile on {} keeps the runtime from signalling the container.", case.node_name());
     let verdict = case.heard(Cause::SignalDenied, summary).filter(|_| !case.is_stopped())?;
     Some(verdict.evidence(case.what_runs()).remedies([Remedy::stop(), case.release()]))
 }

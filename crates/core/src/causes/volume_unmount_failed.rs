@@ -61,16 +61,20 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
             .remedies([case.on_node("force-unmount", purpose, format!("umount -f {}", quote(&dead.path)))])
     } else if !held.is_empty() {
         let is_memory = held.iter().all(|mount| !mount.persistent);
-        let detach = Remedy::unblock("detach", "detach the memory volume; its holder runs on", [Action::Unmount(Which::Memory)]);
+        let detach =
+            Remedy::unblock("detach", "detach the memory volume; its holder runs on", [Action::Unmount(Which::Memory)]);
         case.verdict(Proven, format!("A process on {name} keeps one of the pod's volumes busy."))
-            .evidence(held.iter().map(|mount| case.seen(format!("{} has something open in {}", holders(mount), mount.path))))
+            .evidence(
+                held.iter().map(|mount| case.seen(format!("{} has something open in {}", holders(mount), mount.path))),
+            )
             .remedies(is_memory.then(|| [detach, case.release()]).into_iter().flatten())
             .remedies(case.stop_holders())
     } else if lacks_driver || (!mounts.is_empty() && (said.is_some() || case.pod().is_some_and(Pod::is_terminal))) {
         let mounted = mounts.iter().map(|mount| case.seen(format!("{} is still mounted", mount.path)));
         // An unmount that propagates to a busy copy fails too.
         let copies = case.mounts().filter(|it| it.foreign.is_some() && !it.holders.is_empty());
-        let copies = copies.map(|mount| case.seen(format!("{} has something open in its copy, {}", holders(mount), mount.path)));
+        let copies =
+            copies.map(|mount| case.seen(format!("{} has something open in its copy, {}", holders(mount), mount.path)));
         // The kubelet's next attempt can be two minutes away, and with the obstacle gone it would succeed.
         case.verdict(Likely, summary).evidence(mounted).evidence(copies).remedies([Remedy::patience(), case.release()])
     } else {

@@ -40,11 +40,14 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         true => case.is_stopped() || case.pod().is_some_and(Pod::is_terminal),
         false => !case.is_waiting && !case.object.finalizers.is_empty(),
     };
-    let is_named = |webhook: &&Webhook| said.is_some_and(|it| it.text.replace('\\', "").contains(&format!("\"{}\"", webhook.name)));
+    let is_named = |webhook: &&Webhook| {
+        said.is_some_and(|it| it.text.replace('\\', "").contains(&format!("\"{}\"", webhook.name)))
+    };
     let dead = case.webhooks(if is_on_node { "DELETE" } else { "UPDATE" }).filter(|it| is_next && is_dead(it));
     let Some(webhook) = case.facts.webhooks.iter().filter(is_named).chain(dead).next() else {
         // On a node that was read, an error that names no webhook of today's is one that has passed.
-        let verdict = case.hearsay(Cause::WebhookBlocking, "A webhook fails or refuses a request that the deletion needs.")?;
+        let verdict =
+            case.hearsay(Cause::WebhookBlocking, "A webhook fails or refuses a request that the deletion needs.")?;
         return Some(Verdict { node: None, ..verdict.settling() });
     };
     let confidence = if is_named(&webhook) || !webhook.has_conditions { Proven } else { Likely };
@@ -53,10 +56,15 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     let patience = if case.pod().is_some() { KUBELET_RETRY_SECONDS } else { NAMESPACE_PATIENCE_SECONDS };
     // A finalizer's controller may be gone too, and then there is nothing to wait for.
     let wait = (is_on_node || case.object.finalizers.is_empty()).then_some(Step::Wait(patience));
-    let remove = Remedy::new("", format!("if it is gone for good, {step}"), [Step::Shared(step)].into_iter().chain(wait))
-        .needing(OptIn::RemoveWebhook, [webhook.configuration.name.clone(), webhook.name.clone()]);
-    let verdict = case.verdict(confidence, format!("The webhook {} {how} the last step of the deletion.", webhook.name));
-    Some(Verdict { node: None, ..verdict.evidence(backend(webhook)).evidence(case.quote(Cause::WebhookBlocking)).remedies([remove]) })
+    let remove =
+        Remedy::new("", format!("if it is gone for good, {step}"), [Step::Shared(step)].into_iter().chain(wait))
+            .needing(OptIn::RemoveWebhook, [webhook.configuration.name.clone(), webhook.name.clone()]);
+    let verdict =
+        case.verdict(confidence, format!("The webhook {} {how} the last step of the deletion.", webhook.name));
+    Some(Verdict {
+        node: None,
+        ..verdict.evidence(backend(webhook)).evidence(case.quote(Cause::WebhookBlocking)).remedies([remove])
+    })
 }
 
 fn is_dead(webhook: &Webhook) -> bool {
@@ -65,15 +73,28 @@ fn is_dead(webhook: &Webhook) -> bool {
 
 fn backend(webhook: &Webhook) -> Option<Evidence> {
     let service = webhook.service.as_ref().filter(|_| is_dead(webhook))?;
-    Some(Evidence::new(webhook.configuration.to_string(), format!("{} fails closed, and {service} has no ready endpoint", webhook.name)))
+    Some(Evidence::new(
+        webhook.configuration.to_string(),
+        format!("{} fails closed, and {service} has no ready endpoint", webhook.name),
+    ))
 }
 
 pub(super) fn hazards(facts: &Facts) -> Vec<(Reference, Verdict)> {
     let hazard = |webhook: &Webhook| {
-        let summary = format!("The webhook {} fails closed and has no backend, so it refuses all that it is asked.", webhook.name);
-        let command = format!("kubectl edit {} {}", webhook.configuration.kind.to_lowercase(), quote(&webhook.configuration.name));
+        let summary = format!(
+            "The webhook {} fails closed and has no backend, so it refuses all that it is asked.",
+            webhook.name
+        );
+        let command = format!(
+            "kubectl edit {} {}",
+            webhook.configuration.kind.to_lowercase(),
+            quote(&webhook.configuration.name)
+        );
         let remedy = Remedy::manual("mend-webhook", "bring its backend back, or remove it", command);
-        Some((webhook.configuration.clone(), Verdict::new(Proven, summary).evidence([backend(webhook)?]).remedies([remedy])))
+        Some((
+            webhook.configuration.clone(),
+            Verdict::new(Proven, summary).evidence([backend(webhook)?]).remedies([remedy]),
+        ))
     };
     facts.webhooks.iter().filter_map(hazard).collect()
 }
