@@ -23,6 +23,7 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("False (").with(r"\bv\d\w*\.\S+\s+\S+/\S+\s+False \((?:ServiceNotFound|MissingEndpoints|FailedDiscoveryCheck|EndpointsNotFound|ServicePortError)\)"),
     ],
     stages: &[Stage::Api],
+    nature: Nature::IN_API.innermost(20).beside_others(),
     judge,
     check: Check::Kubectl("kubectl get apiservices | grep -v True"),
 };

@@ -38,6 +38,17 @@ pub(super) fn guess(case: &Case<'_>) -> Vec<Verdict> {
     causes.into_iter().take(MOST).map(verdict).collect()
 }
 
+/// The candidates that a verdict for `cause` does not rule out.
+pub(super) fn lookalikes(cause: Cause, case: &Case<'_>) -> Vec<Verdict> {
+    // A finalizer that is still there is also what a webhook that refuses its removal looks like.
+    if cause != Cause::FinalizerPending || case.object.is("Namespace") {
+        return Vec::new();
+    }
+    let mut candidates = guess(case);
+    candidates.retain(|verdict| verdict.cause == Cause::WebhookBlocking);
+    candidates
+}
+
 /// A table shows that something is terminating, and nothing of why.
 fn from_kind(case: &Case<'_>) -> Vec<Cause> {
     match case.object.id.kind.as_str() {

@@ -19,6 +19,7 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("evice or resource busy").with(r"/sys/fs/cgroup\S*: device or resource busy"),
     ],
     stages: &[Stage::Node],
+    nature: Nature::IN_POD.innermost(60).after_stop(),
     judge,
     check: Check::OnNode("systemd-cgls --no-pager /kubepods.slice"),
 };

@@ -19,6 +19,7 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("unable to freeze"),
     ],
     stages: &[Stage::Node],
+    nature: Nature::IN_POD.innermost(50),
     judge,
     check: Check::OnNode(
         "grep -rs --include=freezer.state --include=cgroup.freeze -e FROZEN -e FREEZING -e 1 /sys/fs/cgroup",

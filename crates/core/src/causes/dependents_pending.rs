@@ -16,6 +16,7 @@ pub(super) const RULE: Rule = Rule {
     },
     signs: &[],
     stages: &[Stage::Api],
+    nature: Nature::IN_API,
     judge,
     check: Check::Kubectl(
         "kubectl logs -n kube-system -l component=kube-controller-manager --tail=2000 | grep -i garbage",

@@ -16,6 +16,7 @@ pub(super) const RULE: Rule = Rule {
     signs: &[Sign::of("no space left on device")
         .with(r"(?:/var/|/run/|/data/|/mnt/)\S*(?:docker|containerd|containers|crio|kubelet|rancher|k0s|log/pods)")],
     stages: &[Stage::Node],
+    nature: Nature::NODE_WIDE.innermost(30),
     judge,
     check: Check::OnNode(
         "df -h /var/lib/kubelet /var/lib/container* /run; df -i /var/lib/kubelet /var/lib/container* /run",

@@ -18,6 +18,7 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("NodeUnprepareResource").with("(?i)fail|error|err="),
     ],
     stages: &[Stage::Node],
+    nature: Nature::IN_POD.innermost(100),
     judge,
     check: Check::OnNode("ls /var/lib/kubelet/plugins_registry; journalctl -u kubelet | grep -i unprepare | tail"),
 };

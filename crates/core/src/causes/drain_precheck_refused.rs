@@ -19,6 +19,7 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("does not have any owner references").with("(?i)drain"),
     ],
     stages: &[Stage::Eviction],
+    nature: Nature::IN_API,
     judge,
     check: Check::Kubectl("unwedge drain --check {node}"),
 };

@@ -15,6 +15,7 @@ pub(super) const RULE: Rule = Rule {
     },
     signs: &[Sign::of("unable to create new content in namespace").with(r"(?i)evict")],
     stages: &[Stage::Eviction, Stage::Grace, Stage::Node, Stage::Api],
+    nature: Nature::IN_API.beside_others(),
     judge,
     check: Check::Kubectl("unwedge why {object}"),
 };

@@ -23,6 +23,7 @@ pub(super) const RULE: Rule = Rule {
     },
     signs: &[Sign::of("has finalizers remaining"), Sign::of("due to the presence of finalizers")],
     stages: &[Stage::Api],
+    nature: Nature::IN_API,
     judge,
     check: Check::Kubectl("kubectl get {object} -o yaml --show-managed-fields"),
 };

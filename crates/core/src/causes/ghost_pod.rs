@@ -19,6 +19,7 @@ pub(super) const RULE: Rule = Rule {
     },
     signs: &[],
     stages: &[Stage::Ghost],
+    nature: Nature::IN_POD,
     judge,
     check: Check::OnNode("crictl pods --label io.kubernetes.pod.uid={uid}"),
 };

@@ -16,6 +16,7 @@ pub(super) const RULE: Rule = Rule {
     },
     signs: &[],
     stages: &[Stage::Node],
+    nature: Nature::IN_POD.passing(),
     judge,
     check: Check::OnNode("crictl pods --name {name}; journalctl -u containerd -u crio | grep -i 'pull.*image' | tail"),
 };

@@ -17,6 +17,7 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("kubelet.service: Failed with result"),
     ],
     stages: &[Stage::Node],
+    nature: Nature::NODE_WIDE,
     judge,
     check: Check::OnNode("systemctl status kubelet"),
 };

@@ -15,6 +15,7 @@ mod image_pull_blocking;
 mod kubelet_down;
 mod kubelet_stalled;
 mod mount_leaked;
+mod nature;
 mod network_teardown_failed;
 mod node_unreachable;
 mod pdb_blocking;
@@ -37,6 +38,7 @@ mod webhook_blocking;
 use std::fmt;
 use std::str::FromStr;
 
+use nature::{Nature, Place};
 use serde::{Deserialize, Serialize};
 use sign::Sign;
 
@@ -128,6 +130,7 @@ struct Rule {
     signs: &'static [Sign],
     /// The stages of a deletion that it can hold up.
     stages: &'static [Stage],
+    nature: Nature,
     judge: fn(&Case<'_>) -> Option<Verdict>,
     /// What would confirm it or rule it out.
     check: Check,
@@ -153,31 +156,38 @@ impl Cause {
 
     /// Whether it lies on a pod's node.
     pub fn is_on_node(self) -> bool {
-        matches!(self.rule().check, Check::OnNode(_)) || self == Self::NodeUnreachable
+        self.rule().nature.place != Place::Api
     }
 
     /// Whether every pod on a node suffers it if one does.
     pub fn is_node_wide(self) -> bool {
-        matches!(
-            self,
-            Self::DiskFull | Self::RuntimeUnreachable | Self::NodeUnreachable | Self::KubeletDown | Self::SignalDenied
-        )
+        self.rule().nature.place == Place::Node
     }
 
-    /// Whether it is an obstacle of its own, beside whatever else holds the object.
-    fn stands_beside_others(self) -> bool {
-        matches!(self, Self::ApiserviceUnavailable | Self::EvictionRefusedNamespaceTerminating)
+    /// Whether it lies in removing what is left of a container, so that the container's stop does not end it.
+    pub fn follows_stop(self) -> bool {
+        self.rule().nature.follows_stop
     }
 
+    /// Whether it may end if one only waits.
+    pub(crate) fn may_pass(self) -> bool {
+        self.rule().nature.may_pass
+    }
+
+    /// The verdict of its rule, if that holds.
     fn try_on(self, case: &Case<'_>) -> Option<Verdict> {
         let rule = self.rule();
-        let mut verdict = rule.stages.contains(&case.stage()).then(|| (rule.judge)(case))??;
+        if !rule.stages.contains(&case.stage()) {
+            return None;
+        }
+        let mut verdict = (rule.judge)(case)?;
+
         // Whatever the cause, a holder stands in the way of the release, and has to be dealt with first.
-        if let (Some(at), Some(stop)) =
-            (verdict.remedies.iter().position(|it| it.steps.contains(&Step::Release)), case.stop_holders())
+        if let Some(release) = verdict.remedies.iter().position(|remedy| remedy.steps.contains(&Step::Release))
+            && let Some(stop) = case.stop_holders()
             && !verdict.remedies.contains(&stop)
         {
-            verdict.remedies.insert(at, stop);
+            verdict.remedies.insert(release, stop);
         }
         if verdict.confidence != Confidence::Proven || verdict.remedies.is_empty() {
             verdict.remedies.push(candidates::check(self, case));
@@ -188,23 +198,16 @@ impl Cause {
     /// The first cause whose rule holds. Failing that, the candidates.
     pub(crate) fn judge(case: &Case<'_>) -> Vec<Verdict> {
         let mut verdicts = Vec::new();
-        for verdict in Self::ALL.iter().filter(|cause| **cause != Self::Unknown).filter_map(|cause| cause.try_on(case))
-        {
-            let is_last = !verdict.cause.stands_beside_others();
+        let known = Self::ALL.iter().filter(|cause| **cause != Self::Unknown);
+        for verdict in known.filter_map(|cause| cause.try_on(case)) {
+            let cause = verdict.cause;
             verdicts.push(verdict);
-            if is_last {
-                // A finalizer that is still there is also what a webhook that refuses its removal looks like.
-                let is_finalizer = verdicts.iter().any(|verdict| verdict.cause == Self::FinalizerPending);
-                verdicts.extend(
-                    is_finalizer
-                        .then(|| candidates::guess(case))
-                        .into_iter()
-                        .flatten()
-                        .filter(|it| it.cause == Self::WebhookBlocking && !case.object.is("Namespace")),
-                );
+            if !cause.rule().nature.stands_beside_others {
+                verdicts.extend(candidates::lookalikes(cause, case));
                 return verdicts;
             }
         }
+
         if !case.is_waiting && verdicts.iter().all(|verdict| verdict.cause != Self::ApiserviceUnavailable) {
             verdicts.extend(candidates::guess(case));
         }
@@ -214,17 +217,15 @@ impl Cause {
         verdicts
     }
 
-    /// What will hold up a later deletion.
+    /// What will hold up a later deletion, in the order of the causes' ids.
     pub(crate) fn hazards(facts: &Facts) -> Vec<(Reference, Verdict)> {
-        let found = [
-            (Self::MountLeaked, mount_leaked::hazards(facts)),
-            (Self::PdbBlocking, pdb_blocking::hazards(facts)),
-            (Self::WebhookBlocking, webhook_blocking::hazards(facts)),
-        ];
-        let label = |(cause, found): (Self, Vec<(Reference, Verdict)>)| {
-            found.into_iter().map(move |(id, it)| (id, Verdict { cause, ..it }))
-        };
-        found.into_iter().flat_map(label).collect()
+        let mut hazards = Vec::new();
+        for &cause in Self::ALL {
+            let found = cause.rule().nature.hazards.map(|search| search(facts)).unwrap_or_default();
+            hazards.extend(found.into_iter().map(|(id, verdict)| (id, Verdict { cause, ..verdict })));
+        }
+        hazards.sort_by_key(|(_, verdict)| verdict.cause.id());
+        hazards
     }
 }
 
@@ -251,7 +252,7 @@ mod prelude {
     pub(super) use unwedge_protocol::{Action, Daemon};
 
     pub(super) use super::sign::Sign;
-    pub(super) use super::{Cause, Check, Page, Rule};
+    pub(super) use super::{Cause, Check, Nature, Page, Rule};
     pub(super) use crate::case::{Case, Stage, Verdict};
     pub(super) use crate::remedy::Remedy;
     pub(super) use crate::report::Confidence::{Likely, Possible, Proven};

@@ -25,6 +25,7 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("Device is Busy"),
     ],
     stages: &[Stage::Node],
+    nature: Nature::IN_POD.innermost(70).after_stop().foreseen_by(hazards),
     judge,
     check: Check::OnNode("grep -l {uid} /proc/*/mountinfo"),
 };
@@ -94,7 +95,7 @@ impl Pod {
     }
 }
 
-pub(super) fn hazards(facts: &Facts) -> Vec<(Reference, Verdict)> {
+fn hazards(facts: &Facts) -> Vec<(Reference, Verdict)> {
     let hazard = |(object, pod): (&Object, &Pod)| {
         let path = &pod.hoarding_mount()?.path;
         let summary = format!(

@@ -22,6 +22,7 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("Failed to teardown network"),
     ],
     stages: &[Stage::Node],
+    nature: Nature::IN_POD.innermost(80),
     judge,
     check: Check::OnNode("ls -l /etc/cni/net.d /opt/cni/bin; crictl ps -a"),
 };

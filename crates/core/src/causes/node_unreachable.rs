@@ -21,6 +21,7 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("which was running pod").with("is unresponsive"),
     ],
     stages: &[Stage::Node],
+    nature: Nature::NODE_WIDE,
     judge,
     check: Check::Kubectl("kubectl get nodes {node}"),
 };

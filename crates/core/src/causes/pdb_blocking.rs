@@ -34,6 +34,7 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("The disruption budget ").with(r"needs \d+ healthy pods"),
     ],
     stages: &[Stage::Eviction],
+    nature: Nature::IN_API.foreseen_by(hazards),
     judge,
     check: Check::Kubectl("kubectl get poddisruptionbudgets{namespace}"),
 };
@@ -64,7 +65,7 @@ fn explain(verdict: Verdict, budget: &Budget) -> Verdict {
     verdict.evidence([Evidence::new(budget.id.to_string(), budget.state())]).remedies([remedy])
 }
 
-pub(super) fn hazards(facts: &Facts) -> Vec<(Reference, Verdict)> {
+fn hazards(facts: &Facts) -> Vec<(Reference, Verdict)> {
     let hazard = |budget: &Budget| {
         let summary = format!(
             "The disruption budget {} can never allow an eviction, so a drain will hang on it.",

@@ -14,6 +14,7 @@ pub(super) const RULE: Rule = Rule {
     },
     signs: &[Sign::of("more than one PodDisruptionBudget"), Sign::of("multiple PDBs")],
     stages: &[Stage::Eviction],
+    nature: Nature::IN_API,
     judge,
     check: Check::Kubectl("kubectl get poddisruptionbudgets -o wide{namespace}"),
 };

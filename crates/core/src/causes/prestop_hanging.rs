@@ -21,6 +21,7 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("preStop hook for container").with("did not complete in"),
     ],
     stages: &[Stage::Grace, Stage::Node],
+    nature: Nature::IN_API.passing(),
     judge,
     check: Check::Kubectl("kubectl describe {object}"),
 };

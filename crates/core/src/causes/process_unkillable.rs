@@ -18,6 +18,7 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("blocked for more than").with(r"task \S+.* blocked for more than \d+ seconds"),
     ],
     stages: &[Stage::Node],
+    nature: Nature::IN_POD,
     judge,
     check: Check::OnNode("ps -eo pid,stat,wchan:32,comm | grep ' D'"),
 };

@@ -17,6 +17,7 @@ pub(super) const RULE: Rule = Rule {
     },
     signs: &[],
     stages: &[Stage::Api],
+    nature: Nature::IN_API,
     judge,
     check: Check::Kubectl("kubectl describe {object}"),
 };

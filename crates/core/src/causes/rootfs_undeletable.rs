@@ -15,6 +15,7 @@ pub(super) const RULE: Rule = Rule {
     signs: &[Sign::of("operation not permitted")
         .with(r"remove root filesystem|(?:remove|unlinkat) \S*/(?:overlay2?|snapshots)/\S+: operation not permitted")],
     stages: &[Stage::Node],
+    nature: Nature::IN_POD.innermost(110).after_stop(),
     judge,
     check: Check::OnNode(
         "journalctl -u kubelet -u containerd -u crio -u docker | grep 'operation not permitted' | tail",

@@ -24,6 +24,7 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("not found").with(r"(?i)(?:fail\w* to|cannot) (?:kill|stop).*(?:no running task found|task \S+ not found|process \S+ not found)"),
     ],
     stages: &[Stage::Node],
+    nature: Nature::IN_POD,
     judge,
     check: Check::OnNode("crictl ps --label io.kubernetes.pod.name={name}; runc --root /run/containerd/runc/k8s.io list"),
 };

@@ -26,6 +26,7 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("code = Unavailable").with(r"Kill(?:Container|PodSandbox)Error|Stop(?:Container|PodSandbox)"),
     ],
     stages: &[Stage::Node],
+    nature: Nature::NODE_WIDE,
     judge,
     check: Check::OnNode("crictl version; journalctl -n 50 -u containerd -u crio -u docker"),
 };

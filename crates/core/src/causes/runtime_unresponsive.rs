@@ -26,6 +26,7 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("pleg was last seen active"),
     ],
     stages: &[Stage::Node],
+    nature: Nature::IN_POD,
     judge,
     check: Check::OnNode("crictl --timeout 5s ps; ps -eo pid,stat,wchan:32,comm | grep -e shim -e conmon"),
 };

@@ -25,26 +25,13 @@ impl Sign {
     }
 }
 
-/// Errors wrap each other, so a message may hold several signs. These win over the rest, the first over the others.
-const INNERMOST: [Cause; 12] = [
-    Cause::WebhookBlocking,
-    Cause::ApiserviceUnavailable,
-    Cause::DiskFull,
-    Cause::SignalDenied,
-    Cause::CgroupFrozen,
-    Cause::CgroupBusy,
-    Cause::MountLeaked,
-    Cause::NetworkTeardownFailed,
-    Cause::VolumeUnmountFailed,
-    Cause::DraUnprepareFailed,
-    Cause::RootfsUndeletable,
-    Cause::StorageLayerMissing,
-];
-
+/// Every sign with its cause and its context, the innermost first.
 static SIGNS: LazyLock<Vec<(Cause, &str, Option<Regex>)>> = LazyLock::new(|| {
-    let causes = INNERMOST.iter().chain(Cause::ALL.iter().filter(|cause| !INNERMOST.contains(cause)));
+    let mut causes = Cause::ALL.to_vec();
+    causes.sort_by_key(|cause| cause.rule().nature.sign_rank);
+
     let compile = |cause: Cause, sign: &Sign| (cause, sign.phrase, sign.context.map(crate::text::pattern));
-    causes.flat_map(|cause| cause.rule().signs.iter().map(move |sign| compile(*cause, sign))).collect()
+    causes.into_iter().flat_map(|cause| cause.rule().signs.iter().map(move |sign| compile(cause, sign))).collect()
 });
 
 static PHRASES: LazyLock<AhoCorasick> = LazyLock::new(|| {

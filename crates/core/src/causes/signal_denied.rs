@@ -21,6 +21,7 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("send signal to pidfd").with("(?i)permission denied|operation not permitted"),
     ],
     stages: &[Stage::Node],
+    nature: Nature::NODE_WIDE.innermost(40),
     judge,
     check: Check::OnNode("journalctl -k | grep 'DENIED.*operation=.signal'"),
 };

@@ -19,6 +19,7 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("layer does not exist").with(r"(?i)remov|delet|stop|unmount|kill|inspect"),
     ],
     stages: &[Stage::Node],
+    nature: Nature::IN_POD.innermost(120).after_stop(),
     judge,
     check: Check::OnNode("crictl ps -a --label io.kubernetes.pod.name={name}"),
 };

@@ -14,6 +14,7 @@ pub(super) const RULE: Rule = Rule {
     },
     signs: &[],
     stages: &[Stage::Node, Stage::Api],
+    nature: Nature::IN_API,
     judge,
     check: Check::Kubectl("kubectl describe {object}"),
 };

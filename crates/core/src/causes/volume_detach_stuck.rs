@@ -23,6 +23,7 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("ControllerUnpublishVolume").with("(?i)fail|error"),
     ],
     stages: &[Stage::Api],
+    nature: Nature::IN_API,
     judge,
     check: Check::Kubectl("kubectl get volumeattachments"),
 };

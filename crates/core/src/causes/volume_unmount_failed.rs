@@ -34,6 +34,7 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("mounted volumes=").with(r"\bmounted volumes=\["),
     ],
     stages: &[Stage::Node],
+    nature: Nature::IN_POD.innermost(90),
     judge,
     check: Check::OnNode("findmnt -l | grep {uid}; journalctl -u kubelet | grep -i 'unmount.*failed' | tail"),
 };

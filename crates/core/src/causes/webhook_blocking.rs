@@ -26,6 +26,7 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("pod updates may not"),
     ],
     stages: &[Stage::Node, Stage::Api],
+    nature: Nature::IN_API.innermost(10).foreseen_by(hazards),
     judge,
     check: Check::Kubectl("kubectl get validatingwebhookconfigurations,mutatingwebhookconfigurations"),
 };
@@ -79,7 +80,7 @@ fn backend(webhook: &Webhook) -> Option<Evidence> {
     ))
 }
 
-pub(super) fn hazards(facts: &Facts) -> Vec<(Reference, Verdict)> {
+fn hazards(facts: &Facts) -> Vec<(Reference, Verdict)> {
     let hazard = |webhook: &Webhook| {
         let summary = format!(
             "The webhook {} fails closed and has no backend, so it refuses all that it is asked.",

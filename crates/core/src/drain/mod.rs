@@ -11,7 +11,7 @@ pub use surge::{Surge, Unsuitable};
 use crate::facts::Object;
 pub use crate::placement::{Placement, Site};
 use crate::report::Confidence;
-use crate::{Cause, Diagnosis};
+use crate::{Cause, Diagnosis, Verdict};
 
 /// The priority of `system-cluster-critical`.
 const CRITICAL: i64 = 2_000_000_000;
@@ -24,18 +24,19 @@ pub fn is_critical(object: &Object) -> bool {
 impl Diagnosis<'_> {
     /// Whether the pod with this UID is stuck on something that waiting will not change.
     pub fn is_hopeless(&self, uid: &str) -> bool {
+        let is_lasting = |(object, verdict): (&Object, &Verdict)| {
+            if verdict.confidence == Confidence::Possible {
+                // Whichever candidate it is, the kubelet has tried and timed out.
+                object.messages.iter().any(|message| message.sign == Some(Cause::RuntimeUnresponsive))
+            } else {
+                !verdict.cause.may_pass() && !verdict.may_settle && !verdict.may_be_working
+            }
+        };
+
         let mut verdicts = self
             .verdicts()
             .filter(|(object, verdict)| object.id.uid == uid && !verdict.cause.refuses_evictions())
             .peekable();
-        verdicts.peek().is_some()
-            && verdicts.all(|(object, verdict)| match (verdict.confidence, verdict.cause) {
-                // Whichever candidate it is, the kubelet has tried and timed out.
-                (Confidence::Possible, _) => {
-                    object.messages.iter().any(|it| it.sign == Some(Cause::RuntimeUnresponsive))
-                }
-                (_, Cause::ImagePullBlocking | Cause::KubeletStalled | Cause::PrestopHanging) => false,
-                _ => !verdict.may_settle && !verdict.may_be_working,
-            })
+        verdicts.peek().is_some() && verdicts.all(is_lasting)
     }
 }

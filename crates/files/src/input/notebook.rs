@@ -291,10 +291,6 @@ impl Notebook {
     /// Whether an error was followed by the success of what had failed.
     pub fn is_resolved(&self, sign: &Sign, last: &Place) -> bool {
         let has = |key: &Key, mark: Mark| self.is_marked(key, &mark, last);
-        let is_about_removal = matches!(
-            sign.cause,
-            Cause::MountLeaked | Cause::RootfsUndeletable | Cause::StorageLayerMissing | Cause::CgroupBusy
-        );
         let node = Key::named("Node", "", sign.node.as_deref().unwrap_or_default());
         let is_drained = |(place, node, is_done): &(Place, String, bool)| {
             *is_done && place.is_after(last) && sign.node.as_ref().is_none_or(|it| it == node)
@@ -302,7 +298,7 @@ impl Notebook {
         has(&sign.subject, Mark::Gone)
             || match &sign.part {
                 Some(container @ Key::Container(_)) => {
-                    has(container, Mark::Gone) || (!is_about_removal && has(container, Mark::Stopped))
+                    has(container, Mark::Gone) || (!sign.cause.follows_stop() && has(container, Mark::Stopped))
                 }
                 Some(volume) => has(&sign.subject, Mark::Unmounted(Box::new(volume.clone()))),
                 None => false,
