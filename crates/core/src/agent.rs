@@ -10,6 +10,7 @@ use unwedge_protocol::view::{Keeper, NodeView, PodView, ProcessId};
 use unwedge_protocol::{Action, Daemon, Outcome, Reading, Which};
 
 use crate::facts::{Message, Neighbour, Object, Resource};
+pub use crate::released::agent::*;
 use crate::remedy::{Allow, Consent, OptIn, SharedStep, Step};
 
 const GROUP: &str = "unwedge.dev";
@@ -105,22 +106,6 @@ pub struct RepairSpec {
     pub holders: Vec<ProcessId>,
     /// It is not begun after this.
     pub expires: Timestamp,
-}
-
-/// All that a request can make an agent do. None carries a command.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[allow(missing_docs)]
-pub enum RepairStep {
-    Thaw,
-    Stop,
-    EndShim,
-    UnmountLeaked,
-    UnmountMemory,
-    Unmount,
-    StopHolders,
-    RestartKubelet,
-    RestartRuntime,
 }
 
 /// Why an agent does not begin a repair. The checks on the pod itself are those of [`crate::safety::Doomed`].

@@ -27,12 +27,12 @@ pub mod identity;
 pub mod journal;
 pub mod placement;
 pub mod plan;
+mod released;
 pub mod remedy;
 pub mod report;
 pub mod restraint;
 pub mod safety;
 mod secrets;
-pub mod step;
 pub mod text;
 pub mod tokens;
 

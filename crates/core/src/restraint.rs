@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::agent::{RepairSpec, RepairStep};
+use crate::agent::RepairSpec;
 use crate::facts::{Facts, Object, Reference};
 use crate::plan::Treatment;
-use crate::remedy::Step;
+use crate::remedy::{RepairStep, Step};
 
 /// The annotation that, set to `false` on a pod, a namespace or a node, keeps the controller and `drain` away.
 pub const OPT_OUT: &str = "unwedge.dev/repair";

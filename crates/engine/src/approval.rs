@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use unwedge_core::plan::Treatment;
+use unwedge_core::remedy::Phase;
 use unwedge_core::remedy::Remedy;
-use unwedge_core::step::Phase;
 
 /// The remedies that were shown and agreed to, by the UID of their object.
 #[derive(Debug, Default)]

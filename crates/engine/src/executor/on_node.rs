@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use unwedge_core::facts::Object;
 use unwedge_core::journal::State;
+use unwedge_core::remedy::Phase;
 use unwedge_core::remedy::Step;
 use unwedge_core::safety::Doomed;
-use unwedge_core::step::Phase;
 use unwedge_core::text::redact;
 use unwedge_core::tokens::Clearance;
 use unwedge_protocol::{FailureKind, OrderState};

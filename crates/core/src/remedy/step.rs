@@ -1,9 +1,103 @@
 //! What each step is: who has to allow it, what it disturbs, and when it runs.
 
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
 use unwedge_protocol::{Action, Daemon, Which};
 
-use crate::agent::RepairStep;
-use crate::remedy::{OptIn, SharedStep, Step};
+use crate::facts::{Reference, Webhook};
+
+/// One step of a remedy. [`Step::spec`] has its properties.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Step {
+    /// Change something that many objects may wait for. It is done once for all of them.
+    Shared(SharedStep),
+    /// Change the pod on its node.
+    OnNode(Action),
+    /// Prove that the pod is dead.
+    Prove,
+    /// Delete the pod with no grace. It takes a proof.
+    Release,
+    /// Remove one of the object's finalizers. From a pod that its kubelet has not seen end, it takes a proof.
+    RemoveFinalizer(String),
+    /// Remove one of the `spec.finalizers` of a namespace that was seen to be empty.
+    FinalizeNamespace(String),
+    /// Give Kubernetes this many seconds to finish the deletion.
+    Wait(u64),
+}
+
+/// A change to a node or to the cluster.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum SharedStep {
+    /// Restart a daemon on this node.
+    Restart(String, Daemon),
+    /// Remove a webhook from its configuration.
+    RemoveWebhook(Box<Webhook>),
+    /// Delete an `APIService`.
+    RemoveApiService(Reference),
+}
+
+/// All that a request can make an agent do. None carries a command.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[allow(missing_docs)]
+pub enum RepairStep {
+    Thaw,
+    Stop,
+    EndShim,
+    UnmountLeaked,
+    UnmountMemory,
+    Unmount,
+    StopHolders,
+    RestartKubelet,
+    RestartRuntime,
+}
+
+/// A remedy that `--allow` names.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[allow(missing_docs)]
+pub enum OptIn {
+    RestartKubelet,
+    RestartRuntime,
+    StopHolder,
+    LeakAddress,
+    LeakDevice,
+    RemoveFinalizer,
+    RemoveWebhook,
+    RemoveApiService,
+}
+
+impl OptIn {
+    pub(super) const ALL: [Self; 8] = [
+        Self::RestartKubelet,
+        Self::RestartRuntime,
+        Self::StopHolder,
+        Self::LeakAddress,
+        Self::LeakDevice,
+        Self::RemoveFinalizer,
+        Self::RemoveWebhook,
+        Self::RemoveApiService,
+    ];
+
+    /// Its name on the command line.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::RestartKubelet => "restart-kubelet",
+            Self::RestartRuntime => "restart-runtime",
+            Self::StopHolder => "stop-holder",
+            Self::LeakAddress => "leak-address",
+            Self::LeakDevice => "leak-device",
+            Self::RemoveFinalizer => "remove-finalizer",
+            Self::RemoveWebhook => "remove-webhook",
+            Self::RemoveApiService => "remove-apiservice",
+        }
+    }
+
+    /// Nothing is removed from the API without being named.
+    pub(super) fn needs_target(self) -> bool {
+        matches!(self, Self::RemoveFinalizer | Self::RemoveWebhook | Self::RemoveApiService)
+    }
+}
 
 /// When a step runs. A remedy's steps run in the order of their phases.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -111,5 +205,43 @@ impl Step {
             | Self::Release
             | Self::Wait(_) => return None,
         })
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Shared(step) => step.fmt(out),
+            Self::OnNode(Action::Thaw) => out.write_str("thaw its cgroup"),
+            Self::OnNode(Action::Stop) => {
+                out.write_str("stop it: block restarts, send the stop signal, wait out the grace period, kill")
+            }
+            Self::OnNode(Action::EndShim) => out.write_str("end its shim"),
+            Self::OnNode(Action::Unmount(Which::Leaked)) => {
+                out.write_str("unmount what has leaked into or out of its directory")
+            }
+            Self::OnNode(Action::Unmount(Which::Memory)) => out.write_str("detach its memory volumes"),
+            Self::OnNode(Action::Unmount(Which::All)) => out.write_str("unmount its volumes"),
+            Self::OnNode(Action::StopHolders(holders)) => {
+                write!(out, "end process {}", crate::text::few(holders.iter().map(|holder| holder.pid)))
+            }
+            Self::Prove => out.write_str("prove on the node that it is dead"),
+            Self::Release => out.write_str("release it: delete its object with no grace"),
+            Self::RemoveFinalizer(name) | Self::FinalizeNamespace(name) => write!(out, "remove the finalizer {name}"),
+            Self::Wait(seconds) => write!(out, "give Kubernetes up to {seconds}s to finish"),
+        }
+    }
+}
+
+impl fmt::Display for SharedStep {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Restart(node, Daemon::Kubelet) => write!(out, "restart the kubelet on {node}"),
+            Self::Restart(node, Daemon::Runtime) => write!(out, "restart the container runtime on {node}"),
+            Self::RemoveWebhook(webhook) => {
+                write!(out, "save and remove the webhook {} of {}", webhook.name, webhook.configuration)
+            }
+            Self::RemoveApiService(service) => write!(out, "save and delete {service}"),
+        }
     }
 }
