@@ -6,10 +6,11 @@ use futures::lock::Mutex;
 use jiff::SignedDuration;
 use serde::Deserialize;
 use serde_json::Value;
-use unwedge_core::agent::{RepairSpec, RepairStep};
+use unwedge_core::agent::RepairSpec;
 use unwedge_core::caution::{self, Brake};
 use unwedge_core::facts::{Facts, Json, Reference};
 use unwedge_core::plan::Treatment;
+use unwedge_core::remedy::RepairStep;
 use unwedge_core::restraint::{Caps, Tally, disturbances};
 use unwedge_engine::{Gate, Ruling, Unattended};
 

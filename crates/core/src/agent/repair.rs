@@ -1,93 +1,13 @@
-//! What an agent and its callers say to each other through the API. These are the contents of two custom resources,
-//! so fields may be added but not changed.
-
-use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+//! The `Repair` resource: a request to an agent, and its answer.
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use unwedge_protocol::view::{Keeper, NodeView, PodView, ProcessId};
-use unwedge_protocol::{Action, Daemon, Outcome, Reading, Which};
+use unwedge_protocol::{Action, Daemon, Outcome, Which};
 
-use crate::facts::{Message, Neighbour, Object, Resource};
-pub use crate::released::agent::*;
-use crate::remedy::{Allow, Consent, OptIn, SharedStep, Step};
-
-const GROUP: &str = "unwedge.dev";
-/// About 300 kB of the 1.5 MB that etcd takes for one object.
-const MOST_PROCESSES: usize = 2000;
-
-/// What a node showed, with secrets removed. It is the `report` of a `NodeReport`.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct NodeReport {
-    /// The node and its stuck pods.
-    pub view: NodeView,
-    /// The pods that outlive their objects.
-    #[serde(default)]
-    pub ghosts: Vec<Object>,
-    /// What the node's logs say about each pod, by UID.
-    #[serde(default)]
-    pub messages: BTreeMap<String, Vec<Message>>,
-    /// The other pods that have a part in it.
-    #[serde(default)]
-    pub neighbours: Vec<Neighbour>,
-    /// Why no ghost could be established.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub blind: Option<String>,
-}
-
-impl NodeReport {
-    /// How often a report with pods in it is written although nothing has changed.
-    pub const HEARTBEAT: SignedDuration = SignedDuration::from_secs(30);
-    /// Safety rule 3: an older one says nothing.
-    pub const LIFETIME: SignedDuration = SignedDuration::from_secs(75);
-
-    /// Its type in the API.
-    pub fn resource() -> Resource {
-        Resource::v1(GROUP, "nodereports", "NodeReport")
-    }
-
-    /// The part that a diagnosis turns on. A busy workload's processes and a log's counts change all the time.
-    pub fn gist(&self) -> String {
-        let NodeView { kubelet_running, runtime, full_disks, pods, .. } = &self.view;
-        let pods = pods.iter().map(|(uid, pod)| {
-            let is_unkillable = pod.processes.seen().any(|it| it.dying && it.blocked.is_some());
-            let signs: Vec<_> = self.messages.get(uid).into_iter().flatten().map(|message| message.sign).collect();
-            let hung: Vec<bool> = pod.shims.iter().map(|shim| shim.hung).collect();
-            (
-                uid,
-                pod.processes.known().map(Vec::is_empty),
-                is_unkillable,
-                hung,
-                signs,
-                (&pod.cgroup, &pod.containers, &pod.mounts, &pod.log_blocked),
-            )
-        });
-        let pods: Vec<_> = pods.collect();
-        if pods.is_empty() {
-            String::new()
-        } else {
-            let ghosts: Vec<_> = self.ghosts.iter().map(|ghost| (&ghost.id.uid, ghost.is_opted_out)).collect();
-            format!("{kubelet_running:?} {:?} {full_disks:?} {pods:?} {ghosts:?}", runtime.health)
-        }
-    }
-}
-
-/// Shortens the lists of processes, which a pod that leaks them would make too large for the API to store. What a
-/// diagnosis turns on stays: one process of each container, and before the rest those that sleep or were joined.
-pub fn abridge(view: &mut NodeView) {
-    let share = MOST_PROCESSES / view.pods.len().max(1);
-    for pod in view.pods.values_mut() {
-        let Reading::Known(processes) = &mut pod.processes else { continue };
-        let count = processes.len();
-        if count > share {
-            processes.sort_by_key(|it| Reverse((it.dying && it.blocked.is_some(), it.joined, it.blocked.is_some())));
-            let (mut kinds, mut places) = (BTreeSet::new(), 0..share);
-            processes.retain(|it| kinds.insert((it.container.clone(), it.joined)) | places.next().is_some());
-            pod.unlisted_processes += count - processes.len();
-        }
-    }
-}
+use super::GROUP;
+use crate::facts::Resource;
+use crate::remedy::{Allow, Consent, OptIn, RepairStep, SharedStep, Step};
 
 /// The `spec` of a `Repair`. With no pod and no step, it only asks whether the agent is alive.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,0 +1,12 @@
+//! What an agent and its callers say to each other through the API. These are the contents of two custom resources,
+//! so fields may be added but not changed.
+
+mod repair;
+mod report;
+
+pub use repair::{Declined, RepairSpec, RepairStatus, allowed_holders};
+pub use report::{NodeReport, abridge};
+
+pub use crate::released::agent::*;
+
+const GROUP: &str = "unwedge.dev";
