@@ -7,7 +7,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 use jiff::SignedDuration;
 use unwedge_core::Cause;
 use unwedge_core::caution::Brake;
-use unwedge_core::remedy::Allow;
+use unwedge_core::remedy::{Allow, OptIn};
 
 /// Finish Kubernetes and OpenShift deletions that are stuck
 #[derive(Debug, Parser)]
@@ -153,9 +153,7 @@ pub struct ScopeFlags {
 
 #[derive(Debug, Args)]
 pub struct RepairFlags {
-    /// Permit a remedy that touches more than the stuck pod: restart-kubelet, restart-runtime, stop-holder,
-    /// leak-address, leak-device, remove-finalizer=NAME, remove-webhook=NAME, remove-apiservice=NAME
-    #[arg(long, value_name = "NAME[=TARGET]", value_delimiter = ',')]
+    #[arg(long, value_name = "NAME[=TARGET]", value_delimiter = ',', help = allow_help("Permit a remedy that touches more than the stuck pod", |_| true))]
     pub allow: Vec<Allow>,
     /// Restart daemons with this shell command on the node, instead of systemd; {service} is the daemon's name
     #[arg(long, value_name = "COMMAND")]
@@ -237,6 +235,16 @@ pub struct LiveFlags {
 
 /// The default of `--overdue`.
 pub const OVERDUE: SignedDuration = SignedDuration::from_secs(30);
+
+/// The help of an `--allow` that takes the opt-ins which `is_taken` picks.
+pub fn allow_help(lead: &str, is_taken: fn(OptIn) -> bool) -> String {
+    let line = |opt_in: OptIn| {
+        let (usage, purpose) = opt_in.help();
+        format!("- {usage}: {purpose}")
+    };
+    let lines: Vec<String> = OptIn::ALL.iter().copied().filter(|opt_in| is_taken(*opt_in)).map(line).collect();
+    format!("{lead}:\n{}", lines.join("\n"))
+}
 
 pub fn duration(text: &str) -> Result<SignedDuration, String> {
     let duration = if text == "0" { Ok(SignedDuration::ZERO) } else { text.parse() };

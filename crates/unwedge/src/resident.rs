@@ -14,10 +14,10 @@ use unwedge_cluster::{Metrics, Operator};
 use unwedge_core::facts::Reference;
 use unwedge_core::journal::Entry;
 use unwedge_core::plan::Treatment;
-use unwedge_core::remedy::Allow;
+use unwedge_core::remedy::{Allow, OptIn};
 use unwedge_core::restraint::Caps;
 
-use crate::cli::{BrakeFlags, LiveFlags, duration, word};
+use crate::cli::{BrakeFlags, LiveFlags, allow_help, duration, word};
 use crate::{Status, console, live};
 
 #[derive(Debug, Args)]
@@ -25,8 +25,7 @@ pub struct AgentFlags {
     /// The node that this machine is
     #[arg(long, env = "NODE_NAME", value_parser = word)]
     node: String,
-    /// Take these steps if a request asks for them: restart-kubelet, restart-runtime, stop-holder
-    #[arg(long, value_name = "NAME[=TARGET]", value_delimiter = ',')]
+    #[arg(long, value_name = "NAME[=TARGET]", value_delimiter = ',', help = allow_help("Take these steps if a request asks for them", OptIn::is_for_agent))]
     allow: Vec<Allow>,
     /// Restart daemons with this shell command instead of systemd; {service} is the daemon's name
     #[arg(long, value_name = "COMMAND")]

@@ -31,6 +31,19 @@ fn the_manuals_page_of_causes_is_current() {
 }
 
 #[test]
+fn every_opt_in_is_in_the_help_and_in_the_manual() {
+    let manual = std::fs::read_to_string(repository("docs/commands.md")).unwrap();
+    for opt_in in unwedge_core::remedy::OptIn::ALL {
+        let (usage, _) = opt_in.help();
+        assert_says("fix --help", b"", 0, &format!("- {usage}: "));
+        assert!(manual.contains(&format!("`{usage}`")), "docs/commands.md lacks {usage}");
+    }
+
+    let (_, agent) = run("agent --help", b"");
+    assert!(agent.contains("- stop-holder: ") && !agent.contains("leak-address"), "{agent}");
+}
+
+#[test]
 fn the_readmes_example_is_what_the_program_prints() {
     let (status, text) = run("why -f examples/incident.json", b"");
     let readme = std::fs::read_to_string(repository("README.md")).unwrap();

@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use unwedge_protocol::view::{Keeper, NodeView, PodView, ProcessId};
-use unwedge_protocol::{Action, Daemon, Outcome, Which};
+use unwedge_protocol::{Action, Daemon, Outcome};
 
 use super::GROUP;
 use crate::facts::Resource;
@@ -71,18 +71,7 @@ impl RepairSpec {
 
     /// The steps that it asks for.
     pub fn steps(&self) -> impl Iterator<Item = Step> {
-        let restart = |daemon| Step::Shared(SharedStep::Restart(self.node.clone(), daemon));
-        self.steps.iter().map(move |step| match step {
-            RepairStep::Thaw => Step::OnNode(Action::Thaw),
-            RepairStep::Stop => Step::OnNode(Action::Stop),
-            RepairStep::EndShim => Step::OnNode(Action::EndShim),
-            RepairStep::UnmountLeaked => Step::OnNode(Action::Unmount(Which::Leaked)),
-            RepairStep::UnmountMemory => Step::OnNode(Action::Unmount(Which::Memory)),
-            RepairStep::Unmount => Step::OnNode(Action::Unmount(Which::All)),
-            RepairStep::StopHolders => Step::OnNode(Action::StopHolders(self.holders.clone())),
-            RepairStep::RestartKubelet => restart(Daemon::Kubelet),
-            RepairStep::RestartRuntime => restart(Daemon::Runtime),
-        })
+        self.steps.iter().map(|request| request.step(&self.node, &self.holders))
     }
 
     /// The daemons to restart and the actions on the pod, if an agent that has been given `allowed` may begin.

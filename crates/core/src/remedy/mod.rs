@@ -58,8 +58,9 @@ impl FromStr for Allow {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (name, target) = text.split_once('=').map_or((text, None), |(name, target)| (name, Some(target)));
-        let Some(remedy) = OptIn::ALL.into_iter().find(|remedy| remedy.name() == name) else {
-            return Err(format!("no such remedy; there are {}", OptIn::ALL.map(OptIn::name).join(", ")));
+        let Some(remedy) = OptIn::ALL.iter().copied().find(|remedy| remedy.name() == name) else {
+            let names: Vec<&str> = OptIn::ALL.iter().map(|remedy| remedy.name()).collect();
+            return Err(format!("no such remedy; there are {}", names.join(", ")));
         };
         if target == Some("") || (remedy.needs_target() && target.is_none()) {
             return Err(format!("say which one: {name}=NAME"));

@@ -1,8 +1,12 @@
 //! What each step is: who has to allow it, what it disturbs, and when it runs.
+//!
+//! The grade of a remedy, the rationing, the help of `--allow` and the schema of a `Repair` all follow from this file.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
+use unwedge_protocol::view::ProcessId;
 use unwedge_protocol::{Action, Daemon, Which};
 
 use crate::facts::{Reference, Webhook};
@@ -38,7 +42,7 @@ pub enum SharedStep {
 }
 
 /// All that a request can make an agent do. None carries a command.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, VariantArray)]
 #[serde(rename_all = "kebab-case")]
 #[allow(missing_docs)]
 pub enum RepairStep {
@@ -53,8 +57,26 @@ pub enum RepairStep {
     RestartRuntime,
 }
 
+impl RepairStep {
+    /// The step that this asks of the agent on `node`. `holders` are the processes that the request names.
+    pub(crate) fn step(self, node: &str, holders: &[ProcessId]) -> Step {
+        let restart = |daemon| Step::Shared(SharedStep::Restart(node.to_owned(), daemon));
+        match self {
+            Self::Thaw => Step::OnNode(Action::Thaw),
+            Self::Stop => Step::OnNode(Action::Stop),
+            Self::EndShim => Step::OnNode(Action::EndShim),
+            Self::UnmountLeaked => Step::OnNode(Action::Unmount(Which::Leaked)),
+            Self::UnmountMemory => Step::OnNode(Action::Unmount(Which::Memory)),
+            Self::Unmount => Step::OnNode(Action::Unmount(Which::All)),
+            Self::StopHolders => Step::OnNode(Action::StopHolders(holders.to_vec())),
+            Self::RestartKubelet => restart(Daemon::Kubelet),
+            Self::RestartRuntime => restart(Daemon::Runtime),
+        }
+    }
+}
+
 /// A remedy that `--allow` names.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, VariantArray)]
 #[allow(missing_docs)]
 pub enum OptIn {
     RestartKubelet,
@@ -68,34 +90,37 @@ pub enum OptIn {
 }
 
 impl OptIn {
-    pub(super) const ALL: [Self; 8] = [
-        Self::RestartKubelet,
-        Self::RestartRuntime,
-        Self::StopHolder,
-        Self::LeakAddress,
-        Self::LeakDevice,
-        Self::RemoveFinalizer,
-        Self::RemoveWebhook,
-        Self::RemoveApiService,
-    ];
+    /// Every one.
+    pub const ALL: &[Self] = Self::VARIANTS;
 
-    /// Its name on the command line.
-    pub fn name(self) -> &'static str {
+    /// How it is given to `--allow`, and what it permits. Nothing is removed from the API without being named.
+    pub fn help(self) -> (&'static str, &'static str) {
         match self {
-            Self::RestartKubelet => "restart-kubelet",
-            Self::RestartRuntime => "restart-runtime",
-            Self::StopHolder => "stop-holder",
-            Self::LeakAddress => "leak-address",
-            Self::LeakDevice => "leak-device",
-            Self::RemoveFinalizer => "remove-finalizer",
-            Self::RemoveWebhook => "remove-webhook",
-            Self::RemoveApiService => "remove-apiservice",
+            Self::RestartKubelet => ("restart-kubelet", "Restart a node's kubelet"),
+            Self::RestartRuntime => ("restart-runtime", "Restart a node's container runtime"),
+            Self::StopHolder => ("stop-holder", "End the processes that keep a volume busy"),
+            Self::LeakAddress => ("leak-address", "Release a pod whose network cannot be taken down"),
+            Self::LeakDevice => ("leak-device", "Release a pod whose devices have not been given back"),
+            Self::RemoveFinalizer => ("remove-finalizer=NAME", "Remove that one finalizer"),
+            Self::RemoveWebhook => ("remove-webhook=NAME", "Remove that webhook from its configuration"),
+            Self::RemoveApiService => ("remove-apiservice=NAME", "Delete that APIService, which is not available"),
         }
     }
 
-    /// Nothing is removed from the API without being named.
+    /// Its name on the command line.
+    pub fn name(self) -> &'static str {
+        let (usage, _) = self.help();
+        usage.trim_end_matches("=NAME")
+    }
+
     pub(super) fn needs_target(self) -> bool {
-        matches!(self, Self::RemoveFinalizer | Self::RemoveWebhook | Self::RemoveApiService)
+        let (usage, _) = self.help();
+        usage != self.name()
+    }
+
+    /// Whether it permits a step that an agent takes.
+    pub fn is_for_agent(self) -> bool {
+        RepairStep::VARIANTS.iter().any(|request| request.step("", &[]).spec().opt_in == Some(self))
     }
 }
 
@@ -242,6 +267,18 @@ impl fmt::Display for SharedStep {
                 write!(out, "save and remove the webhook {} of {}", webhook.name, webhook.configuration)
             }
             Self::RemoveApiService(service) => write!(out, "save and delete {service}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_request_means_the_same_step_at_both_ends() {
+        for &request in RepairStep::VARIANTS {
+            assert_eq!(request.step("node-a", &[]).spec().request, Some(request));
         }
     }
 }
