@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use unwedge_core::agent::{RepairSpec, RepairStatus, abridge, allowed_holders};
+use unwedge_core::agent::{Answer, Declined, RepairSpec, abridge, allowed_holders};
 use unwedge_core::facts::{Facts, NodeFacts, Object, Reference, Visit};
 use unwedge_core::plan::{Policy, Treatment};
 use unwedge_core::remedy::Step;
@@ -16,7 +16,7 @@ use unwedge_core::text::redact;
 use unwedge_engine::ports::Operator;
 use unwedge_engine::{Executor, Finished, together};
 use unwedge_protocol::view::NodeView;
-use unwedge_protocol::{Action, Outcome, Site};
+use unwedge_protocol::{Action, FailureKind, OrderState, Outcome, Progress, Site};
 
 use super::Agent;
 use crate::api::Call;
@@ -45,8 +45,9 @@ struct Scene {
     facts: Facts,
 }
 
-fn failure(why: impl std::fmt::Display) -> Outcome {
-    Outcome { done: Vec::new(), error: Some(redact(&why.to_string())) }
+/// A request that has failed, and that may succeed if it is made again.
+fn failure(why: impl std::fmt::Display) -> Progress {
+    Progress::failed(FailureKind::Other, redact(&why.to_string()))
 }
 
 impl<O: Operator> Agent<'_, O> {
@@ -86,12 +87,14 @@ impl<O: Operator> Agent<'_, O> {
         for json in requests {
             let id = Reference::from_json("Repair", &json);
             match self.admit(&json["spec"]) {
-                Ok(spec) if spec.pod_uid.is_empty() && spec.steps.is_empty() => at_once.push((id, Outcome::default())),
+                Ok(spec) if spec.pod_uid.is_empty() && spec.steps.is_empty() => {
+                    at_once.push((id, Outcome::default().into()));
+                }
                 Ok(spec) => jobs.push(Job { id, spec }),
-                Err(why) => at_once.push((id, failure(format!("refused: {why}")))),
+                Err(refusal) => at_once.push((id, refusal)),
             }
         }
-        together(at_once.into_iter().map(|(id, outcome)| self.answer(id, outcome, None))).await;
+        together(at_once.into_iter().map(|(id, progress)| self.answer(id, progress, None))).await;
 
         // The engine gives a pod one treatment at a time, so a second request about it waits for the next turn.
         while !jobs.is_empty() {
@@ -103,10 +106,16 @@ impl<O: Operator> Agent<'_, O> {
         }
     }
 
-    fn admit(&self, spec: &Value) -> Result<RepairSpec, String> {
-        let spec = RepairSpec::deserialize(spec).map_err(|error| error.to_string())?;
-        spec.admit(&self.allowed, self.cluster.api.now()).map_err(|declined| declined.to_string())?;
-        Ok(spec)
+    /// The request, or else its refusal.
+    fn admit(&self, spec: &Value) -> Result<RepairSpec, Progress> {
+        let spec = RepairSpec::deserialize(spec).map_err(|error| failure(format!("refused: {error}")))?;
+        match spec.admit(&self.allowed, self.cluster.api.now()) {
+            Ok(_) => Ok(spec),
+            Err(why @ Declined::NotAllowed(_)) => {
+                Err(Progress::failed(FailureKind::Forbidden, format!("refused: {why}")))
+            }
+            Err(why) => Err(failure(format!("refused: {why}"))),
+        }
     }
 
     /// Answers each job as soon as it has ended, and takes it out of `jobs`.
@@ -194,25 +203,29 @@ impl<O: Operator> Agent<'_, O> {
         for Finished { treatment, done, result, .. } in finished {
             let uid = &treatment.object.id.uid;
             let view = NodeView { pods: views.remove_entry(uid).into_iter().collect(), ..node.clone() };
-            let outcome = Outcome { done, error: result.err().map(|error| redact(&error.to_string())) };
+            let state = match result {
+                Ok(()) => OrderState::Finished,
+                Err(Error::Unsafe(why)) => OrderState::Failed(FailureKind::Forbidden, redact(&why)),
+                Err(error) => failure(error).state,
+            };
             if let Some(job) = jobs.extract_if(.., |job| job.spec.pod_uid == *uid).next() {
-                answers.push(self.conclude(job, outcome, Some(view)));
+                answers.push(self.conclude(job, Progress::new(done, state), Some(view)));
             }
         }
         together(answers).await;
         Ok(())
     }
 
-    async fn conclude(&self, job: Job, outcome: Outcome, view: Option<NodeView>) {
+    async fn conclude(&self, job: Job, progress: Progress, view: Option<NodeView>) {
         if job.spec.steps().any(|step| matches!(step, Step::OnNode(_))) {
-            self.metrics.count_repair(if outcome.error.is_none() { "succeeded" } else { "failed" });
+            self.metrics.count_repair(if progress.state == OrderState::Finished { "succeeded" } else { "failed" });
         }
-        self.answer(job.id, outcome, view).await;
+        self.answer(job.id, progress, view).await;
     }
 
-    async fn answer(&self, id: Reference, outcome: Outcome, view: Option<NodeView>) {
+    async fn answer(&self, id: Reference, progress: Progress, view: Option<NodeView>) {
         let api = &self.cluster.api;
-        let status = RepairStatus { request: id.uid.clone(), outcome, view };
+        let status = Answer::new(id.uid.clone(), progress, view);
         let mut call =
             Call::patch(&RepairSpec::resource(), &id, [json!({"op": "add", "path": "/status", "value": status})]);
         call.path.push_str("/status");

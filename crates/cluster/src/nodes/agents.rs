@@ -8,7 +8,7 @@ use jiff::SignedDuration;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
-use unwedge_core::agent::{NodeReport, RepairSpec, RepairStatus};
+use unwedge_core::agent::{Answer, NodeReport, RepairSpec, RepairStatus};
 use unwedge_core::facts::{Json, Object, Reference};
 
 use crate::api::list::Query;
@@ -122,7 +122,7 @@ impl Api {
         pending: &Pending,
         pause: Duration,
         until: Instant,
-    ) -> Result<Option<RepairStatus>> {
+    ) -> Result<Option<Answer>> {
         let Pending { id, patience, .. } = pending;
         let resource = RepairSpec::resource();
         let result = loop {
@@ -153,8 +153,8 @@ impl Api {
         let ask = async |spec: RepairSpec| {
             let pending = self.submit(spec, patience).await?;
             loop {
-                if let Some(status) = self.await_answer(&pending, pause, Instant::now() + patience).await? {
-                    return Ok((pending, status));
+                if let Some(answer) = self.await_answer(&pending, pause, Instant::now() + patience).await? {
+                    return Ok((pending, answer.status));
                 }
             }
         };
@@ -178,11 +178,11 @@ impl Pending {
     }
 }
 
-fn answer(json: &Value, id: &Reference) -> Result<RepairStatus> {
-    let status = RepairStatus::deserialize(&json["status"]).map_err(|error| Error::Garbled(error.to_string()))?;
-    status
-        .answering(&id.uid)
-        .ok_or_else(|| Error::Unsafe(format!("the answer in {id} was written for another request")))
+fn answer(json: &Value, id: &Reference) -> Result<Answer> {
+    let mut answer = Answer::deserialize(&json["status"]).map_err(|error| Error::Garbled(error.to_string()))?;
+    let misdirected = || Error::Unsafe(format!("the answer in {id} was written for another request"));
+    answer.status = answer.status.answering(&id.uid).ok_or_else(misdirected)?;
+    Ok(answer)
 }
 
 /// By the server's own record of the write, and not by the agent's word.

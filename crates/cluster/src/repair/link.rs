@@ -7,7 +7,7 @@ use std::time::Duration;
 use futures::future::join_all;
 use jiff::Timestamp;
 use tokio::time::Instant;
-use unwedge_core::agent::RepairSpec;
+use unwedge_core::agent::{Answer, RepairSpec};
 use unwedge_core::facts::{Object, Reference};
 use unwedge_core::remedy::{SharedStep, Step};
 use unwedge_core::safety::Doomed;
@@ -130,7 +130,7 @@ impl<'a> Agents<'a> {
         if !matches!(result, Ok(None)) {
             self.pending.borrow_mut().remove(&pending.spec.pod_uid);
         }
-        Ok(result?.map_or(Progress::new(Vec::new(), OrderState::InGrace), |status| status.outcome.into()))
+        Ok(result?.map_or(Progress::new(Vec::new(), OrderState::InGrace), Answer::into_progress))
     }
 }
 

@@ -4,7 +4,7 @@
 mod repair;
 mod report;
 
-pub use repair::{Declined, RepairSpec, RepairStatus, allowed_holders};
+pub use repair::{Answer, Declined, RepairSpec, RepairStatus, allowed_holders};
 pub use report::{NodeReport, abridge};
 
 pub use crate::released::agent::*;

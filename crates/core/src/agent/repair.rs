@@ -3,7 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use unwedge_protocol::view::{Keeper, NodeView, PodView, ProcessId};
-use unwedge_protocol::{Action, Daemon, Outcome};
+use unwedge_protocol::{Action, Daemon, FailureKind, OrderState, Outcome, Progress};
 
 use super::GROUP;
 use crate::facts::Resource;
@@ -128,6 +128,35 @@ pub struct RepairStatus {
     pub view: Option<NodeView>,
 }
 
+/// A [`RepairStatus`] with the kind of its failure. That is the whole `status` of a `Repair`.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Answer {
+    /// The answer itself.
+    #[serde(flatten)]
+    pub status: RepairStatus,
+    /// What kind of error it has. The first release's agents do not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<FailureKind>,
+}
+
+impl Answer {
+    /// The answer to the request with this UID.
+    pub fn new(request: String, progress: Progress, view: Option<NodeView>) -> Self {
+        let failure = if let OrderState::Failed(kind, _) = progress.state { Some(kind) } else { None };
+        Self { status: RepairStatus { request, outcome: progress.into(), view }, failure }
+    }
+
+    /// Where it leaves the order.
+    pub fn into_progress(self) -> Progress {
+        let mut progress = Progress::from(self.status.outcome);
+        if let (OrderState::Failed(kind, _), Some(failure)) = (&mut progress.state, self.failure) {
+            *kind = failure;
+        }
+        progress
+    }
+}
+
 impl RepairStatus {
     /// Safety rule 3: an answer that was written for another request is no proof.
     pub fn answering(self, request_uid: &str) -> Option<Self> {
@@ -152,6 +181,16 @@ mod tests {
     #[test]
     fn a_repair_of_version_1_opens_whole() {
         assert_eq!(serde_json::to_string(&serde_json::from_str::<RepairSpec>(SPEC).unwrap()).unwrap(), SPEC);
+    }
+
+    #[test]
+    fn the_kind_of_a_failure_reaches_the_caller_and_no_older_one_trips_on_it() {
+        let refusal = Progress::failed(FailureKind::Forbidden, "no");
+        let json = serde_json::to_value(Answer::new("u".to_owned(), refusal.clone(), None)).unwrap();
+        assert_eq!(Answer::deserialize(&json).unwrap().into_progress(), refusal);
+
+        let older = serde_json::to_value(RepairStatus::deserialize(&json).unwrap()).unwrap();
+        assert_eq!(Answer::deserialize(&older).unwrap().into_progress(), Progress::failed(FailureKind::Other, "no"));
     }
 
     #[test]
