@@ -60,7 +60,7 @@ impl Layout {
             has_kubepods |= layout.search(host, hierarchy, Path::new(""), 0)?;
         }
         // After a reboot there is no kubepods until the kubelet makes it, but then there is no container either.
-        if !has_kubepods && tasks.iter().any(crate::container::is_supervisor) {
+        if !has_kubepods && tasks.iter().any(crate::runtime::is_supervisor) {
             return Err(Error::Refused(
                 "the cgroup layout is not recognised: containers run, but not in kubepods".into(),
             ));

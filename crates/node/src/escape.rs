@@ -11,13 +11,13 @@ use unwedge_protocol::PodTarget;
 use unwedge_protocol::view::ProcessId;
 
 use crate::census::{Census, Isolation};
-use crate::container::{self, Bundle};
 use crate::host::{Host, Result};
 use crate::inspect::Node;
 use crate::members::container_of;
 use crate::mountinfo::{Entry, Table};
 use crate::namespaces::Namespace;
 use crate::process::Task;
+use crate::runtime::{self, Bundle};
 use crate::seal::Notes;
 
 /// A process of the pod outside the pod's cgroup.
@@ -54,8 +54,7 @@ impl Node {
     ) -> Result<Vec<Escaped>> {
         let marks = Marks::read(&self.host, census, pod, ids, members)?;
         let inside: BTreeSet<ProcessId> = members.iter().map(|task| task.id).collect();
-        let is_outside =
-            |task: &&Task| !task.is_dead() && !container::is_supervisor(task) && !inside.contains(&task.id);
+        let is_outside = |task: &&Task| !task.is_dead() && !runtime::is_supervisor(task) && !inside.contains(&task.id);
         let outside: Vec<&Task> = census.tasks.iter().filter(is_outside).collect();
 
         // The container of each process that is known to be the pod's, by its number.
@@ -110,7 +109,7 @@ impl<'a> Marks<'a> {
     ) -> Result<Self> {
         let bundles: Vec<(&String, Bundle)> = ids.iter().filter_map(|id| Some((id, Bundle::read(host, id)?))).collect();
         let roots = bundles.iter().filter_map(|(id, bundle)| Some((bundle.rootfs()?, String::clone(id))));
-        let shims = container::shims(host, &census.tasks).into_iter().filter(|(id, _)| ids.contains(id));
+        let shims = runtime::shims(host, &census.tasks).into_iter().filter(|(id, _)| ids.contains(id));
         let mut marks = Self {
             host,
             census,

@@ -9,7 +9,6 @@ use unwedge_protocol::{Inspection, PodTarget, Reading, Resident, Site, is_transp
 
 use crate::census::Census;
 use crate::cgroup::PodCgroup;
-use crate::container::{self, Bundle};
 use crate::cri::{self, Listed, Snapshot};
 use crate::helper::{self, Job};
 use crate::holders::OpenFiles;
@@ -19,8 +18,10 @@ use crate::members::{self, container_of};
 use crate::mounts::{self, Survey};
 use crate::namespaces::{self, Namespace};
 use crate::process::{self, Task};
+use crate::runtime::crio;
+use crate::runtime::{self, Bundle};
 use crate::seal::{self, Notes};
-use crate::{crio, deadline, devices, log};
+use crate::{deadline, devices, log};
 
 /// One kubelet's share of a machine.
 #[derive(Debug)]
@@ -55,7 +56,7 @@ impl Node {
     pub(crate) fn is_daemon(&self, task: &Task) -> bool {
         task.id.pid == 1
             || self.kubelet.process.as_ref().is_some_and(|kubelet| kubelet.id == task.id)
-            || container::is_supervisor(task)
+            || runtime::is_supervisor(task)
             || ["containerd", "crio", "dockerd"].contains(&task.name.as_str())
     }
 
@@ -85,7 +86,7 @@ impl Node {
         let sealed: Vec<_> = pods.iter().map(|pod| seal::is_blocked(&self.host, &self.kubelet, pod)).collect();
         let census = Census::take(&self.host);
         let tasks = census.as_ref().map_or(&[][..], |census| &census.tasks);
-        let shims = container::shims(&self.host, tasks);
+        let shims = runtime::shims(&self.host, tasks);
         let readings = Readings {
             shims: shims.into_iter().map(|(id, task)| (id, task.clone())).collect(),
             open_files: OnceCell::new(),
@@ -198,7 +199,7 @@ impl Node {
 
     /// A ghost's grace period is known only to its runtime, and to the files that the runtime keeps.
     pub(crate) fn grace_seconds(&self, pod: &PodTarget, running: &[Task], listed: &[&Listed]) -> Option<u64> {
-        let stored = || members::leaders(running).into_keys().find_map(|id| container::grace_seconds(&self.host, id));
+        let stored = || members::leaders(running).into_keys().find_map(|id| runtime::grace_seconds(&self.host, id));
         pod.grace_seconds.or_else(|| listed.iter().find_map(|it| it.grace_seconds)).or_else(stored)
     }
 
@@ -214,7 +215,7 @@ impl Node {
         let named = handlers.find(|handler| !is_transparent_handler(handler)).map(str::to_owned);
         named
             .or_else(|| bundles.iter().find_map(|bundle| bundle.opaque_program(host)))
-            .or_else(|| container::opaque_supervisor(host, ids, tasks))
+            .or_else(|| runtime::opaque_supervisor(host, ids, tasks))
             .or_else(|| has_default.then(|| crio::opaque_default(host, tasks))?)
     }
 
@@ -228,7 +229,7 @@ impl Node {
     ) -> Result<Survey<'a>> {
         let mut live = self.live.clone();
         live.extend(tasks.iter().filter(|task| !task.is_dead()).filter_map(Task::pod));
-        let sandbox = if self.foreign_mounts_block() { container::directories(&self.host, ids) } else { Vec::new() };
+        let sandbox = if self.foreign_mounts_block() { runtime::directories(&self.host, ids) } else { Vec::new() };
         let (host, root) = (&self.host, self.kubelet.root.as_path());
         mounts::survey(
             mounts::Context { host, root, pod, live: &live, remembered, sandbox_directories: &sandbox },
@@ -243,8 +244,7 @@ impl Node {
             name: it.name.clone(),
             running: it.running,
             // CRI-O may run a sandbox with no process, and so with no state.
-            lost_state: container::lost_state(&self.host, &it.id, &siblings)
-                .filter(|_| it.running && it.name.is_some()),
+            lost_state: runtime::lost_state(&self.host, &it.id, &siblings).filter(|_| it.running && it.name.is_some()),
         };
         listed.iter().map(describe).collect()
     }

@@ -8,9 +8,7 @@
 
 mod census;
 mod cgroup;
-mod container;
 mod cri;
-mod crio;
 mod deadline;
 mod devices;
 mod escape;
@@ -26,6 +24,7 @@ mod mounts;
 mod namespaces;
 mod process;
 mod repair;
+mod runtime;
 mod seal;
 mod serve;
 mod sleep;

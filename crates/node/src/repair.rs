@@ -23,7 +23,7 @@ use crate::install::KUBELET_UNITS;
 use crate::process::{self, Task};
 use crate::seal::{self, Notes};
 use crate::stop::Shutdown;
-use crate::{container, deadline, members, namespaces, stop, unmount};
+use crate::{deadline, members, namespaces, runtime, stop, unmount};
 
 const MOST_SEARCHES: usize = 20;
 
@@ -299,7 +299,7 @@ impl Repair<'_> {
         self.check_stopped(census)?;
         let host = &self.node.host;
         let ids = self.node.ids(self.pod, &[], &self.listed);
-        for (_, shim) in container::shims(host, &census.tasks).into_iter().filter(|(id, _)| ids.contains(id)) {
+        for (_, shim) in runtime::shims(host, &census.tasks).into_iter().filter(|(id, _)| ids.contains(id)) {
             let serves_another =
                 |task: &Task| task.parent == shim.id.pid && task.pod().is_some_and(|uid| uid != self.pod.uid);
             if census.tasks.iter().any(serves_another) {

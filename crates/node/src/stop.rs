@@ -8,12 +8,12 @@ use unwedge_protocol::PodTarget;
 use unwedge_protocol::view::ProcessId;
 
 use crate::cgroup::PodCgroup;
-use crate::container::{self, Bundle};
 use crate::deadline;
 use crate::escape::Escaped;
 use crate::host::{Error, Host, Result};
 use crate::members::{leaders, members};
 use crate::process::{self, Task};
+use crate::runtime::{self, Bundle};
 use crate::seal::Notes;
 
 /// How long killed processes get to go. One with much memory needs a while.
@@ -119,7 +119,7 @@ pub(crate) fn workload(
 ) -> Vec<Leader> {
     let has_parent_in_pod = |task: &Task| {
         let mut all = running.iter().chain(escaped.iter().map(|escaped| &escaped.task));
-        all.any(|other| other.id.pid == task.parent && !container::is_supervisor(other))
+        all.any(|other| other.id.pid == task.parent && !runtime::is_supervisor(other))
     };
     let inside = leaders(running).into_iter().map(|(id, task)| (id.to_owned(), Some(id), task));
     let outside = escaped.iter().filter(|escaped| !has_parent_in_pod(&escaped.task)).map(|escaped| {
@@ -140,7 +140,7 @@ pub(crate) fn workload(
 
         let name = id.and_then(|id| pod.containers.get(id)).map(String::as_str).or_else(|| bundle.as_ref()?.name());
         let turn = pod.sidecars.iter().rev().position(|sidecar| Some(sidecar.as_str()) == name).map_or(0, |at| at + 1);
-        let signal = id.map_or(Signal::TERM, |id| container::stop_signal(host, id, bundle.as_ref()));
+        let signal = id.map_or(Signal::TERM, |id| runtime::stop_signal(host, id, bundle.as_ref()));
         workload.push(Leader { container: key, process: task.id, signal, turn });
     }
     workload.sort_by_key(|leader| leader.turn);

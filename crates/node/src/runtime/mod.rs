@@ -1,5 +1,7 @@
 //! What a runtime leaves on disk and in the process table, which can be read while it is down.
 
+pub(crate) mod crio;
+
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Read;
@@ -94,7 +96,7 @@ fn is_transparent_program(path: &str) -> bool {
 /// may have changed since they started.
 pub(crate) fn opaque_supervisor(host: &Host, ids: &BTreeSet<String>, tasks: &[Task]) -> Option<String> {
     let monitors = tasks.iter().filter(|task| task.name == "conmon" && !task.is_dead());
-    let programs = monitors.filter_map(|conmon| crate::crio::monitored_with(host, conmon, ids));
+    let programs = monitors.filter_map(|conmon| crio::monitored_with(host, conmon, ids));
     let shims = shims(host, tasks).into_iter().filter(|(id, _)| ids.contains(id));
     let mut shims = shims.filter_map(|(_, shim)| shim.arguments(host).ok()?.into_iter().next());
 
