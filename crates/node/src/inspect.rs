@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use unwedge_protocol::view::{Container, Health, Mount, NodeView, PodView, Role, Runtime, Shim};
-use unwedge_protocol::{Inspection, PodTarget, Reading, Resident, Site, is_transparent_handler};
+use unwedge_protocol::{Inspection, PodTarget, Reading, Resident, Site};
 
 use crate::census::Census;
 use crate::cgroup::PodCgroup;
@@ -18,8 +18,7 @@ use crate::members::{self, container_of};
 use crate::mounts::{self, Survey};
 use crate::namespaces::{self, Namespace};
 use crate::process::{self, Task};
-use crate::runtime::crio;
-use crate::runtime::{self, Bundle};
+use crate::runtime::{self, Bundle, Footprint};
 use crate::seal::{self, Notes};
 use crate::{deadline, devices, log};
 
@@ -57,7 +56,7 @@ impl Node {
         task.id.pid == 1
             || self.kubelet.process.as_ref().is_some_and(|kubelet| kubelet.id == task.id)
             || runtime::is_supervisor(task)
-            || ["containerd", "crio", "dockerd"].contains(&task.name.as_str())
+            || runtime::is_daemon(task)
     }
 
     pub(crate) fn ask_runtime(&self, probe: &BTreeSet<&str>) -> Result<Snapshot, Health> {
@@ -207,16 +206,9 @@ impl Node {
     pub(crate) fn opaque_runtime(&self, ids: &BTreeSet<String>, listed: &[&Listed], tasks: &[Task]) -> Option<String> {
         let host = &self.host;
         let bundles: Vec<Bundle> = ids.iter().filter_map(|id| Bundle::read(host, id)).collect();
-        let mut handlers =
-            listed.iter().map(|listed| listed.handler.as_str()).chain(bundles.iter().filter_map(Bundle::handler));
-        let is_crio = self.kubelet.flavour.service == "crio" || bundles.iter().any(Bundle::is_crios);
-        let has_default = is_crio && handlers.clone().all(str::is_empty);
-
-        let named = handlers.find(|handler| !is_transparent_handler(handler)).map(str::to_owned);
-        named
-            .or_else(|| bundles.iter().find_map(|bundle| bundle.opaque_program(host)))
-            .or_else(|| runtime::opaque_supervisor(host, ids, tasks))
-            .or_else(|| has_default.then(|| crio::opaque_default(host, tasks))?)
+        let asked = listed.iter().map(|container| container.handler.as_str());
+        let handlers = asked.chain(bundles.iter().filter_map(Bundle::handler)).map(str::to_owned).collect();
+        Footprint { host, flavour: self.kubelet.flavour, tasks, ids, bundles, handlers }.opaque_runtime()
     }
 
     pub(crate) fn survey<'a>(

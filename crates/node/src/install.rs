@@ -9,57 +9,9 @@ use unwedge_protocol::{Installation, Machine};
 use crate::host::{Host, Result};
 use crate::mountinfo::Table;
 use crate::namespaces;
-use crate::process::{self, Task};
-
-/// Where one distribution keeps things.
-#[derive(Debug)]
-pub(crate) struct Flavour {
-    pub socket: &'static str,
-    /// The runtime's service.
-    pub service: &'static str,
-    /// The runtime's directories for what lasts until a reboot, and beyond.
-    pub state: &'static str,
-    pub store: &'static str,
-    /// The root of its kubelet.
-    root: &'static str,
-}
-
-const fn flavour(
-    socket: &'static str,
-    service: &'static str,
-    state: &'static str,
-    store: &'static str,
-    root: &'static str,
-) -> Flavour {
-    Flavour { socket, service, state, store, root }
-}
-
-const USUAL_ROOT: &str = "/var/lib/kubelet";
-const MICROK8S_ROOT: &str = "/var/snap/microk8s/common/var/lib/kubelet";
-const K3S_SOCKET: &str = "/run/k3s/containerd/containerd.sock";
-
-/// Plain containerd comes last, because Docker installs one that serves no kubelet.
-pub(crate) const FLAVOURS: [Flavour; 7] = [
-    flavour("/run/crio/crio.sock", "crio", "/run/containers", "/var/lib/containers/storage", USUAL_ROOT),
-    flavour(K3S_SOCKET, "k3s", "/run/k3s/containerd", "/var/lib/rancher/k3s/agent/containerd", USUAL_ROOT),
-    flavour(K3S_SOCKET, "rke2", "/run/k3s/containerd", "/var/lib/rancher/rke2/agent/containerd", USUAL_ROOT),
-    flavour(
-        "/var/snap/microk8s/common/run/containerd.sock",
-        "snap.microk8s.daemon-containerd",
-        "/var/snap/microk8s/common/run/containerd",
-        "/var/snap/microk8s/common/var/lib/containerd",
-        MICROK8S_ROOT,
-    ),
-    flavour(
-        "/run/k0s/containerd.sock",
-        "k0sworker",
-        "/run/k0s/containerd",
-        "/var/lib/k0s/containerd",
-        "/var/lib/k0s/kubelet",
-    ),
-    flavour("/run/cri-dockerd.sock", "cri-docker", "/run/docker", "/var/lib/docker", USUAL_ROOT),
-    flavour("/run/containerd/containerd.sock", "containerd", "/run/containerd", "/var/lib/containerd", USUAL_ROOT),
-];
+use crate::process::{self, Task, option};
+use crate::runtime::containerd::{self, MICROK8S_ROOT};
+use crate::runtime::{self, Flavour, USUAL_ROOT};
 
 /// The programs that are, or contain, a kubelet.
 const KUBELETS: [&str; 7] = ["kubelet", "kubelite", "hyperkube", "microshift", "k3s", "k3s-server", "k3s-agent"];
@@ -88,18 +40,6 @@ pub(crate) struct Kubelet {
     /// Whether `pod_logs` comes from its configuration, and is not just the usual place.
     pub pod_logs_confirmed: bool,
     certificates: Vec<PathBuf>,
-}
-
-/// The value of `--name=value` or `--name value`. k3s nests the kubelet's in `--kubelet-arg`.
-pub(crate) fn option(arguments: &[String], name: &str) -> Option<String> {
-    let nested = format!("{}=", name.trim_start_matches('-'));
-    arguments.iter().enumerate().rev().find_map(|(index, argument)| {
-        if argument == name {
-            return arguments.get(index + 1).cloned();
-        }
-        let bare = argument.strip_prefix("--kubelet-arg=").unwrap_or(argument).trim_start_matches('-');
-        bare.strip_prefix(&nested).map(str::to_owned)
-    })
 }
 
 /// A string at the top of a kubelet's configuration, which may be YAML or JSON.
@@ -143,11 +83,13 @@ pub(crate) fn kubelets(host: &Host, tasks: &[Task], mounts: &Table) -> Vec<Kubel
         let (pod, _) = mount.path.to_str()?.split_once("/volumes/kubernetes.io~")?;
         Some(pod.rsplit_once("/pods/")?.0.to_owned())
     });
-    let stopped = FLAVOURS.iter().map(|flavour| flavour.root.to_owned()).chain(mounted).map(|root| {
-        let flags = if root == MICROK8S_ROOT { "/var/snap/microk8s/current/args/kubelet" } else { "kubeadm-flags.env" };
-        let arguments = words(host, Path::new(&root).join(flags));
-        (root, None, arguments)
-    });
+    let stopped =
+        runtime::flavours().into_iter().map(|flavour| flavour.kubelet_root.to_owned()).chain(mounted).map(|root| {
+            let flags =
+                if root == MICROK8S_ROOT { "/var/snap/microk8s/current/args/kubelet" } else { "kubeadm-flags.env" };
+            let arguments = words(host, Path::new(&root).join(flags));
+            (root, None, arguments)
+        });
     let mut seen = BTreeSet::new();
     let mut is_new = |root: &str| {
         std::fs::metadata(host.path(root).join("pods")).is_ok_and(|pods| seen.insert((pods.dev(), pods.ino())))
@@ -162,6 +104,21 @@ pub(crate) fn kubelets(host: &Host, tasks: &[Task], mounts: &Table) -> Vec<Kubel
 fn words(host: &Host, file: impl AsRef<Path>) -> Vec<String> {
     let text = host.hint(file).unwrap_or_default().replace("${SNAP_COMMON}", "/var/snap/microk8s/common");
     text.split(|c: char| c.is_whitespace() || c == '"').map(str::to_owned).collect()
+}
+
+/// The runtime of the kubelet at `root`, whose socket is `endpoint` if its configuration names one.
+fn find_flavour(host: &Host, root: &str, endpoint: Option<&str>) -> &'static Flavour {
+    let fits = |flavour: &&Flavour| {
+        if let Some(endpoint) = endpoint {
+            return endpoint == flavour.socket;
+        }
+        // A runtime that was stopped cleanly has taken its socket with it, but not its store.
+        [root, USUAL_ROOT].contains(&flavour.kubelet_root)
+            && (host.exists(flavour.socket) || host.exists(flavour.store))
+    };
+    let rank =
+        |flavour: &&Flavour| (flavour.kubelet_root != root, !host.exists(flavour.socket), !host.exists(flavour.store));
+    runtime::flavours().into_iter().filter(fits).min_by_key(rank).unwrap_or(&containerd::PLAIN)
 }
 
 impl Kubelet {
@@ -183,18 +140,8 @@ impl Kubelet {
 
         let endpoint =
             option(arguments, "--container-runtime-endpoint").or_else(|| setting("containerRuntimeEndpoint"));
-        let endpoint = endpoint.map(|it| it.trim_start_matches("unix://").replacen("/var/run/", "/run/", 1));
-        let fits = |it: &&Flavour| {
-            endpoint.as_ref().map_or(it.root == root || it.root == USUAL_ROOT, |path| path == it.socket)
-        };
-        // A runtime that was stopped cleanly has taken its socket with it, but not its store.
-        let rank = |it: &&Flavour| (it.root != root, !host.exists(it.socket), !host.exists(it.store));
-        let [.., containerd] = &FLAVOURS;
-        let flavour = FLAVOURS
-            .iter()
-            .filter(fits)
-            .filter(|it| endpoint.is_some() || host.exists(it.socket) || host.exists(it.store));
-        let flavour = flavour.min_by_key(rank).unwrap_or(containerd);
+        let endpoint = endpoint.map(|url| url.trim_start_matches("unix://").replacen("/var/run/", "/run/", 1));
+        let flavour = find_flavour(host, root, endpoint.as_deref());
 
         let pki = option(arguments, "--cert-dir").map_or_else(|| Path::new(root).join("pki"), PathBuf::from);
         let mut certificates = vec![pki.join("kubelet-client-current.pem")];

@@ -11,26 +11,21 @@ use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp, Zoned};
 use unwedge_protocol::{LogLine, PodTarget};
 
-use crate::deadline;
 use crate::host::{At, Host, Result};
 use crate::install::{KUBELET_UNITS, Kubelet};
+use crate::{deadline, runtime};
 
 const TAIL_BYTES: u64 = 8 << 20;
 const TAIL_LINES: &str = "--lines=20000";
 const LINES_PER_POD: usize = 40;
 const LONGEST_LINE: usize = 4096;
 
-const FILES: [&str; 5] = [
-    "/var/log/kubelet.log",
-    "/var/log/containerd.log",
-    "/var/log/k3s.log",
-    "/var/lib/rancher/rke2/agent/logs/kubelet.log",
-    "/var/lib/rancher/rke2/agent/containerd/containerd.log",
-];
+const KUBELET_FILES: [&str; 3] =
+    ["/var/log/kubelet.log", "/var/log/k3s.log", "/var/lib/rancher/rke2/agent/logs/kubelet.log"];
 
 /// The lines that report a failure, oldest first within each source. A log that cannot be read only costs evidence.
 pub(crate) fn complaints(host: &Host, kubelet: &Kubelet) -> Vec<LogLine> {
-    let mut files: Vec<PathBuf> = FILES.map(PathBuf::from).into();
+    let mut files: Vec<PathBuf> = KUBELET_FILES.into_iter().chain(runtime::log_files()).map(PathBuf::from).collect();
     let stderr = kubelet.process.as_ref().and_then(|task| host.link(format!("/proc/{}/fd/2", task.id.pid)).ok()?);
     files.extend(stderr.filter(|path| path.is_absolute() && !files.contains(path)));
     let mut texts = Vec::new();

@@ -8,7 +8,7 @@ use unwedge_protocol::view::Process;
 use crate::cgroup::{PodCgroup, container_id};
 use crate::host::{Error, Host, Result};
 use crate::process::Task;
-use crate::sleep;
+use crate::{runtime, sleep};
 
 /// The living processes of a pod: those in its cgroup, and those in a cgroup that is named for one of its containers.
 pub(crate) fn members(host: &Host, pod: &PodTarget, cgroup: Option<&PodCgroup>, tasks: &[Task]) -> Result<Vec<Task>> {
@@ -45,9 +45,10 @@ pub(crate) fn stragglers(cgroup: &PodCgroup, tasks: &[Task]) -> Result<Vec<Task>
     Ok(exiting)
 }
 
-/// The container whose cgroup the task is in. CRI-O's monitor has a cgroup with the same id, but is not part of it.
+/// The container whose cgroup the task is in.
 pub(crate) fn container_of(task: &Task) -> Option<&str> {
-    task.cgroups.iter().flat_map(|path| path.split('/')).filter(|name| !name.contains("conmon")).find_map(container_id)
+    let names = task.cgroups.iter().flat_map(|path| path.split('/'));
+    names.filter(|name| !runtime::is_supervisors_cgroup(name)).find_map(container_id)
 }
 
 /// Each container's first process, by container id: the oldest whose parent is outside the container.

@@ -151,6 +151,18 @@ pub(crate) fn signal(host: &Host, id: ProcessId, signal: Signal) -> Result<bool>
     }
 }
 
+/// The value of `--name=value` or `--name value`. k3s nests the kubelet's in `--kubelet-arg`.
+pub(crate) fn option(arguments: &[String], name: &str) -> Option<String> {
+    let nested = format!("{}=", name.trim_start_matches('-'));
+    arguments.iter().enumerate().rev().find_map(|(index, argument)| {
+        if argument == name {
+            return arguments.get(index + 1).cloned();
+        }
+        let bare = argument.strip_prefix("--kubelet-arg=").unwrap_or(argument).trim_start_matches('-');
+        bare.strip_prefix(&nested).map(str::to_owned)
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use std::process::Command;

@@ -1,18 +1,79 @@
-//! What is particular to CRI-O.
+//! CRI-O.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use unwedge_protocol::is_transparent_handler;
 
+use super::{Annotation, Flavour, Footprint, Runtime, USUAL_ROOT, is_transparent_program};
 use crate::host::{Host, Result};
-use crate::install::option;
-use crate::process::Task;
+use crate::process::{Task, option};
+
+const CONTAINERS: &str = "/run/containers/storage/overlay-containers";
+
+pub(super) struct CriO;
+
+impl Runtime for CriO {
+    fn daemon(&self) -> &'static str {
+        "crio"
+    }
+
+    fn flavours(&self) -> &'static [Flavour] {
+        &[Flavour {
+            socket: "/run/crio/crio.sock",
+            service: "crio",
+            state: "/run/containers",
+            store: "/var/lib/containers/storage",
+            kubelet_root: USUAL_ROOT,
+        }]
+    }
+
+    fn supervisor(&self) -> Option<&'static str> {
+        Some("conmon")
+    }
+
+    fn bundle_directories(&self, id: &str) -> Vec<PathBuf> {
+        vec![Path::new(CONTAINERS).join(id).join("userdata")]
+    }
+
+    fn mount_directories(&self, id: &str) -> Vec<PathBuf> {
+        vec![Path::new(CONTAINERS).join(id)]
+    }
+
+    fn oci_states(&self) -> &'static [&'static str] {
+        &["/run/crun", "/run/runc"]
+    }
+
+    /// See <https://github.com/cri-o/cri-o/blob/v1.34.3/pkg/annotations/internal.go>.
+    fn annotation_name(&self, annotation: Annotation) -> Option<&'static str> {
+        Some(match annotation {
+            Annotation::Type => "io.kubernetes.cri-o.ContainerType",
+            Annotation::SandboxId => "io.kubernetes.cri-o.SandboxID",
+            Annotation::Name => "io.kubernetes.container.name",
+            Annotation::Handler => "io.kubernetes.cri-o.RuntimeHandler",
+            Annotation::StopSignal => "io.kubernetes.cri-o.StopSignal",
+        })
+    }
+
+    fn opaque_program(&self, pod: &Footprint<'_>) -> Option<String> {
+        let monitors = pod.tasks.iter().filter(|task| task.name == "conmon" && !task.is_dead());
+        let mut programs = monitors.filter_map(|conmon| monitored_with(pod.host, conmon, pod.ids));
+        if let Some(program) = programs.find(|path| !is_transparent_program(path)) {
+            return Some(program);
+        }
+
+        let is_crios = pod.flavour.service == "crio"
+            || pod.bundles.iter().any(|bundle| bundle.directory().starts_with(CONTAINERS));
+        let names_no_handler = pod.handlers.iter().all(String::is_empty);
+        if is_crios && names_no_handler { opaque_default(pod.host, pod.tasks) } else { None }
+    }
+}
 
 /// CRI-O's default runtime, if the node cannot see into it.
 ///
 /// CRI-O records an empty handler for a pod that names no runtime class, whichever runtime is the default:
 /// <https://github.com/cri-o/cri-o/blob/v1.34.3/server/sandbox_run.go>.
-pub(crate) fn opaque_default(host: &Host, tasks: &[Task]) -> Option<String> {
+fn opaque_default(host: &Host, tasks: &[Task]) -> Option<String> {
     match default_runtime(host, tasks) {
         Ok(name) => name.filter(|name| !is_transparent_handler(name)),
         Err(error) => Some(format!("CRI-O's default runtime ({error})")),
@@ -43,16 +104,12 @@ fn default_runtime(host: &Host, tasks: &[Task]) -> Result<Option<String>> {
 fn setting(line: &str) -> Option<&str> {
     let (key, value) = line.split_once('=')?;
     let is_default_runtime = key.trim().rsplit('.').next() == Some("default_runtime") && !key.contains('#');
-    value.split(['"', '\'']).nth(1).filter(|_| is_default_runtime)
+    if is_default_runtime { value.split(['"', '\'']).nth(1) } else { None }
 }
 
 /// The OCI runtime that this conmon was started with, if it looks after one of `ids`.
-pub(crate) fn monitored_with<'a>(
-    host: &Host,
-    conmon: &Task,
-    ids: impl IntoIterator<Item = &'a String>,
-) -> Option<String> {
+fn monitored_with(host: &Host, conmon: &Task, ids: &BTreeSet<String>) -> Option<String> {
     let arguments = conmon.arguments(host).ok()?;
     let id = option(&arguments, "-c")?;
-    option(&arguments, "-r").filter(|_| ids.into_iter().any(|other| *other == id))
+    if ids.contains(&id) { option(&arguments, "-r") } else { None }
 }

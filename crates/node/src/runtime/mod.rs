@@ -1,88 +1,124 @@
-//! What a runtime leaves on disk and in the process table, which can be read while it is down.
+//! What a container runtime leaves on disk and in the process table, which can be read while it is down.
+//!
+//! Each runtime has one module. The functions here ask all of them, because a node may have changed its runtime since a
+//! pod started.
 
-pub(crate) mod crio;
+mod bundle;
+pub(crate) mod containerd;
+mod crio;
+mod docker;
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use memchr::memmem;
+pub(crate) use bundle::Bundle;
 use rustix::process::Signal;
-use serde_json::Value;
 use unwedge_protocol::is_transparent_handler;
 
 use crate::host::Host;
-use crate::install::{FLAVOURS, option};
 use crate::process::Task;
 
-/// The OCI runtimes' state directories: runc and crun under containerd, then under CRI-O.
-const OCI_STATE: [&str; 3] = ["/run/containerd/runc/k8s.io", "/run/crun", "/run/runc"];
+const RUNTIMES: [&dyn Runtime; 3] = [&crio::CriO, &containerd::Containerd, &docker::Docker];
 
-/// Whether this is a process that looks after a container on a runtime's behalf.
-pub(crate) fn is_supervisor(task: &Task) -> bool {
-    !task.is_dead() && (task.name.starts_with("containerd-shim") || task.name.starts_with("conmon"))
+/// The kubelet's root, unless a distribution or a flag has moved it.
+pub(crate) const USUAL_ROOT: &str = "/var/lib/kubelet";
+
+/// What is particular to one container runtime. What it does not have can be left out.
+trait Runtime {
+    /// The name of its daemon's process.
+    fn daemon(&self) -> &'static str;
+
+    /// Where each distribution installs it.
+    fn flavours(&self) -> &'static [Flavour];
+
+    /// Safety rule 3: the program that it runs this pod with, if that hides the workload from the node.
+    fn opaque_program(&self, pod: &Footprint<'_>) -> Option<String>;
+
+    /// The directories below which it may have mounted something for a container or a sandbox.
+    fn mount_directories(&self, id: &str) -> Vec<PathBuf>;
+
+    /// Where it may keep the OCI bundle of a container or a sandbox.
+    fn bundle_directories(&self, _id: &str) -> Vec<PathBuf> {
+        Vec::new()
+    }
+
+    /// Its name for an annotation in a bundle.
+    fn annotation_name(&self, _annotation: Annotation) -> Option<&'static str> {
+        None
+    }
+
+    /// The directories in which its OCI runtimes keep their state.
+    fn oci_states(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// Where it logs on a node with no journal.
+    fn log_files(&self) -> &'static [&'static str] {
+        &[]
+    }
+
+    /// How the names of the processes begin that look after its containers.
+    fn supervisor(&self) -> Option<&'static str> {
+        None
+    }
+
+    /// The sandbox or container that one of its supervisors was started for, if that is a shim which may be ended.
+    fn shim_id(&self, _host: &Host, _supervisor: &Task) -> Option<String> {
+        None
+    }
+
+    /// A container's stop signal, if it keeps that outside the bundle.
+    fn stored_stop_signal(&self, _host: &Host, _id: &str) -> Option<String> {
+        None
+    }
+
+    /// One of the kubelet's annotations on a container, if it keeps those outside the bundle.
+    fn stored_annotation(&self, _host: &Host, _id: &str, _name: &str) -> Option<String> {
+        None
+    }
 }
 
-/// The OCI bundle of a container or a sandbox.
-#[derive(Debug, Clone)]
-pub(crate) struct Bundle {
-    directory: PathBuf,
-    annotations: Value,
-    /// The root filesystem, which may be given relative to the directory.
-    root: Option<PathBuf>,
+/// What a bundle's annotations say, under a name that each runtime chooses.
+#[derive(Debug, Clone, Copy)]
+enum Annotation {
+    Type,
+    SandboxId,
+    Name,
+    Handler,
+    StopSignal,
 }
 
-impl Bundle {
-    pub fn read(host: &Host, id: &str) -> Option<Self> {
-        let containerd =
-            FLAVOURS.iter().map(|it| Path::new(it.state).join("io.containerd.runtime.v2.task/k8s.io").join(id));
-        let crio = Path::new("/run/containers/storage/overlay-containers").join(id).join("userdata");
-        containerd.chain([crio]).find_map(|directory| {
-            let mut config: Value = serde_json::from_str(&host.hint(directory.join("config.json"))?).ok()?;
-            let root = config["root"]["path"].as_str().map(PathBuf::from);
-            Some(Self { directory, root, annotations: config.get_mut("annotations")?.take() })
-        })
-    }
+/// Where one distribution keeps a runtime.
+#[derive(Debug)]
+pub(crate) struct Flavour {
+    pub socket: &'static str,
+    pub service: &'static str,
+    /// Its directory for what lasts until a reboot.
+    pub state: &'static str,
+    /// Its directory for what lasts beyond one.
+    pub store: &'static str,
+    pub kubelet_root: &'static str,
+}
 
-    /// Where the runtime has mounted the root filesystem.
-    pub fn rootfs(&self) -> Option<PathBuf> {
-        Some(self.directory.join(self.root.as_ref()?)).filter(|path| path.parent().is_some())
-    }
+/// What one pod has left on the node that shows how it is run.
+pub(crate) struct Footprint<'a> {
+    pub host: &'a Host,
+    /// The runtime that the kubelet uses now.
+    pub flavour: &'a Flavour,
+    /// Every process of the node.
+    pub tasks: &'a [Task],
+    /// The pod's containers and sandboxes.
+    pub ids: &'a BTreeSet<String>,
+    pub bundles: Vec<Bundle>,
+    /// The runtime handlers that it names. An empty one is the default.
+    pub handlers: Vec<String>,
+}
 
-    /// The first of these annotations: containerd and CRI-O name them differently.
-    fn annotation(&self, names: &[&str]) -> Option<&str> {
-        names.iter().find_map(|name| self.annotations[name].as_str())
-    }
-
-    pub fn is_sandbox(&self) -> bool {
-        self.annotation(&["io.kubernetes.cri.container-type", "io.kubernetes.cri-o.ContainerType"]) == Some("sandbox")
-    }
-
-    pub fn sandbox_id(&self) -> Option<&str> {
-        self.annotation(&["io.kubernetes.cri.sandbox-id", "io.kubernetes.cri-o.SandboxID"])
-    }
-
-    pub fn name(&self) -> Option<&str> {
-        self.annotation(&["io.kubernetes.cri.container-name", "io.kubernetes.container.name"])
-    }
-
-    /// The runtime handler that CRI-O was asked for.
-    pub fn handler(&self) -> Option<&str> {
-        self.annotation(&["io.kubernetes.cri-o.RuntimeHandler"])
-    }
-
-    /// The shim or the OCI runtime that containerd started, if it is not one that can be seen into.
-    pub fn opaque_program(&self, host: &Host) -> Option<String> {
-        let recorded = |file: &str| host.hint(self.directory.join(file));
-        let shim = recorded("shim-binary-path").filter(|path| !path.contains("containerd-shim-runc-"));
-        // The shim for runc runs whichever program it is given.
-        shim.or_else(|| recorded("runtime").filter(|path| !is_transparent_program(path)))
-    }
-
-    /// Whether CRI-O made it.
-    pub fn is_crios(&self) -> bool {
-        self.directory.ends_with("userdata")
+impl Footprint<'_> {
+    /// Safety rule 3: the name of the pod's runtime, if that keeps the workload where the node cannot see it.
+    pub fn opaque_runtime(&self) -> Option<String> {
+        let named = self.handlers.iter().find(|handler| !is_transparent_handler(handler)).cloned();
+        named.or_else(|| RUNTIMES.iter().find_map(|runtime| runtime.opaque_program(self)))
     }
 }
 
@@ -92,78 +128,76 @@ fn is_transparent_program(path: &str) -> bool {
     )
 }
 
-/// The runtime that the supervisors of these containers run them with, if the node cannot see into it. A configuration
-/// may have changed since they started.
-pub(crate) fn opaque_supervisor(host: &Host, ids: &BTreeSet<String>, tasks: &[Task]) -> Option<String> {
-    let monitors = tasks.iter().filter(|task| task.name == "conmon" && !task.is_dead());
-    let programs = monitors.filter_map(|conmon| crio::monitored_with(host, conmon, ids));
-    let shims = shims(host, tasks).into_iter().filter(|(id, _)| ids.contains(id));
-    let mut shims = shims.filter_map(|(_, shim)| shim.arguments(host).ok()?.into_iter().next());
+/// Every flavour of every runtime. Plain containerd comes last, because Docker installs one that serves no kubelet.
+pub(crate) fn flavours() -> Vec<&'static Flavour> {
+    let mut flavours: Vec<_> = RUNTIMES.iter().flat_map(|runtime| runtime.flavours()).collect();
+    flavours.sort_by_key(|flavour| flavour.service == containerd::PLAIN.service);
+    flavours
+}
 
-    let is_opaque_shim = |path: &String| path.contains("containerd-shim-") && !path.contains("containerd-shim-runc-");
-    shims.find(is_opaque_shim).or_else(|| programs.into_iter().find(|path| !is_transparent_program(path)))
+pub(crate) fn log_files() -> impl Iterator<Item = &'static str> {
+    RUNTIMES.iter().flat_map(|runtime| runtime.log_files()).copied()
+}
+
+pub(crate) fn is_daemon(task: &Task) -> bool {
+    RUNTIMES.iter().any(|runtime| runtime.daemon() == task.name)
+}
+
+/// The runtime on whose behalf this process looks after a container.
+fn supervised_for(task: &Task) -> Option<&'static dyn Runtime> {
+    if task.is_dead() {
+        return None;
+    }
+    RUNTIMES.into_iter().find(|runtime| runtime.supervisor().is_some_and(|prefix| task.name.starts_with(prefix)))
+}
+
+/// Whether this process looks after a container on a runtime's behalf.
+pub(crate) fn is_supervisor(task: &Task) -> bool {
+    supervised_for(task).is_some()
+}
+
+/// Whether a cgroup with this name is a supervisor's. Such a name may hold a container's id too.
+pub(crate) fn is_supervisors_cgroup(name: &str) -> bool {
+    RUNTIMES.iter().filter_map(|runtime| runtime.supervisor()).any(|supervisor| name.contains(supervisor))
+}
+
+/// Every shim, with the id of the sandbox or container that it was started for.
+pub(crate) fn shims<'a>(host: &Host, tasks: &'a [Task]) -> Vec<(String, &'a Task)> {
+    tasks.iter().filter_map(|task| Some((supervised_for(task)?.shim_id(host, task)?, task))).collect()
 }
 
 /// The directories that the runtime keeps for these containers and sandboxes.
 pub(crate) fn directories(host: &Host, ids: &BTreeSet<String>) -> Vec<PathBuf> {
-    let containerd = ["io.containerd.runtime.v2.task/k8s.io", "io.containerd.grpc.v1.cri/sandboxes"];
-    let parents = FLAVOURS.iter().flat_map(|flavour| containerd.map(|folder| Path::new(flavour.state).join(folder)));
-    let others = ["/run/containers/storage/overlay-containers", "/var/lib/docker/containers"].map(PathBuf::from);
-    let all: BTreeSet<PathBuf> =
-        parents.chain(others).flat_map(|parent| ids.iter().map(move |id| parent.join(id))).collect();
-    all.into_iter().filter(|directory| host.exists(directory)).collect()
+    let of_id = |id: &String| RUNTIMES.map(|runtime| runtime.mount_directories(id)).concat();
+    let possible: BTreeSet<PathBuf> = ids.iter().flat_map(of_id).collect();
+    possible.into_iter().filter(|directory| host.exists(directory)).collect()
 }
 
 /// The state directory that is missing for `id`, in the place where those of `siblings` are.
 pub(crate) fn lost_state(host: &Host, id: &str, siblings: &[&str]) -> Option<String> {
+    let roots = || RUNTIMES.iter().flat_map(|runtime| runtime.oci_states());
     let has = |root: &str, id: &str| host.exists(Path::new(root).join(id));
-    if OCI_STATE.iter().any(|root| has(root, id)) {
+    if roots().any(|root| has(root, id)) {
         return None;
     }
-    OCI_STATE.iter().find(|root| siblings.iter().any(|sibling| has(root, sibling))).map(|root| format!("{root}/{id}"))
-}
 
-/// Every containerd shim, with the id of the sandbox or container that it was started for.
-pub(crate) fn shims<'a>(host: &Host, tasks: &'a [Task]) -> Vec<(String, &'a Task)> {
-    let shims = tasks.iter().filter(|task| is_supervisor(task) && task.name.starts_with("containerd"));
-    shims.filter_map(|task| Some((option(&task.arguments(host).ok()?, "-id")?, task))).collect()
+    let root = roots().find(|root| siblings.iter().any(|sibling| has(root, sibling)))?;
+    Some(format!("{root}/{id}"))
 }
 
 /// The signal that the container's image or spec asks to be stopped with.
 pub(crate) fn stop_signal(host: &Host, id: &str, bundle: Option<&Bundle>) -> Signal {
-    let names = ["org.opencontainers.image.stopSignal", "io.kubernetes.cri-o.StopSignal"];
-    let annotated = bundle.and_then(|bundle| bundle.annotation(&names)).map(str::to_owned);
-    let stored = || stored_record(host, id)?["StopSignal"].as_str().map(str::to_owned);
+    let annotated = bundle.and_then(Bundle::stop_signal).map(str::to_owned);
+    let stored = || RUNTIMES.iter().find_map(|runtime| runtime.stored_stop_signal(host, id));
     annotated.or_else(stored).and_then(|name| parse_signal(&name)).unwrap_or(Signal::TERM)
 }
 
-/// The grace period that the kubelet gave the container when it was created.
+/// The grace period that the kubelet gave the container when it was created. See `newContainerAnnotations` in
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/kuberuntime/labels.go>.
 pub(crate) fn grace_seconds(host: &Host, id: &str) -> Option<u64> {
     const NAME: &str = "io.kubernetes.pod.terminationGracePeriod";
-    let annotated = Bundle::read(host, id).and_then(|bundle| bundle.annotation(&[NAME])?.parse().ok());
-    annotated.or_else(|| stored_record(host, id)?["Config"]["annotations"][NAME].as_str()?.parse().ok())
-}
-
-fn stored_record(host: &Host, id: &str) -> Option<Value> {
-    FLAVOURS.iter().find_map(|flavour| record_in(host, Path::new(flavour.store), id))
-}
-
-/// containerd keeps a container's settings nowhere but in its database, inside a record of plain JSON.
-fn record_in(host: &Host, store: &Path, id: &str) -> Option<Value> {
-    const STEP: u64 = 4 << 20;
-    const LONGEST_RECORD: usize = 1 << 20;
-    let mut file = File::open(host.path(store.join("io.containerd.metadata.v1.bolt/meta.db"))).ok()?;
-    let start = format!(r#"{{"Version":"v1","Metadata":{{"ID":"{id}""#);
-    let mut window = Vec::new();
-    while (&mut file).take(STEP).read_to_end(&mut window).ok()? > 0 {
-        for at in memmem::find_iter(&window, &start) {
-            if let Some(Ok(record)) = serde_json::Deserializer::from_slice(&window[at..]).into_iter::<Value>().next() {
-                return Some(record["Metadata"].clone());
-            }
-        }
-        window.drain(..window.len().saturating_sub(LONGEST_RECORD));
-    }
-    None
+    let annotated = Bundle::read(host, id).and_then(|bundle| bundle.named(NAME)?.parse().ok());
+    annotated.or_else(|| RUNTIMES.iter().find_map(|runtime| runtime.stored_annotation(host, id, NAME)?.parse().ok()))
 }
 
 fn parse_signal(name: &str) -> Option<Signal> {
