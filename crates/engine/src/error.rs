@@ -34,6 +34,9 @@ pub enum Error {
         /// The reasons in `details.causes`.
         causes: Vec<String>,
     },
+    /// A watch has broken, and will be opened again.
+    #[error("{0}")]
+    Watch(String),
     /// The answer made no sense.
     #[error("the API server's answer was not understood: {0}")]
     Garbled(String),

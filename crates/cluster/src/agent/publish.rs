@@ -1,5 +1,6 @@
 //! Looking at the node when there is a reason to, and writing what has changed.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::StreamExt;
@@ -35,13 +36,15 @@ const HOOK: SignedDuration = SignedDuration::from_secs(2);
 #[derive(Debug, Default)]
 pub(super) struct Published {
     gist: String,
+    /// The UIDs of the pods in it.
+    pods: BTreeSet<String>,
     at: Option<Instant>,
     changed: Option<Instant>,
 }
 
 impl<O: Operator> Agent<'_, O> {
     pub(super) async fn follow_pods(&self) {
-        let mut changes = self.cluster.api.watch(Query::pods_on(&self.node), None);
+        let mut changes = self.cluster.api.follow(Query::pods_on(&self.node));
         let read = |json: &Value| {
             let pod = Object::from_json(&Resource::pods(), json);
             self.opt_outs.borrow_mut().see(&pod);
@@ -68,7 +71,7 @@ impl<O: Operator> Agent<'_, O> {
                     self.may_have_ghosts
                         .set(self.may_have_ghosts.get() || was_late || !pod.pod().is_some_and(Pod::is_terminal));
                 }
-                Change::Trouble(error) => self.operator.warn(&format!("cannot list the node's pods: {error}")),
+                Change::Trouble(error) => self.operator.warn(&format!("cannot watch the node's pods: {error}")),
             }
             self.changed.notify_one();
         }
@@ -87,13 +90,8 @@ impl<O: Operator> Agent<'_, O> {
         loop {
             let (is_empty, is_news) = {
                 let published = self.published.lock().await;
-                (
-                    published.gist.is_empty(),
-                    self.leaving
-                        .borrow()
-                        .values()
-                        .any(|pod| self.is_late(pod) && !published.gist.contains(&pod.id.uid)),
-                )
+                let is_unreported = |pod: &Object| self.is_late(pod) && !published.pods.contains(&pod.id.uid);
+                (published.pods.is_empty(), self.leaving.borrow().values().any(is_unreported))
             };
             if is_news || self.may_have_ghosts.get() || Instant::now() >= next_look {
                 self.may_have_ghosts.set(self.may_have_ghosts.get() || is_empty);
@@ -153,7 +151,8 @@ impl<O: Operator> Agent<'_, O> {
         if gist != published.gist || published.at.is_none_or(|at| at.elapsed() >= heartbeat) {
             self.write(&report, &node).await?;
             let changed = if gist == published.gist { published.changed } else { Some(Instant::now()) };
-            *published = Published { gist, at: Some(Instant::now()), changed };
+            let pods = report.view.pods.keys().cloned().collect();
+            *published = Published { gist, pods, at: Some(Instant::now()), changed };
         }
         Ok(match (report.view.pods.len(), report.view.seals) {
             (0, 0) => IDLE,

@@ -78,7 +78,7 @@ impl<O: Operator> Agent<'_, O> {
                 self.serve(pending.take()).await;
             }
         };
-        self.cluster.api.watch(query, None).for_each_concurrent(None, take).await;
+        self.cluster.api.follow(query).for_each_concurrent(None, take).await;
     }
 
     async fn serve(&self, requests: Vec<Value>) {

@@ -4,17 +4,20 @@ use std::pin::Pin;
 use std::time::Duration;
 
 use futures::stream::LocalBoxStream;
-use futures::{AsyncBufReadExt, StreamExt, stream};
+use futures::{AsyncBufReadExt, Stream, StreamExt, future, stream};
+use kube::api::{ApiResource, DynamicObject};
+use kube::runtime::WatchStreamExt;
+use kube::runtime::watcher::{self, Event, watcher};
 use serde_json::Value;
 use tokio::time::{sleep, timeout};
-use unwedge_core::facts::Json;
+use unwedge_core::facts::{Json, Resource};
 
 use crate::api::list::Query;
 use crate::api::{Api, Call, JSON};
-use crate::error::Error;
+use crate::error::{Error, describe};
 
 /// The server ends each watch after this many seconds, so a longer silence is a connection that has died.
-const LIFETIME_SECONDS: u64 = 90;
+const LIFETIME_SECONDS: u32 = 90;
 /// The pause before listing again, and so the pace of one who may list but not watch.
 const PAUSE: Duration = Duration::from_secs(2);
 
@@ -25,7 +28,7 @@ pub(crate) enum Change {
     Reset(Vec<Value>),
     Put(Value),
     Gone(Value),
-    /// It could not be listed. That is tried again.
+    /// It could not be read. That is tried again.
     Trouble(Error),
 }
 
@@ -34,11 +37,45 @@ struct Watch<'a> {
     query: Query,
     /// The version up to which all changes are known.
     version: Option<String>,
-    lines: Option<Pin<Box<dyn futures::Stream<Item = std::io::Result<String>> + 'a>>>,
+    lines: Option<Pin<Box<dyn Stream<Item = std::io::Result<String>> + 'a>>>,
+}
+
+/// A type as kube describes it.
+pub(crate) fn api_resource(resource: &Resource) -> ApiResource {
+    let Resource { group, version, plural, kind } = resource.clone();
+    ApiResource { group, version, api_version: resource.api_version(), kind, plural }
 }
 
 impl Api {
-    /// Never ends. Without a `version` to go on from, it begins with a list.
+    /// Follows a collection in all namespaces for ever, for a daemon. After a failure it backs off with jitter, so that
+    /// thousands of agents do not meet a recovering API server at once.
+    pub(crate) fn follow(&self, query: Query) -> LocalBoxStream<'_, Change> {
+        let api = kube::Api::<DynamicObject>::all_with(self.client.clone(), &api_resource(&query.resource));
+        let config = watcher::Config {
+            label_selector: query.labels,
+            field_selector: query.fields,
+            ..watcher::Config::default()
+        };
+
+        let json = |object: DynamicObject| serde_json::to_value(object).unwrap_or_default();
+        let mut listed = Vec::new();
+        let change = move |event: watcher::Result<Event<DynamicObject>>| {
+            match event {
+                Ok(Event::Init) => listed.clear(),
+                Ok(Event::InitApply(object)) => listed.push(json(object)),
+                Ok(Event::InitDone) => return Some(Change::Reset(std::mem::take(&mut listed))),
+                Ok(Event::Apply(object)) => return Some(Change::Put(json(object))),
+                Ok(Event::Delete(object)) => return Some(Change::Gone(json(object))),
+                Err(error) => return Some(Change::Trouble(Error::Watch(describe(&error)))),
+            }
+            None
+        };
+        let events = watcher(api, config.timeout(LIFETIME_SECONDS)).default_backoff();
+        events.map(change).filter_map(future::ready).boxed_local()
+    }
+
+    /// Follows a collection for a drain, which needs two things that [`Self::follow`] cannot do. It goes on from the
+    /// `version` of a list that was made already, and it falls back to lists for a user who may not watch.
     pub(crate) fn watch(&self, query: Query, version: Option<String>) -> LocalBoxStream<'_, Change> {
         let watch = Watch { api: self, query, version, lines: None };
         stream::unfold((watch, true), async |(mut watch, is_first)| Some((watch.next(is_first).await, (watch, false))))
@@ -55,7 +92,8 @@ impl Watch<'_> {
                 self.open(&version).await;
             }
             let Some(lines) = &mut self.lines else { break };
-            let event: Value = match timeout(Duration::from_secs(LIFETIME_SECONDS + 15), lines.next()).await {
+            let event: Value = match timeout(Duration::from_secs(u64::from(LIFETIME_SECONDS) + 15), lines.next()).await
+            {
                 Ok(Some(Ok(line))) => serde_json::from_str(&line).unwrap_or_default(),
                 Ok(None) => {
                     self.lines = None;

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use futures::StreamExt;
 use futures::future::join_all;
 use jiff::{SignedDuration, Timestamp};
-use kube::api::{ApiResource, DynamicObject, PartialObjectMeta};
+use kube::api::{DynamicObject, PartialObjectMeta};
 use kube::runtime::WatchStreamExt;
 use kube::runtime::watcher::{self, Event, watcher};
 use unwedge_core::agent::NodeReport;
 use unwedge_core::facts::{Reference, Resource};
 
 use super::Controller;
+use crate::api::watch::api_resource;
 use crate::nodes::agents::HAS_GHOSTS;
 use unwedge_engine::ports::Operator;
 
@@ -55,8 +56,7 @@ impl<O: Operator> Controller<'_, O> {
     }
 
     async fn follow_type(&self, resource: Resource) {
-        let Resource { group, version, plural, kind } = resource.clone();
-        let described = ApiResource { group, version, api_version: resource.api_version(), kind, plural };
+        let described = api_resource(&resource);
         let api = kube::Api::<PartialObjectMeta<DynamicObject>>::all_with(self.cluster.api.client.clone(), &described);
         let mut events = std::pin::pin!(watcher(api, watcher::Config::default()).default_backoff());
         while let Some(event) = events.next().await {
