@@ -176,6 +176,7 @@ pub enum Which {
 
 /// How far an order got.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Outcome {
     /// What was done, in order.
     pub done: Vec<String>,

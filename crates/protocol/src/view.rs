@@ -105,6 +105,7 @@ pub struct Cgroup {
 
 /// A process, told apart from later ones with the same number.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ProcessId {
     /// Its number.
     pub pid: u32,

@@ -3,8 +3,9 @@
 //! `UPDATE_EXPECT=1 cargo test --test crds` writes them anew.
 
 use expect_test::expect_file;
-use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use schemars::{JsonSchema, Schema};
 use serde_json::{Value, json};
 use unwedge_core::agent::{NodeReport, RepairSpec, RepairStatus};
 use unwedge_core::facts::Resource;
@@ -17,6 +18,12 @@ fn schema<T: JsonSchema>() -> Value {
         settings.inline_subschemas = true;
         settings.meta_schema = None;
     });
+    let settings = settings.with_transform(RecursiveTransform(|schema: &mut Schema| {
+        // Kubernetes warns of formats that it does not know, such as `uint32`.
+        if schema.get("type").is_some_and(|kind| kind == "integer") {
+            schema.remove("format");
+        }
+    }));
     let mut schema = settings.into_generator().into_root_schema_for::<T>();
     schema.remove("title");
     schema.into()
@@ -54,7 +61,10 @@ fn node_report() -> String {
         },
     });
     let columns = columns(&[("Pods", "integer", ".pods"), ("Taken", "date", ".taken")]);
-    definition(&NodeReport::resource(), json!({"additionalPrinterColumns": columns, "schema": {"openAPIV3Schema": schema}}))
+    definition(
+        &NodeReport::resource(),
+        json!({"additionalPrinterColumns": columns, "schema": {"openAPIV3Schema": schema}}),
+    )
 }
 
 fn repair() -> String {
@@ -77,8 +87,7 @@ fn repair() -> String {
         ("Error", "string", ".status.error"),
         ("Age", "date", ".metadata.creationTimestamp"),
     ]);
-    let version =
-        json!({"subresources": {"status": {}}, "additionalPrinterColumns": columns, "schema": {"openAPIV3Schema": schema}});
+    let version = json!({"subresources": {"status": {}}, "additionalPrinterColumns": columns, "schema": {"openAPIV3Schema": schema}});
     definition(&RepairSpec::resource(), version)
 }
 

@@ -11,18 +11,23 @@ use crate::remedy::{Allow, Consent, OptIn, RepairStep, SharedStep, Step};
 
 /// The `spec` of a `Repair`. With no pod and no step, it only asks whether the agent is alive.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 pub struct RepairSpec {
     /// The node.
+    #[cfg_attr(feature = "schema", schemars(length(max = 253)))]
     pub node: String,
     /// The pod.
     #[serde(rename = "podUID", default, skip_serializing_if = "String::is_empty")]
+    #[cfg_attr(feature = "schema", schemars(length(max = 36)))]
     pub pod_uid: String,
     /// What to do, in order. The answer always has a fresh view of the pod.
     #[serde(default)]
+    #[cfg_attr(feature = "schema", schemars(length(max = 16)))]
     pub steps: Vec<RepairStep>,
     /// The processes that `stop-holders` is about.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[cfg_attr(feature = "schema", schemars(length(max = 256)))]
     pub holders: Vec<ProcessId>,
     /// It is not begun after this.
     pub expires: Timestamp,
@@ -117,6 +122,7 @@ pub fn allowed_holders(asked: &[ProcessId], pod: &PodView, allowed: &[Allow]) ->
 
 /// The `status` of a `Repair`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct RepairStatus {
     /// The UID of the `Repair` that this answers. The API server chose it, so no answer can be older than the request.
     pub request: String,
@@ -125,6 +131,7 @@ pub struct RepairStatus {
     pub outcome: Outcome,
     /// The node and the pod afterwards.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[cfg_attr(feature = "schema", schemars(skip))]
     pub view: Option<NodeView>,
 }
 

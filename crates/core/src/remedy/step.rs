@@ -43,6 +43,7 @@ pub enum SharedStep {
 
 /// All that a request can make an agent do. None carries a command.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, VariantArray)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 #[allow(missing_docs)]
 pub enum RepairStep {
