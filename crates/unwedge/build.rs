@@ -16,15 +16,22 @@ fn main() -> Result<(), Box<dyn Error>> {
     if let Some(paths) = env::var_os("UNWEDGE_EMBED") {
         for path in env::split_paths(&paths).filter(|path| !path.as_os_str().is_empty()) {
             println!("cargo::rerun-if-changed={}", path.display());
-            programs
-                .push(fs::canonicalize(&path).map_err(|error| format!("UNWEDGE_EMBED: {}: {error}", path.display()))?);
+            programs.push(
+                fs::canonicalize(&path)
+                    .map_err(|error| format!("UNWEDGE_EMBED: {}: {error}", path.display()))?,
+            );
         }
     } else if env::var("CARGO_CFG_TARGET_OS")? == "linux" {
         programs.push(build_node_program(&out)?);
     }
-    let includes: Vec<String> =
-        programs.iter().map(|path| format!("include_bytes!({:?})", path.display().to_string())).collect();
-    Ok(fs::write(out.join("programs.rs"), format!("&[{}]", includes.join(", ")))?)
+    let includes: Vec<String> = programs
+        .iter()
+        .map(|path| format!("include_bytes!({:?})", path.display().to_string()))
+        .collect();
+    Ok(fs::write(
+        out.join("programs.rs"),
+        format!("&[{}]", includes.join(", ")),
+    )?)
 }
 
 fn build_node_program(out: &Path) -> Result<PathBuf, Box<dyn Error>> {
@@ -38,7 +45,14 @@ fn build_node_program(out: &Path) -> Result<PathBuf, Box<dyn Error>> {
         .env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+crt-static")
         .env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "s")
         .env("CARGO_PROFILE_RELEASE_STRIP", "true")
-        .env("CARGO_PROFILE_RELEASE_LTO", if env::var("PROFILE")? == "release" { "fat" } else { "off" })
+        .env(
+            "CARGO_PROFILE_RELEASE_LTO",
+            if env::var("PROFILE")? == "release" {
+                "fat"
+            } else {
+                "off"
+            },
+        )
         .env("CARGO_BUILD_BUILD_DIR", &folder)
         .env_remove("RUSTC_WORKSPACE_WRAPPER")
         .status()?;
@@ -54,7 +68,10 @@ fn build_node_program(out: &Path) -> Result<PathBuf, Box<dyn Error>> {
 /// build inside those sources could write to them, and could pick another `unwedge-protocol`.
 fn write_workspace(folder: &Path) -> Result<(), Box<dyn Error>> {
     // Cargo runs this script again whenever those crates' build scripts have, and they watch their sources.
-    let (node, protocol) = (env::var("DEP_UNWEDGE_NODE_SOURCES")?, env::var("DEP_UNWEDGE_PROTOCOL_SOURCES")?);
+    let (node, protocol) = (
+        env::var("DEP_UNWEDGE_NODE_SOURCES")?,
+        env::var("DEP_UNWEDGE_PROTOCOL_SOURCES")?,
+    );
     let main = format!("{node}/src/main.rs");
     let mut manifest = format!(
         r#"workspace = {{}}
@@ -65,11 +82,18 @@ fn write_workspace(folder: &Path) -> Result<(), Box<dyn Error>> {
     );
     let is_packaged = Path::new(&node).join("Cargo.lock").exists();
     if is_packaged {
-        write!(manifest, "patch.crates-io.unwedge-protocol.path = {protocol:?}")?;
+        write!(
+            manifest,
+            "patch.crates-io.unwedge-protocol.path = {protocol:?}"
+        )?;
     }
     fs::create_dir_all(folder)?;
     fs::write(folder.join("Cargo.toml"), manifest)?;
-    if let Some(lock) = Path::new(&node).ancestors().map(|it| it.join("Cargo.lock")).find(|it| it.exists()) {
+    if let Some(lock) = Path::new(&node)
+        .ancestors()
+        .map(|it| it.join("Cargo.lock"))
+        .find(|it| it.exists())
+    {
         println!("cargo::rerun-if-changed={}", lock.display());
         fs::write(folder.join("Cargo.lock"), fs::read(lock)?)?;
     }

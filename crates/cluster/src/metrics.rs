@@ -35,9 +35,21 @@ impl Metrics {
     /// Those of a controller.
     pub fn of_controller() -> Self {
         let (metrics, mut registry) = (Self::default(), Registry::with_prefix("unwedge"));
-        registry.register("stuck_objects", "Objects whose deletion is stuck, by root cause", metrics.stuck.clone());
-        registry.register("oldest_stuck_seconds", "How long the oldest cause has lasted", metrics.oldest.clone());
-        registry.register("leader", "Whether this controller is the one that acts", metrics.leader.clone());
+        registry.register(
+            "stuck_objects",
+            "Objects whose deletion is stuck, by root cause",
+            metrics.stuck.clone(),
+        );
+        registry.register(
+            "oldest_stuck_seconds",
+            "How long the oldest cause has lasted",
+            metrics.oldest.clone(),
+        );
+        registry.register(
+            "leader",
+            "Whether this controller is the one that acts",
+            metrics.leader.clone(),
+        );
         metrics.show(&Report::empty());
         metrics.with_repairs(registry, &["succeeded", "failed", "withheld"])
     }
@@ -45,26 +57,50 @@ impl Metrics {
     /// Those of an agent.
     pub fn of_agent() -> Self {
         let (metrics, mut registry) = (Self::default(), Registry::with_prefix("unwedge_agent"));
-        registry.register("reported_pods", "Late pods and ghosts on this node", metrics.reported.clone());
+        registry.register(
+            "reported_pods",
+            "Late pods and ghosts on this node",
+            metrics.reported.clone(),
+        );
         metrics.with_repairs(registry, &["succeeded", "failed"])
     }
 
     fn with_repairs(self, mut registry: Registry, results: &[&'static str]) -> Self {
         registry.register("repairs", "Repairs, by result", self.repairs.clone());
-        results.iter().for_each(|result| drop(self.repairs.get_or_create(&[("result", result)])));
-        Self { registry: Arc::new(registry), ..self }
+        results
+            .iter()
+            .for_each(|result| drop(self.repairs.get_or_create(&[("result", result)])));
+        Self {
+            registry: Arc::new(registry),
+            ..self
+        }
     }
 
     /// An object whose cause is not settled counts once, as `unknown`.
     pub(crate) fn show(&self, report: &Report) {
         for cause in Cause::ALL {
             let counts = |it: &&unwedge_core::report::Finding| if it.confidence == Confidence::Possible { Cause::Unknown } else { it.cause } == *cause;
-            let subjects: std::collections::BTreeSet<_> =
-                report.findings.iter().filter(counts).flat_map(|it| &it.subjects).collect();
-            self.stuck.get_or_create(&[("cause", cause.id())]).set(subjects.len().try_into().unwrap_or(i64::MAX));
+            let subjects: std::collections::BTreeSet<_> = report
+                .findings
+                .iter()
+                .filter(counts)
+                .flat_map(|it| &it.subjects)
+                .collect();
+            self.stuck
+                .get_or_create(&[("cause", cause.id())])
+                .set(subjects.len().try_into().unwrap_or(i64::MAX));
         }
-        let oldest = report.findings.iter().filter_map(|finding| finding.since).min();
-        self.oldest.set(report.taken.zip(oldest).map_or(0, |(now, since)| now.duration_since(since).as_secs()));
+        let oldest = report
+            .findings
+            .iter()
+            .filter_map(|finding| finding.since)
+            .min();
+        self.oldest.set(
+            report
+                .taken
+                .zip(oldest)
+                .map_or(0, |(now, since)| now.duration_since(since).as_secs()),
+        );
     }
 
     pub(crate) fn set_leader(&self, is_leader: bool) {
@@ -88,7 +124,10 @@ impl Metrics {
             };
             let registry = self.registry.clone();
             let service = hyper::service::service_fn(move |request| {
-                std::future::ready(Ok::<_, Infallible>(respond(&registry, request.uri().path())))
+                std::future::ready(Ok::<_, Infallible>(respond(
+                    &registry,
+                    request.uri().path(),
+                )))
             });
             tokio::spawn(tokio::time::timeout(
                 REQUEST,
@@ -104,13 +143,17 @@ fn respond(registry: &Registry, path: &str) -> Response<Full<Bytes>> {
     let mut text = String::new();
     let (status, kind) = match path {
         "/healthz" => (StatusCode::OK, "text/plain"),
-        "/metrics" if prometheus_client::encoding::text::encode(&mut text, registry).is_ok() => {
-            (StatusCode::OK, "application/openmetrics-text; version=1.0.0; charset=utf-8")
-        }
+        "/metrics" if prometheus_client::encoding::text::encode(&mut text, registry).is_ok() => (
+            StatusCode::OK,
+            "application/openmetrics-text; version=1.0.0; charset=utf-8",
+        ),
         _ => (StatusCode::NOT_FOUND, "text/plain"),
     };
     let mut response = Response::new(Full::from(text));
     *response.status_mut() = status;
-    response.headers_mut().insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static(kind));
+    response.headers_mut().insert(
+        http::header::CONTENT_TYPE,
+        http::HeaderValue::from_static(kind),
+    );
     response
 }

@@ -25,8 +25,16 @@ pub(crate) struct Selection<'a> {
 impl Selection<'_> {
     pub fn arguments(&self) -> String {
         let cause = format!(" --cause {}", self.cause);
-        let namespaces: BTreeSet<_> = self.subjects.iter().map(|subject| &subject.id.namespace).collect();
-        let namespace = if namespaces.len() == 1 { self.subjects[0].id.namespace_flag() } else { String::new() };
+        let namespaces: BTreeSet<_> = self
+            .subjects
+            .iter()
+            .map(|subject| &subject.id.namespace)
+            .collect();
+        let namespace = if namespaces.len() == 1 {
+            self.subjects[0].id.namespace_flag()
+        } else {
+            String::new()
+        };
         if !self.uses_names() {
             return match self.node {
                 Some(node) => format!("--node {}{namespace}{cause}", quote(node)),
@@ -35,9 +43,19 @@ impl Selection<'_> {
             };
         }
 
-        let word = |subject: &&Object| if namespaces.len() == 1 { subject.word() } else { subject.full_word() };
+        let word = |subject: &&Object| {
+            if namespaces.len() == 1 {
+                subject.word()
+            } else {
+                subject.full_word()
+            }
+        };
         let words: Vec<String> = self.subjects.iter().take(MOST_NAMES).map(word).collect();
-        format!("{}{namespace}{}", words.join(" "), if self.has_holders { &cause } else { "" })
+        format!(
+            "{}{namespace}{}",
+            words.join(" "),
+            if self.has_holders { &cause } else { "" }
+        )
     }
 
     /// What to say of the subjects that the command leaves out.
@@ -51,7 +69,8 @@ impl Selection<'_> {
 
     fn uses_names(&self) -> bool {
         // A ghost's name may be its replacement's by now.
-        let is_nameable = |subject: &&Object| subject.has_name() && subject.pod().is_none_or(|pod| !pod.ghost);
+        let is_nameable =
+            |subject: &&Object| subject.has_name() && subject.pod().is_none_or(|pod| !pod.ghost);
         let node_says_it = self.node.is_some() && self.is_whole && self.subjects.len() > FEW_NAMES;
         self.subjects.iter().all(is_nameable) && !node_says_it
     }

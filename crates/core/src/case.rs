@@ -59,37 +59,59 @@ impl<'a> Case<'a> {
     }
 
     pub fn processes(&self) -> impl Iterator<Item = &'a Process> + use<'a> {
-        self.pod_view().into_iter().flat_map(|view| view.processes.seen())
+        self.pod_view()
+            .into_iter()
+            .flat_map(|view| view.processes.seen())
     }
 
     pub fn mounts(&self) -> impl Iterator<Item = &'a Mount> + use<'a> {
-        self.pod_view().into_iter().flat_map(|view| view.mounts.seen())
+        self.pod_view()
+            .into_iter()
+            .flat_map(|view| view.mounts.seen())
     }
 
     /// Whether the node showed that the pod has no process.
     pub fn is_stopped(&self) -> bool {
-        self.pod_view().is_some_and(|view| view.processes.is_known_empty())
+        self.pod_view()
+            .is_some_and(|view| view.processes.is_known_empty())
     }
 
     pub fn is_node_silent(&self) -> bool {
-        self.node().is_some_and(|node| node.is_silent(self.facts.taken))
+        self.node()
+            .is_some_and(|node| node.is_silent(self.facts.taken))
     }
 
     pub fn stage(&self) -> Stage {
         let Some(pod) = self.pod() else {
-            return if self.object.deletion.is_some() { Stage::Api } else { Stage::Eviction };
+            return if self.object.deletion.is_some() {
+                Stage::Api
+            } else {
+                Stage::Eviction
+            };
         };
         match self.object.deletion {
             _ if pod.ghost => Stage::Ghost,
             None => Stage::Eviction,
             Some(deletion) if deletion.deadline > self.facts.taken => Stage::Grace,
             Some(_) if !pod.is_scheduled() => Stage::Api,
-            Some(deletion) if deletion.grace_seconds > 0 || self.object.finalizers.is_empty() => Stage::Node,
+            Some(deletion) if deletion.grace_seconds > 0 || self.object.finalizers.is_empty() => {
+                Stage::Node
+            }
             // A grace of 0 means that the kubelet has finished, or that somebody has forced it.
-            Some(_) if self.processes().next().is_some() || self.mounts().any(|mount| mount.persistent) => Stage::Node,
+            Some(_)
+                if self.processes().next().is_some()
+                    || self.mounts().any(|mount| mount.persistent) =>
+            {
+                Stage::Node
+            }
             Some(_) => {
-                let is_written_off = self.node().is_some_and(|node| node.deleted || node.is_out_of_service());
-                let is_done = self.is_stopped() || pod.has_ended(true) || is_written_off || !self.is_node_silent();
+                let is_written_off = self
+                    .node()
+                    .is_some_and(|node| node.deleted || node.is_out_of_service());
+                let is_done = self.is_stopped()
+                    || pod.has_ended(true)
+                    || is_written_off
+                    || !self.is_node_silent();
                 if is_done { Stage::Api } else { Stage::Node }
             }
         }
@@ -98,27 +120,47 @@ impl<'a> Case<'a> {
     /// The latest sign of `cause` since the deletion began.
     pub fn said(&self, cause: Cause) -> Option<&'a Message> {
         // A force delete moves the deletion's start, so then there is no telling what came before it.
-        let began = || self.object.deletion.filter(|it| it.grace_seconds > 0).map(crate::facts::Deletion::began);
-        let is_current = |message: &&Message| message.last.zip(began()).is_none_or(|(last, began)| last >= began);
+        let began = || {
+            self.object
+                .deletion
+                .filter(|it| it.grace_seconds > 0)
+                .map(crate::facts::Deletion::began)
+        };
+        let is_current = |message: &&Message| {
+            message
+                .last
+                .zip(began())
+                .is_none_or(|(last, began)| last >= began)
+        };
         let signs = self
             .object
             .messages
             .iter()
             .filter(|message| message.sign.is_some() && !message.unlinked)
             .filter(is_current);
-        let latest = signs.clone().filter(|message| message.sign == Some(cause)).max_by_key(|it| it.last)?;
+        let latest = signs
+            .clone()
+            .filter(|message| message.sign == Some(cause))
+            .max_by_key(|it| it.last)?;
         // An error that stopped long before another one did is not what holds the deletion now.
-        let mut rivals =
-            signs.filter(|it| cause.is_on_node() && it.sign.is_some_and(Cause::is_on_node)).filter_map(|it| it.last);
-        let is_outlived = latest.last.is_some_and(|last| rivals.any(|other| other.duration_since(last) > OUTLIVED));
+        let mut rivals = signs
+            .filter(|it| cause.is_on_node() && it.sign.is_some_and(Cause::is_on_node))
+            .filter_map(|it| it.last);
+        let is_outlived = latest
+            .last
+            .is_some_and(|last| rivals.any(|other| other.duration_since(last) > OUTLIVED));
         (!is_outlived).then_some(latest)
     }
 
     /// The same for each pod on this one's node.
-    pub fn said_on_node(&self, cause: Cause) -> impl Iterator<Item = (&'a Object, &'a Message)> + use<'a> {
+    pub fn said_on_node(
+        &self,
+        cause: Cause,
+    ) -> impl Iterator<Item = (&'a Object, &'a Message)> + use<'a> {
         let case = *self;
         let is_beside = move |other: &&Object| {
-            std::ptr::eq(*other, case.object) || (other.node().is_some() && other.node() == case.object.node())
+            std::ptr::eq(*other, case.object)
+                || (other.node().is_some() && other.node() == case.object.node())
         };
         self.facts
             .objects
@@ -143,58 +185,82 @@ impl<'a> Case<'a> {
             .filter(|it| it.sign == Some(cause) && !it.unlinked)
             .filter_map(|it| it.first)
             .min();
-        Some(self.verdict(Confidence::Likely, summary).since(first).evidence([self.quoted(message)]).evidence(others))
+        Some(
+            self.verdict(Confidence::Likely, summary)
+                .since(first)
+                .evidence([self.quoted(message)])
+                .evidence(others),
+        )
     }
 
     /// The same, unless the node was read, and so would have shown the cause itself.
     pub fn hearsay(&self, cause: Cause, summary: impl Into<String>) -> Option<Verdict> {
-        self.heard(cause, summary).filter(|_| self.pod_view().is_none())
+        self.heard(cause, summary)
+            .filter(|_| self.pod_view().is_none())
     }
 
     /// The control files that say that the pod is frozen.
     pub fn frozen(&self) -> &'a [String] {
-        self.pod_view().and_then(|view| view.cgroup.known()?.as_ref()).map_or(&[], |cgroup| &cgroup.frozen)
+        self.pod_view()
+            .and_then(|view| view.cgroup.known()?.as_ref())
+            .map_or(&[], |cgroup| &cgroup.frozen)
     }
 
     /// The objects that must go first, and that nobody has deleted.
     pub fn live_holders(&self) -> impl Iterator<Item = &'a Object> + use<'a> {
         let object = self.object;
-        self.facts.objects.iter().filter(move |other| other.deletion.is_none() && crate::chain::holds(other, object))
+        self.facts
+            .objects
+            .iter()
+            .filter(move |other| other.deletion.is_none() && crate::chain::holds(other, object))
     }
 
     /// The webhooks that are asked about this operation on the object.
     pub fn webhooks(&self, operation: &'static str) -> impl Iterator<Item = &'a Webhook> + use<'a> {
         let object = self.object;
-        let by_name = |name: &String| [("kubernetes.io/metadata.name".to_owned(), name.clone())].into();
+        let by_name =
+            |name: &String| [("kubernetes.io/metadata.name".to_owned(), name.clone())].into();
         let labels = self
             .facts
             .namespace_of(object)
             .map(|it| it.labels.clone())
             .or_else(|| object.id.namespace.as_ref().map(by_name));
-        self.facts
-            .webhooks
-            .iter()
-            .filter(move |it| it.intercepts(operation, &object.resource, &object.labels, labels.as_ref()))
+        self.facts.webhooks.iter().filter(move |it| {
+            it.intercepts(operation, &object.resource, &object.labels, labels.as_ref())
+        })
     }
 
     /// The events with this reason.
     pub fn events(&self, reason: &'a str) -> impl Iterator<Item = &'a Message> + use<'a> {
-        self.object.messages.iter().filter(move |message| message.reason.as_deref() == Some(reason))
+        self.object
+            .messages
+            .iter()
+            .filter(move |message| message.reason.as_deref() == Some(reason))
     }
 
     /// A verdict that holds for this object and its node.
     pub fn verdict(&self, confidence: Confidence, summary: impl Into<String>) -> Verdict {
         let is_about_node = !matches!(self.stage(), Stage::Api);
         Verdict {
-            node: self.object.node().filter(|_| is_about_node).map(str::to_owned),
-            since: self.object.deletion.and_then(crate::facts::Deletion::dated_deadline),
+            node: self
+                .object
+                .node()
+                .filter(|_| is_about_node)
+                .map(str::to_owned),
+            since: self
+                .object
+                .deletion
+                .and_then(crate::facts::Deletion::dated_deadline),
             ..Verdict::new(confidence, summary)
         }
     }
 
     /// Something that the node showed about this pod.
     pub fn seen(&self, text: impl AsRef<str>) -> Evidence {
-        Evidence::new(format!("node {}", self.node_name()), format!("{}: {}", self.object.id.path(), text.as_ref()))
+        Evidence::new(
+            format!("node {}", self.node_name()),
+            format!("{}: {}", self.object.id.path(), text.as_ref()),
+        )
     }
 
     /// Something that the node showed about itself.
@@ -209,7 +275,10 @@ impl<'a> Case<'a> {
 
     pub fn quoted(&self, message: &Message) -> Evidence {
         let link = if message.unlinked { "near" } else { "for" };
-        let evidence = Evidence::new(format!("{} {link} {}", message.source, self.object.id.path()), &message.text);
+        let evidence = Evidence::new(
+            format!("{} {link} {}", message.source, self.object.id.path()),
+            &message.text,
+        );
         Evidence {
             count: Some(message.count).filter(|count| *count > 0),
             first: message.first,
@@ -229,11 +298,21 @@ impl<'a> Case<'a> {
         Some(self.seen(match view.processes.get() {
             Ok(processes) if processes.is_empty() => "no process is left".to_owned(),
             Ok(processes) if view.unlisted_processes > 0 => {
-                let all = count(processes.len().saturating_add(view.unlisted_processes), "process");
-                format!("{all} left, such as {}", few(processes.iter().take(3).map(|it| &it.name)))
+                let all = count(
+                    processes.len().saturating_add(view.unlisted_processes),
+                    "process",
+                );
+                format!(
+                    "{all} left, such as {}",
+                    few(processes.iter().take(3).map(|it| &it.name))
+                )
             }
             Ok(processes) => {
-                format!("{} left: {}", count(processes.len(), "process"), few(processes.iter().map(|it| &it.name)))
+                format!(
+                    "{} left: {}",
+                    count(processes.len(), "process"),
+                    few(processes.iter().map(|it| &it.name))
+                )
             }
             Err(why) => format!("its processes could not be read: {why}"),
         }))
@@ -246,43 +325,79 @@ impl<'a> Case<'a> {
             .into_iter()
             .flat_map(|node| &node.neighbours)
             .find(|it| Some(&it.id.uid) == keeper.pod.as_ref());
-        neighbour.map_or_else(|| keeper.to_string(), |neighbour| format!("{keeper} of {}", neighbour.id))
+        neighbour.map_or_else(
+            || keeper.to_string(),
+            |neighbour| format!("{keeper} of {}", neighbour.id),
+        )
     }
 
     /// Stop, unmount, prove, release.
     ///
     /// Safety rule 1: it is opt-in where it would leak an address or a device.
     pub fn release(&self) -> Remedy {
-        let steps = [Step::OnNode(Action::Stop), Step::OnNode(Action::Unmount(Which::All)), Step::Prove, Step::Release];
-        let mut remedy = Remedy::new("release", "stop the pod, prove that it is dead, and release it", steps);
-        let targets = || [self.object.id.path(), self.object.id.name.clone(), self.node_name().to_owned()];
+        let steps = [
+            Step::OnNode(Action::Stop),
+            Step::OnNode(Action::Unmount(Which::All)),
+            Step::Prove,
+            Step::Release,
+        ];
+        let mut remedy = Remedy::new(
+            "release",
+            "stop the pod, prove that it is dead, and release it",
+            steps,
+        );
+        let targets = || {
+            [
+                self.object.id.path(),
+                self.object.id.name.clone(),
+                self.node_name().to_owned(),
+            ]
+        };
         // The kubelet gives devices back before it reports the pod's last phase.
-        let holds_device = self.pod().is_some_and(|pod| pod.has_device_claims && !pod.is_terminal());
+        let holds_device = self
+            .pod()
+            .is_some_and(|pod| pod.has_device_claims && !pod.is_terminal());
         if holds_device || self.said(Cause::DraUnprepareFailed).is_some() {
             remedy = remedy.needing(OptIn::LeakDevice, targets());
-            remedy.purpose.push_str(", although its devices stay prepared");
+            remedy
+                .purpose
+                .push_str(", although its devices stay prepared");
         }
         if self.is_network_stuck() {
             remedy = remedy.needing(OptIn::LeakAddress, targets());
-            remedy.purpose.push_str(", although its address stays taken");
+            remedy
+                .purpose
+                .push_str(", although its address stays taken");
         }
         remedy
     }
 
     /// The kubelet reports the pod's last phase only after its network is gone.
     pub fn is_network_stuck(&self) -> bool {
-        self.said(Cause::NetworkTeardownFailed).is_some() && !self.pod().is_some_and(Pod::is_terminal)
+        self.said(Cause::NetworkTeardownFailed).is_some()
+            && !self.pod().is_some_and(Pod::is_terminal)
     }
 
     pub fn restart(&self, daemon: Daemon) -> Remedy {
         let step = SharedStep::Restart(self.node_name().to_owned(), daemon);
         // The kubelet starts the grace period anew when it comes back.
-        let grace = self.object.target().and_then(|target| target.grace_seconds).unwrap_or(DEFAULT_GRACE_SECONDS);
-        let remedy = if daemon == Daemon::Kubelet { OptIn::RestartKubelet } else { OptIn::RestartRuntime };
+        let grace = self
+            .object
+            .target()
+            .and_then(|target| target.grace_seconds)
+            .unwrap_or(DEFAULT_GRACE_SECONDS);
+        let remedy = if daemon == Daemon::Kubelet {
+            OptIn::RestartKubelet
+        } else {
+            OptIn::RestartRuntime
+        };
         Remedy::new(
             "",
             format!("{step}, and let it finish"),
-            [Step::Shared(step.clone()), Step::Wait(grace.saturating_add(30))],
+            [
+                Step::Shared(step.clone()),
+                Step::Wait(grace.saturating_add(30)),
+            ],
         )
         .needing(remedy, [self.node_name().to_owned()])
     }
@@ -292,11 +407,21 @@ impl<'a> Case<'a> {
         let mut holders: Vec<&Keeper> = self.mounts().flat_map(|mount| &mount.holders).collect();
         holders.sort_by_key(|holder| holder.process);
         holders.dedup();
-        let purpose = format!("end {}", few(holders.iter().map(|holder| self.name_keeper(holder))));
-        let action = Action::StopHolders(holders.iter().filter_map(|holder| holder.process).collect());
+        let purpose = format!(
+            "end {}",
+            few(holders.iter().map(|holder| self.name_keeper(holder)))
+        );
+        let action =
+            Action::StopHolders(holders.iter().filter_map(|holder| holder.process).collect());
         // Each holder must be allowed, so that naming one does not end the others.
-        let allow = |remedy: Remedy, holder: &&Keeper| remedy.needing(OptIn::StopHolder, holder_names(holder));
-        (!holders.is_empty()).then(|| holders.iter().fold(Remedy::unblock("", &purpose, [action]), allow))
+        let allow = |remedy: Remedy, holder: &&Keeper| {
+            remedy.needing(OptIn::StopHolder, holder_names(holder))
+        };
+        (!holders.is_empty()).then(|| {
+            holders
+                .iter()
+                .fold(Remedy::unblock("", &purpose, [action]), allow)
+        })
     }
 
     /// A command to run on the pod's node.
@@ -349,15 +474,24 @@ impl Verdict {
     }
 
     pub(crate) fn leaving(self, aftermath: String) -> Self {
-        Self { aftermath: Some(aftermath), ..self }
+        Self {
+            aftermath: Some(aftermath),
+            ..self
+        }
     }
 
     pub(crate) fn settling(self) -> Self {
-        Self { may_settle: true, ..self }
+        Self {
+            may_settle: true,
+            ..self
+        }
     }
 
     pub(crate) fn since(self, since: Option<Timestamp>) -> Self {
-        Self { since: since.or(self.since), ..self }
+        Self {
+            since: since.or(self.since),
+            ..self
+        }
     }
 
     pub(crate) fn evidence(mut self, evidence: impl IntoIterator<Item = Evidence>) -> Self {

@@ -7,15 +7,20 @@ use crate::finalizers::{CLAIM_PROTECTION, FOREGROUND};
 
 /// Whether `holder` must go before `object` can.
 pub(crate) fn holds(holder: &Object, object: &Object) -> bool {
-    let is_dependent =
-        object.has_finalizer(FOREGROUND) && holder.owners.iter().any(|it| it.blocked && it.uid == object.id.uid);
+    let is_dependent = object.has_finalizer(FOREGROUND)
+        && holder
+            .owners
+            .iter()
+            .any(|it| it.blocked && it.uid == object.id.uid);
     let name = object.id.name.as_str();
     is_dependent
         || match (&object.detail, &holder.detail) {
             (Detail::Namespace { .. }, _) => holder.id.namespace.as_deref() == Some(name),
             (Detail::Definition, _) => holder.resource.to_string() == name,
             (Detail::Volume { .. }, Detail::Attachment { volume, .. }) => volume == name,
-            (Detail::Volume { claim }, _) => claim.as_ref().is_some_and(|claim| claim.is_same(&holder.id)),
+            (Detail::Volume { claim }, _) => claim
+                .as_ref()
+                .is_some_and(|claim| claim.is_same(&holder.id)),
             (Detail::Attachment { node, volume, .. }, Detail::Pod(pod)) => {
                 pod.node.as_ref() == Some(node) && pod.volumes.iter().any(|it| it.name == *volume)
             }
@@ -26,7 +31,9 @@ pub(crate) fn holds(holder: &Object, object: &Object) -> bool {
                     && pod.claims.iter().any(|claim| claim == name)
             }
             // A Node has a finalizer when something drains it before it goes.
-            (_, Detail::Pod(_) | Detail::Attachment { .. }) => object.is("Node") && holder.node() == Some(name),
+            (_, Detail::Pod(_) | Detail::Attachment { .. }) => {
+                object.is("Node") && holder.node() == Some(name)
+            }
             _ => false,
         }
 }
@@ -38,12 +45,18 @@ pub(crate) struct Chains(Vec<Vec<usize>>);
 
 impl Chains {
     pub fn new(objects: &[Object]) -> Self {
-        let is_leaving =
-            |object: &Object| object.deletion.is_some() && object.pod().is_none_or(|pod| pod.mirror_of.is_none());
+        let is_leaving = |object: &Object| {
+            object.deletion.is_some() && object.pod().is_none_or(|pod| pod.mirror_of.is_none())
+        };
         let mut chains = Self(vec![Vec::new(); objects.len()]);
-        let can_wait =
-            |object: &Object| is_leaving(object) && (object.pod().is_none() || object.has_finalizer(FOREGROUND));
-        for (index, object) in objects.iter().enumerate().filter(|(_, object)| can_wait(object)) {
+        let can_wait = |object: &Object| {
+            is_leaving(object) && (object.pod().is_none() || object.has_finalizer(FOREGROUND))
+        };
+        for (index, object) in objects
+            .iter()
+            .enumerate()
+            .filter(|(_, object)| can_wait(object))
+        {
             for (other, holder) in objects.iter().enumerate() {
                 if is_leaving(holder)
                     && holds(holder, object)

@@ -33,8 +33,13 @@ const ANSWERS: [&str; 12] = [
 
 /// The C library's words for a connection that nothing answered, and Go's. "Network is unreachable" is not among them:
 /// that is about this machine.
-const SILENCES: [&str; 5] =
-    ["no route to host", "connection timed out", "operation timed out", "host is down", "i/o timeout"];
+const SILENCES: [&str; 5] = [
+    "no route to host",
+    "connection timed out",
+    "operation timed out",
+    "host is down",
+    "i/o timeout",
+];
 
 /// The words before the host that a connection was made to.
 const DESTINATIONS: [&str; 2] = ["connect to host ", "dial tcp "];
@@ -66,17 +71,26 @@ impl Contact {
 }
 
 fn destination(line: &str) -> Option<&str> {
-    let (words, rest) = DESTINATIONS.iter().find_map(|words| Some((words, line.split_once(words)?.1)))?;
+    let (words, rest) = DESTINATIONS
+        .iter()
+        .find_map(|words| Some((words, line.split_once(words)?.1)))?;
     let host = rest.split(' ').next()?;
     // Go appends the port.
-    let host = if words.starts_with("dial") { host.trim_end_matches(':').rsplit_once(':')?.0 } else { host };
+    let host = if words.starts_with("dial") {
+        host.trim_end_matches(':').rsplit_once(':')?.0
+    } else {
+        host
+    };
     Some(host.trim_matches(['[', ']']))
 }
 
 /// Whether both name one machine, with or without its domain.
 fn is_same(host: &str, name: &str) -> bool {
     let name = name.to_lowercase();
-    let extends = |long: &str, short: &str| long.strip_prefix(short).is_some_and(|rest| rest.starts_with('.'));
+    let extends = |long: &str, short: &str| {
+        long.strip_prefix(short)
+            .is_some_and(|rest| rest.starts_with('.'))
+    };
     host == name || extends(host, &name) || extends(&name, host)
 }
 
@@ -97,14 +111,22 @@ mod tests {
     #[track_caller]
     fn assert_all(expected: Contact, errors: &[&str]) {
         for errors in errors {
-            assert_eq!(Contact::judge(false, errors, &["node-a", "10.0.0.7"]), expected, "{errors}");
+            assert_eq!(
+                Contact::judge(false, errors, &["node-a", "10.0.0.7"]),
+                expected,
+                "{errors}"
+            );
         }
     }
 
     #[test]
     fn any_answer_is_a_sign_of_life() {
         assert_eq!(
-            Contact::judge(true, "ssh: connect to host node-a port 22: No route to host", &["node-a"]),
+            Contact::judge(
+                true,
+                "ssh: connect to host node-a port 22: No route to host",
+                &["node-a"]
+            ),
             Contact::Alive
         );
         assert_all(

@@ -34,16 +34,33 @@ pub fn diagnose(facts: &Facts) -> Diagnosis<'_> {
         let holders = || chains.below(index).into_iter().chain([index]);
         match object.interest {
             Interest::Named => named.extend(holders()),
-            Interest::Selected if object.is_past_deadline(facts.taken, facts.overdue) => wanted.extend(holders()),
+            Interest::Selected if object.is_past_deadline(facts.taken, facts.overdue) => {
+                wanted.extend(holders())
+            }
             Interest::Selected => drop(wanted.insert(index)),
             Interest::Related => {}
         }
     }
     let mut verdicts = Vec::new();
     for &index in wanted.union(&named) {
-        let case = Case { facts, object: &facts.objects[index], is_waiting: !chains.holders(index).is_empty() };
-        if is_due(&case, if named.contains(&index) { SignedDuration::ZERO } else { facts.overdue }) {
-            verdicts.extend(Cause::judge(&case).into_iter().map(|verdict| (index, verdict)));
+        let case = Case {
+            facts,
+            object: &facts.objects[index],
+            is_waiting: !chains.holders(index).is_empty(),
+        };
+        if is_due(
+            &case,
+            if named.contains(&index) {
+                SignedDuration::ZERO
+            } else {
+                facts.overdue
+            },
+        ) {
+            verdicts.extend(
+                Cause::judge(&case)
+                    .into_iter()
+                    .map(|verdict| (index, verdict)),
+            );
         }
     }
     let judged: BTreeSet<usize> = verdicts.iter().map(|(index, _)| *index).collect();
@@ -53,13 +70,22 @@ pub fn diagnose(facts: &Facts) -> Diagnosis<'_> {
                 && object.pod().is_none()
                 && object.is_past_deadline(facts.taken, facts.overdue));
         let is_explained = judged.contains(&index) || !chains.below(index).is_disjoint(&judged);
-        let holders: Vec<&Reference> = chains.holders(index).iter().map(|holder| &facts.objects[*holder].id).collect();
-        (is_expected && !is_explained).then(|| format!("{} {}", object.id, why_not_stuck(facts, object, &holders)))
+        let holders: Vec<&Reference> = chains
+            .holders(index)
+            .iter()
+            .map(|holder| &facts.objects[*holder].id)
+            .collect();
+        (is_expected && !is_explained)
+            .then(|| format!("{} {}", object.id, why_not_stuck(facts, object, &holders)))
     };
     Diagnosis {
         notes: facts.objects.iter().enumerate().filter_map(note).collect(),
         gaps: gaps(facts, &verdicts),
-        hazards: if facts.hazards { Cause::hazards(facts) } else { Vec::new() },
+        hazards: if facts.hazards {
+            Cause::hazards(facts)
+        } else {
+            Vec::new()
+        },
         facts,
         verdicts,
         chains,
@@ -72,13 +98,24 @@ fn is_due(case: &Case<'_>, margin: SignedDuration) -> bool {
         Stage::Ghost | Stage::Grace => true,
         Stage::Node | Stage::Api => case.object.is_past_deadline(case.facts.taken, margin),
         Stage::Eviction => {
-            let draining = case.node().and_then(|node| node.record.as_ref()).filter(|record| record.draining);
+            let draining = case
+                .node()
+                .and_then(|node| node.record.as_ref())
+                .filter(|record| record.draining);
             let is_late = draining.is_some_and(|it| {
-                it.draining_since.is_none_or(|since| case.facts.taken.duration_since(since) >= margin)
+                it.draining_since
+                    .is_none_or(|since| case.facts.taken.duration_since(since) >= margin)
             });
-            let is_evictable = case.object.controller().is_none_or(|owner| owner.kind != "DaemonSet");
+            let is_evictable = case
+                .object
+                .controller()
+                .is_none_or(|owner| owner.kind != "DaemonSet");
             (is_late && is_evictable)
-                || case.object.messages.iter().any(|it| it.sign.is_some_and(Cause::refuses_evictions))
+                || case
+                    .object
+                    .messages
+                    .iter()
+                    .any(|it| it.sign.is_some_and(Cause::refuses_evictions))
         }
     }
 }
@@ -86,21 +123,30 @@ fn is_due(case: &Case<'_>, margin: SignedDuration) -> bool {
 fn why_not_stuck(facts: &Facts, object: &Object, holders: &[&Reference]) -> String {
     match (object.deletion, eviction::refusal(object, &facts.budgets)) {
         _ if object.pod().is_some_and(|pod| pod.mirror_of.is_some()) => {
-            "mirrors a static pod, which ends only when its manifest is removed from the node".to_owned()
+            "mirrors a static pod, which ends only when its manifest is removed from the node"
+                .to_owned()
         }
         (None, Some(Refusal::Exhausted(budget))) => {
-            format!("is not being deleted, but {} would refuse its eviction", budget.id)
+            format!(
+                "is not being deleted, but {} would refuse its eviction",
+                budget.id
+            )
         }
         (None, Some(Refusal::Overlap(_))) => {
             "is not being deleted, but several budgets cover it, so it cannot be evicted".to_owned()
         }
         (None, None) => "is not being deleted".to_owned(),
-        (Some(_), _) if !holders.is_empty() => format!("waits for {}, which is not overdue yet", few(holders)),
+        (Some(_), _) if !holders.is_empty() => {
+            format!("waits for {}, which is not overdue yet", few(holders))
+        }
         (Some(deletion), _) if facts.is_undated || deletion.dated_deadline().is_none() => {
             "is inside its grace period".to_owned()
         }
         (Some(deletion), _) => {
-            format!("is inside its grace period, which ends in {}", age(deletion.deadline.duration_since(facts.taken)))
+            format!(
+                "is inside its grace period, which ends in {}",
+                age(deletion.deadline.duration_since(facts.taken))
+            )
         }
     }
 }
@@ -109,7 +155,10 @@ fn gaps(facts: &Facts, verdicts: &[(usize, Verdict)]) -> Vec<String> {
     let mut gaps = facts.gaps.clone();
     let mut unvisited = Vec::new();
     for (name, node) in &facts.nodes {
-        let mut pods = verdicts.iter().map(|(index, _)| &facts.objects[*index]).filter(|it| it.node() == Some(name));
+        let mut pods = verdicts
+            .iter()
+            .map(|(index, _)| &facts.objects[*index])
+            .filter(|it| it.node() == Some(name));
         match &node.visit {
             Visit::Failed(why) => gaps.push(format!("could not read node {name}: {why}")),
             Visit::WrongMachine(why) => gaps.push(format!(
@@ -136,7 +185,9 @@ fn gaps(facts: &Facts, verdicts: &[(usize, Verdict)]) -> Vec<String> {
         ));
     }
     if facts.is_from_files
-        && verdicts.iter().any(|(_, verdict)| verdict.confidence == crate::report::Confidence::Possible)
+        && verdicts
+            .iter()
+            .any(|(_, verdict)| verdict.confidence == crate::report::Confidence::Possible)
     {
         gaps.push("the input does not settle every cause; add the output of the commands above, or ask the cluster: unwedge why -A --via 'ssh root@{node}'".to_owned());
     }
@@ -147,7 +198,9 @@ fn gaps(facts: &Facts, verdicts: &[(usize, Verdict)]) -> Vec<String> {
 impl<'a> Diagnosis<'a> {
     /// Each stuck object, with a verdict on it. One whose cause is not settled comes once for each candidate.
     pub fn verdicts(&self) -> impl Iterator<Item = (&'a Object, &Verdict)> {
-        self.verdicts.iter().map(|(index, verdict)| (&self.facts.objects[*index], verdict))
+        self.verdicts
+            .iter()
+            .map(|(index, verdict)| (&self.facts.objects[*index], verdict))
     }
 
     /// The objects that are stuck, or that wait for one that is.
@@ -162,7 +215,11 @@ impl<'a> Diagnosis<'a> {
 
     /// Whether the object with this UID is still there, with nothing in its way that Kubernetes would not clear itself.
     pub fn is_settling(&self, uid: &str) -> bool {
-        let index = self.facts.objects.iter().position(|object| object.id.uid == uid && object.deletion.is_some());
+        let index = self
+            .facts
+            .objects
+            .iter()
+            .position(|object| object.id.uid == uid && object.deletion.is_some());
         index.is_some_and(|index| self.roots(index).all(|verdict| verdict.may_settle))
     }
 

@@ -14,7 +14,11 @@ pub enum Refusal<'a> {
 impl Budget {
     /// Whether it covers this pod.
     pub fn covers(&self, pod: &Object) -> bool {
-        self.id.namespace == pod.id.namespace && self.selector.as_ref().is_some_and(|it| it.matches(&pod.labels))
+        self.id.namespace == pod.id.namespace
+            && self
+                .selector
+                .as_ref()
+                .is_some_and(|it| it.matches(&pod.labels))
     }
 
     /// Whether it would allow no eviction even if all its pods were healthy.
@@ -24,23 +28,40 @@ impl Budget {
 
     /// Its state in words.
     pub fn state(&self) -> String {
-        let Self { allowed, healthy, needed, expected, .. } = self;
-        format!("allows {allowed} disruptions: {healthy} of {expected} pods are healthy, and it needs {needed}")
+        let Self {
+            allowed,
+            healthy,
+            needed,
+            expected,
+            ..
+        } = self;
+        format!(
+            "allows {allowed} disruptions: {healthy} of {expected} pods are healthy, and it needs {needed}"
+        )
     }
 }
 
 /// The budget that evicting this pod would draw on, if any.
-pub fn charge<'a>(object: &Object, budgets: &'a [Budget]) -> Result<Option<&'a Budget>, Refusal<'a>> {
-    let Some(pod) =
-        object.pod().filter(|pod| object.deletion.is_none() && !pod.is_terminal() && pod.phase != "Pending")
+pub fn charge<'a>(
+    object: &Object,
+    budgets: &'a [Budget],
+) -> Result<Option<&'a Budget>, Refusal<'a>> {
+    let Some(pod) = object
+        .pod()
+        .filter(|pod| object.deletion.is_none() && !pod.is_terminal() && pod.phase != "Pending")
     else {
         return Ok(None);
     };
-    let covering: Vec<&Budget> = budgets.iter().filter(|budget| budget.covers(object)).collect();
+    let covering: Vec<&Budget> = budgets
+        .iter()
+        .filter(|budget| budget.covers(object))
+        .collect();
     match covering[..] {
         [] => Ok(None),
         [budget]
-            if !pod.ready && (budget.lets_unhealthy_go || (budget.healthy >= budget.needed && budget.needed > 0)) =>
+            if !pod.ready
+                && (budget.lets_unhealthy_go
+                    || (budget.healthy >= budget.needed && budget.needed > 0)) =>
         {
             Ok(None)
         }
@@ -51,5 +72,7 @@ pub fn charge<'a>(object: &Object, budgets: &'a [Budget]) -> Result<Option<&'a B
 
 /// Why evicting this pod would be refused now, if it would.
 pub fn refusal<'a>(object: &Object, budgets: &'a [Budget]) -> Option<Refusal<'a>> {
-    charge(object, budgets).map_or_else(Some, |budget| budget.filter(|it| it.allowed <= 0).map(Refusal::Exhausted))
+    charge(object, budgets).map_or_else(Some, |budget| {
+        budget.filter(|it| it.allowed <= 0).map(Refusal::Exhausted)
+    })
 }

@@ -24,32 +24,80 @@ pub(crate) struct WellKnown {
 }
 
 const fn known(prefix: &'static str, owner: &'static str, risk: &'static str) -> WellKnown {
-    WellKnown { prefix, owner, risk }
+    WellKnown {
+        prefix,
+        owner,
+        risk,
+    }
 }
 
 const WELL_KNOWN: [WellKnown; 14] = [
-    known(CLAIM_PROTECTION, CONTROLLER_MANAGER, "lets the storage be deleted even if a pod uses it"),
-    known(VOLUME_PROTECTION, CONTROLLER_MANAGER, "takes the volume from its claim"),
-    known("kubernetes.io/pv-controller", CONTROLLER_MANAGER, "leaks the disk behind the volume"),
+    known(
+        CLAIM_PROTECTION,
+        CONTROLLER_MANAGER,
+        "lets the storage be deleted even if a pod uses it",
+    ),
+    known(
+        VOLUME_PROTECTION,
+        CONTROLLER_MANAGER,
+        "takes the volume from its claim",
+    ),
+    known(
+        "kubernetes.io/pv-controller",
+        CONTROLLER_MANAGER,
+        "leaks the disk behind the volume",
+    ),
     known(
         "batch.kubernetes.io/job-tracking",
         CONTROLLER_MANAGER,
         "miscounts the Job's pods, and is harmless if the Job is gone",
     ),
-    known(FOREGROUND, CONTROLLER_MANAGER, "lets the owner go before its dependents"),
-    known("orphan", CONTROLLER_MANAGER, "gets the dependents deleted, which were meant to stay"),
-    known("resource.kubernetes.io/delete-protection", CONTROLLER_MANAGER, "lets a device be allocated twice"),
+    known(
+        FOREGROUND,
+        CONTROLLER_MANAGER,
+        "lets the owner go before its dependents",
+    ),
+    known(
+        "orphan",
+        CONTROLLER_MANAGER,
+        "gets the dependents deleted, which were meant to stay",
+    ),
+    known(
+        "resource.kubernetes.io/delete-protection",
+        CONTROLLER_MANAGER,
+        "lets a device be allocated twice",
+    ),
     known(
         "external-provisioner.volume.kubernetes.io/",
         "the CSI driver's provisioner",
         "leaks the disk behind the volume",
     ),
-    known("external-attacher/", "the CSI driver's attacher", "hides a disk that is still attached"),
-    known("service.kubernetes.io/load-balancer-cleanup", "the cloud controller", "leaks the load balancer"),
-    known(DEFINITION_CLEANUP, "the API server", "strands the custom resources in etcd"),
-    known("snapshot.storage.kubernetes.io/", "the snapshot controller", "leaks the snapshot"),
+    known(
+        "external-attacher/",
+        "the CSI driver's attacher",
+        "hides a disk that is still attached",
+    ),
+    known(
+        "service.kubernetes.io/load-balancer-cleanup",
+        "the cloud controller",
+        "leaks the load balancer",
+    ),
+    known(
+        DEFINITION_CLEANUP,
+        "the API server",
+        "strands the custom resources in etcd",
+    ),
+    known(
+        "snapshot.storage.kubernetes.io/",
+        "the snapshot controller",
+        "leaks the snapshot",
+    ),
     known("karpenter.sh/termination", "Karpenter", "leaks the machine"),
-    known("machine.cluster.x-k8s.io", "Cluster API", "leaks the machine"),
+    known(
+        "machine.cluster.x-k8s.io",
+        "Cluster API",
+        "leaks the machine",
+    ),
 ];
 
 /// Words in the names of finalizers and field managers that say nothing about who they belong to.
@@ -81,12 +129,15 @@ const COMMON_WORDS: [&str; 24] = [
 ];
 
 pub(crate) fn well_known(name: &str) -> Option<&'static WellKnown> {
-    WELL_KNOWN.iter().find(|it| name == it.prefix || (it.prefix.ends_with('/') && name.starts_with(it.prefix)))
+    WELL_KNOWN
+        .iter()
+        .find(|it| name == it.prefix || (it.prefix.ends_with('/') && name.starts_with(it.prefix)))
 }
 
 /// Completes "Removing it …".
 pub(crate) fn risk(name: &str) -> &'static str {
-    const UNKNOWN: &str = "skips its controller's clean-up, and may leak what that manages outside the cluster";
+    const UNKNOWN: &str =
+        "skips its controller's clean-up, and may leak what that manages outside the cluster";
     well_known(name).map_or(UNKNOWN, |known| known.risk)
 }
 
@@ -101,8 +152,21 @@ pub fn keywords(finalizer: &Finalizer) -> Vec<String> {
         return Vec::new();
     }
     let name = finalizer.name.to_lowercase();
-    let domain = name.split('/').next().unwrap_or_default().split('.').map(str::to_owned);
-    let manager = finalizer.manager.iter().map(|it| it.to_lowercase()).filter(|it| !it.starts_with("kubectl"));
+    let domain = name
+        .split('/')
+        .next()
+        .unwrap_or_default()
+        .split('.')
+        .map(str::to_owned);
+    let manager = finalizer
+        .manager
+        .iter()
+        .map(|it| it.to_lowercase())
+        .filter(|it| !it.starts_with("kubectl"));
     let csi = name.starts_with("external-").then(|| "csi".to_owned());
-    manager.chain(domain).chain(csi).filter(|word| word.len() > 2 && !COMMON_WORDS.contains(&word.as_str())).collect()
+    manager
+        .chain(domain)
+        .chain(csi)
+        .filter(|word| word.len() > 2 && !COMMON_WORDS.contains(&word.as_str()))
+        .collect()
 }

@@ -17,13 +17,26 @@ pub fn suspects(node: &str, residents: &[Resident], known: &BTreeSet<String>) ->
         let (namespace, name) = resident.name.clone()?;
         // A static pod's manifest may bring a UID of the API's form, and its mirror may be missing. But the kubelet
         // always adds the node's name to a static pod's.
-        let is_from_api = resident.from_api.unwrap_or_else(|| !name.ends_with(&format!("-{}", node.to_lowercase())));
-        (is_from_api && is_api_uid(&resident.uid) && !known.contains(&resident.uid)).then(|| Object {
-            id: Reference { kind: "Pod".to_owned(), namespace: Some(namespace), name, uid: resident.uid.clone() },
-            resource: Resource::pods(),
-            interest: Interest::Selected,
-            detail: Detail::Pod(Box::new(Pod { node: Some(node.to_owned()), ghost: true, ..Pod::default() })),
-            ..Object::default()
+        let is_from_api = resident
+            .from_api
+            .unwrap_or_else(|| !name.ends_with(&format!("-{}", node.to_lowercase())));
+        (is_from_api && is_api_uid(&resident.uid) && !known.contains(&resident.uid)).then(|| {
+            Object {
+                id: Reference {
+                    kind: "Pod".to_owned(),
+                    namespace: Some(namespace),
+                    name,
+                    uid: resident.uid.clone(),
+                },
+                resource: Resource::pods(),
+                interest: Interest::Selected,
+                detail: Detail::Pod(Box::new(Pod {
+                    node: Some(node.to_owned()),
+                    ghost: true,
+                    ..Pod::default()
+                })),
+                ..Object::default()
+            }
         })
     };
     residents.iter().filter_map(suspect).collect()
@@ -31,7 +44,10 @@ pub fn suspects(node: &str, residents: &[Resident], known: &BTreeSet<String>) ->
 
 /// A machine that has joined another cluster may have kept this one's certificate.
 pub fn may_serve_another_cluster(node: &NodeFacts, view: &NodeView, now: jiff::Timestamp) -> bool {
-    let is_same_boot = node.record.as_ref().is_none_or(|record| record.boot_id == view.boot_id);
+    let is_same_boot = node
+        .record
+        .as_ref()
+        .is_none_or(|record| record.boot_id == view.boot_id);
     node.is_silent(now) && !is_same_boot && view.kubelet_running.known() != Some(&false)
 }
 
@@ -40,7 +56,10 @@ pub fn haunts(view: &PodView) -> bool {
     // A kubelet that has not heard of a release mounts the pod's token again and again. Under a seal that is harmless.
     let is_sealed = view.log_blocked.known() == Some(&true);
     view.processes.seen().next().is_some()
-        || view.mounts.seen().any(|it| it.persistent || (it.foreign.is_none() && !is_sealed))
+        || view
+            .mounts
+            .seen()
+            .any(|it| it.persistent || (it.foreign.is_none() && !is_sealed))
 }
 
 #[cfg(test)]
@@ -50,8 +69,17 @@ mod tests {
     const UID: &str = "0a1b2c3d-0000-4000-8000-123456789abc";
 
     fn is_suspect(uid: &str, name: &str, from_api: Option<bool>, known: &[&str]) -> bool {
-        let resident = Resident { uid: uid.to_owned(), name: Some(("shop".to_owned(), name.to_owned())), from_api };
-        !suspects("node-a", &[resident], &known.iter().map(ToString::to_string).collect()).is_empty()
+        let resident = Resident {
+            uid: uid.to_owned(),
+            name: Some(("shop".to_owned(), name.to_owned())),
+            from_api,
+        };
+        !suspects(
+            "node-a",
+            &[resident],
+            &known.iter().map(ToString::to_string).collect(),
+        )
+        .is_empty()
     }
 
     #[test]

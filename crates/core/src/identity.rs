@@ -52,10 +52,19 @@ pub fn identify(
     machine: &Machine,
     certificate: impl Fn(&Installation) -> Option<Certificate>,
 ) -> Result<Identified, Mismatch> {
-    let kubelets: Vec<_> = machine.kubelets.iter().map(|kubelet| (kubelet, certificate(kubelet))).collect();
-    let names = |certificate: &Option<Certificate>| certificate.as_ref().is_some_and(|it| it.node == name);
-    let certified = kubelets.iter().find(|(_, it)| names(it) && it.as_ref().is_some_and(|it| it.is_trusted));
-    let populated = kubelets.iter().find(|(kubelet, _)| !kubelet.pods.is_disjoint(bound));
+    let kubelets: Vec<_> = machine
+        .kubelets
+        .iter()
+        .map(|kubelet| (kubelet, certificate(kubelet)))
+        .collect();
+    let names =
+        |certificate: &Option<Certificate>| certificate.as_ref().is_some_and(|it| it.node == name);
+    let certified = kubelets
+        .iter()
+        .find(|(_, it)| names(it) && it.as_ref().is_some_and(|it| it.is_trusted));
+    let populated = kubelets
+        .iter()
+        .find(|(kubelet, _)| !kubelet.pods.is_disjoint(bound));
     let ids = record.map(|record| {
         [
             ("machine id", &record.machine_id, &machine.machine_id),
@@ -65,15 +74,21 @@ pub fn identify(
     });
     let differing = || {
         let same = |reported: &String, found: &Option<String>| {
-            found.as_ref().is_some_and(|it| it.eq_ignore_ascii_case(reported))
+            found
+                .as_ref()
+                .is_some_and(|it| it.eq_ignore_ascii_case(reported))
         };
-        ids.iter().flatten().filter(move |(_, reported, found)| reported.as_ref().is_some_and(|it| !same(it, found)))
+        ids.iter().flatten().filter(move |(_, reported, found)| {
+            reported.as_ref().is_some_and(|it| !same(it, found))
+        })
     };
 
     if certified.is_some() {
         // A certificate survives a reboot, but it also survives the cloning of a disk onto other hardware.
         let is_firmware = machine.system_uuid != machine.machine_id;
-        if let Some((what, ..)) = differing().find(|(what, ..)| *what == "system UUID" && is_firmware) {
+        if let Some((what, ..)) =
+            differing().find(|(what, ..)| *what == "system UUID" && is_firmware)
+        {
             return Err(Mismatch::Differs(what));
         }
     } else {
@@ -89,15 +104,22 @@ pub fn identify(
             return Err(Mismatch::Differs(what));
         }
         let label = |host: &str| host.split('.').next().unwrap_or_default().to_lowercase();
-        let is_set_apart =
-            populated.is_some() || kubelets.iter().any(|(_, it)| names(it)) || label(&machine.hostname) == label(name);
+        let is_set_apart = populated.is_some()
+            || kubelets.iter().any(|(_, it)| names(it))
+            || label(&machine.hostname) == label(name);
         if !is_set_apart || record.is_none_or(|record| record.boot_id.is_none()) {
             return Err(Mismatch::Unproven);
         }
     }
     match (certified.or(populated), &kubelets[..]) {
-        (Some((kubelet, _)), _) => Ok(Identified { root: kubelet.root.clone(), serves_this_cluster: true }),
-        (None, [(kubelet, _)]) => Ok(Identified { root: kubelet.root.clone(), serves_this_cluster: false }),
+        (Some((kubelet, _)), _) => Ok(Identified {
+            root: kubelet.root.clone(),
+            serves_this_cluster: true,
+        }),
+        (None, [(kubelet, _)]) => Ok(Identified {
+            root: kubelet.root.clone(),
+            serves_this_cluster: false,
+        }),
         (None, []) => Err(Mismatch::NoKubelet),
         (None, _) => Err(Mismatch::SeveralKubelets),
     }
@@ -125,41 +147,73 @@ mod tests {
     /// A certificate is written as the node's name, with a `?` if another CA signed it.
     fn judge(machine: &Machine) -> Result<(String, bool), Mismatch> {
         let id = |text: &str| Some(text.to_owned());
-        let record =
-            NodeRecord { machine_id: id("shared"), system_uuid: id("U"), boot_id: id("b1"), ..NodeRecord::default() };
+        let record = NodeRecord {
+            machine_id: id("shared"),
+            system_uuid: id("U"),
+            boot_id: id("b1"),
+            ..NodeRecord::default()
+        };
         let certificate = |kubelet: &Installation| {
             let text = kubelet.certificate.as_ref()?;
-            Some(Certificate { node: text.replace('?', ""), is_trusted: !text.contains('?') })
+            Some(Certificate {
+                node: text.replace('?', ""),
+                is_trusted: !text.contains('?'),
+            })
         };
-        identify("a", Some(&record), &BTreeSet::new(), machine, certificate).map(|it| (it.root, it.serves_this_cluster))
+        identify("a", Some(&record), &BTreeSet::new(), machine, certificate)
+            .map(|it| (it.root, it.serves_this_cluster))
     }
 
     #[test]
     fn matching_ids_are_enough_but_establish_no_ghost() {
-        assert_eq!(judge(&machine("u", "b1", &[""])), Ok(("/root0".to_owned(), false)));
+        assert_eq!(
+            judge(&machine("u", "b1", &[""])),
+            Ok(("/root0".to_owned(), false))
+        );
     }
 
     #[test]
     fn after_a_reboot_only_this_clusters_certificate_helps() {
-        assert_eq!(judge(&machine("u", "b2", &["a"])), Ok(("/root0".to_owned(), true)));
-        assert_eq!(judge(&machine("u", "b2", &["a?"])), Err(Mismatch::Differs("boot id")));
+        assert_eq!(
+            judge(&machine("u", "b2", &["a"])),
+            Ok(("/root0".to_owned(), true))
+        );
+        assert_eq!(
+            judge(&machine("u", "b2", &["a?"])),
+            Err(Mismatch::Differs("boot id"))
+        );
     }
 
     #[test]
     fn a_sibling_with_the_same_ids_is_refused() {
-        assert_eq!(judge(&machine("u", "b1", &["b"])), Err(Mismatch::OtherNode("b".to_owned())));
-        let nameless = Machine { hostname: "b".to_owned(), ..machine("u", "b1", &[""]) };
+        assert_eq!(
+            judge(&machine("u", "b1", &["b"])),
+            Err(Mismatch::OtherNode("b".to_owned()))
+        );
+        let nameless = Machine {
+            hostname: "b".to_owned(),
+            ..machine("u", "b1", &[""])
+        };
         assert_eq!(judge(&nameless), Err(Mismatch::Unproven));
     }
 
     #[test]
     fn a_clone_on_other_hardware_is_refused() {
-        assert_eq!(judge(&machine("other", "b2", &["a"])), Err(Mismatch::Differs("system UUID")));
+        assert_eq!(
+            judge(&machine("other", "b2", &["a"])),
+            Err(Mismatch::Differs("system UUID"))
+        );
     }
 
     #[test]
     fn another_clusters_kubelet_on_the_same_machine_is_passed_over() {
-        assert_eq!(judge(&machine("u", "b1", &["x?", "a"])), Ok(("/root1".to_owned(), true)));
-        assert_eq!(judge(&machine("u", "b1", &["x?", ""])), Err(Mismatch::SeveralKubelets));
+        assert_eq!(
+            judge(&machine("u", "b1", &["x?", "a"])),
+            Ok(("/root1".to_owned(), true))
+        );
+        assert_eq!(
+            judge(&machine("u", "b1", &["x?", ""])),
+            Err(Mismatch::SeveralKubelets)
+        );
     }
 }

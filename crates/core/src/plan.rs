@@ -50,7 +50,10 @@ impl History {
     /// Notes a treatment. After a failure, nothing more is tried against that cause on that object.
     pub fn record(&mut self, treatment: &Treatment, succeeded: bool) {
         let uid = &treatment.object.id.uid;
-        self.tried.entry(uid.clone()).or_default().push((treatment.verdict.cause, treatment.remedy.steps.clone()));
+        self.tried
+            .entry(uid.clone())
+            .or_default()
+            .push((treatment.verdict.cause, treatment.remedy.steps.clone()));
         if !succeeded {
             self.failed.insert((uid.clone(), treatment.verdict.cause));
         }
@@ -58,7 +61,10 @@ impl History {
 
     /// Notes a treatment that may not run, so that the next best is planned.
     pub fn pass_over(&mut self, treatment: &Treatment) {
-        self.passed_over.push((treatment.object.id.uid.clone(), treatment.remedy.steps.clone()));
+        self.passed_over.push((
+            treatment.object.id.uid.clone(),
+            treatment.remedy.steps.clone(),
+        ));
     }
 
     /// Whether any treatment was tried on the object with this UID.
@@ -74,8 +80,14 @@ impl History {
             _ => tried.any(|(_, steps)| *steps == remedy.steps),
         };
         !is_repeat
-            && !self.passed_over.iter().any(|(other, steps)| other == uid && *steps == remedy.steps)
-            && self.tried.get(uid).is_none_or(|tried| tried.len() < MOST_TREATMENTS)
+            && !self
+                .passed_over
+                .iter()
+                .any(|(other, steps)| other == uid && *steps == remedy.steps)
+            && self
+                .tried
+                .get(uid)
+                .is_none_or(|tried| tried.len() < MOST_TREATMENTS)
             && !self.failed.contains(&(uid.to_owned(), cause))
     }
 }
@@ -97,33 +109,79 @@ impl Treatment {
     /// Steps that somebody else has chosen for a pod among `facts`. Its diagnosis only gives the journal a cause.
     ///
     /// An opt-in step asks for whichever of `allowed` is about it: the caller has checked its target.
-    pub fn requested(facts: &Facts, pod: &Object, doomed: Doomed, steps: Vec<Step>, allowed: &[Allow]) -> Self {
+    pub fn requested(
+        facts: &Facts,
+        pod: &Object,
+        doomed: Doomed,
+        steps: Vec<Step>,
+        allowed: &[Allow],
+    ) -> Self {
         let diagnosis = crate::diagnose(facts);
-        let diagnosed =
-            diagnosis.verdicts().find(|(object, _)| object.id == pod.id).map(|(_, verdict)| verdict.clone());
-        let verdict =
-            diagnosed.unwrap_or_else(|| Verdict::new(Confidence::Possible, "It has not been diagnosed here."));
+        let diagnosed = diagnosis
+            .verdicts()
+            .find(|(object, _)| object.id == pod.id)
+            .map(|(_, verdict)| verdict.clone());
+        let verdict = diagnosed.unwrap_or_else(|| {
+            Verdict::new(Confidence::Possible, "It has not been diagnosed here.")
+        });
 
         let consent = |opt_in: OptIn| {
-            let targets =
-                allowed.iter().filter(|allow| allow.remedy == opt_in).filter_map(|allow| allow.target.clone());
+            let targets = allowed
+                .iter()
+                .filter(|allow| allow.remedy == opt_in)
+                .filter_map(|allow| allow.target.clone());
             Consent::Allow(opt_in, targets.collect())
         };
-        let consents = steps.iter().filter_map(|step| step.spec().opt_in).map(consent).collect();
-        let remedy = Remedy { consents, ..Remedy::new("request", "do as was asked", steps) };
-        Self { object: pod.clone(), verdict: Verdict { remedies: Vec::new(), ..verdict }, remedy, doomed: Some(doomed) }
+        let consents = steps
+            .iter()
+            .filter_map(|step| step.spec().opt_in)
+            .map(consent)
+            .collect();
+        let remedy = Remedy {
+            consents,
+            ..Remedy::new("request", "do as was asked", steps)
+        };
+        Self {
+            object: pod.clone(),
+            verdict: Verdict {
+                remedies: Vec::new(),
+                ..verdict
+            },
+            remedy,
+            doomed: Some(doomed),
+        }
     }
 
     /// A line of the journal about it. One that comes before a step carries the evidence.
     pub fn entry(&self, state: journal::State, text: String, at: jiff::Timestamp) -> Entry {
-        let evidence = if state == journal::State::Intended { self.verdict.evidence.clone() } else { Vec::new() };
-        let (object, node) = (self.object.id.clone(), self.object.node().map(str::to_owned));
-        Entry { version: journal::VERSION, at, state, object, node, cause: self.verdict.cause, text, evidence }
+        let evidence = if state == journal::State::Intended {
+            self.verdict.evidence.clone()
+        } else {
+            Vec::new()
+        };
+        let (object, node) = (
+            self.object.id.clone(),
+            self.object.node().map(str::to_owned),
+        );
+        Entry {
+            version: journal::VERSION,
+            at,
+            state,
+            object,
+            node,
+            cause: self.verdict.cause,
+            text,
+            evidence,
+        }
     }
 
     /// The remedies that follow, in this order, if this one does not finish the object.
     pub fn fallbacks(&self) -> impl Iterator<Item = &Remedy> {
-        self.verdict.remedies.iter().skip_while(|remedy| **remedy != self.remedy).skip(1)
+        self.verdict
+            .remedies
+            .iter()
+            .skip_while(|remedy| **remedy != self.remedy)
+            .skip(1)
     }
 
     /// What the user should know before agreeing to it and to its fallbacks.
@@ -143,19 +201,33 @@ impl Treatment {
 }
 
 fn stop_warnings(object: &Object) -> Vec<String> {
-    let Some(pod) = object.pod() else { return Vec::new() };
-    let running = || pod.containers.iter().filter(|container| container.state == State::Running);
+    let Some(pod) = object.pod() else {
+        return Vec::new();
+    };
+    let running = || {
+        pod.containers
+            .iter()
+            .filter(|container| container.state == State::Running)
+    };
     let mut warnings = Vec::new();
 
     if running().any(|container| container.pre_stop.is_some_and(|hook| hook != Hook::Sleep)) {
         warnings.push("its preStop hook will be skipped".to_owned());
     }
     if pod.disruption.is_some() && running().next().is_some() {
-        warnings.push("it was evicted and may still be serving; check that its replacement can start".to_owned());
+        warnings.push(
+            "it was evicted and may still be serving; check that its replacement can start"
+                .to_owned(),
+        );
     }
     if pod.ghost || running().next().is_some() {
-        let grace = object.target().and_then(|target| target.grace_seconds).unwrap_or(DEFAULT_GRACE_SECONDS);
-        let grace = age(SignedDuration::from_secs(grace.try_into().unwrap_or(i64::MAX)));
+        let grace = object
+            .target()
+            .and_then(|target| target.grace_seconds)
+            .unwrap_or(DEFAULT_GRACE_SECONDS);
+        let grace = age(SignedDuration::from_secs(
+            grace.try_into().unwrap_or(i64::MAX),
+        ));
         warnings.push(format!("stopping it takes up to {grace}, its grace period"));
     }
     warnings
@@ -165,7 +237,10 @@ fn stop_warnings(object: &Object) -> Vec<String> {
 pub fn plan(diagnosis: &Diagnosis<'_>, policy: &Policy, history: &History) -> Vec<Treatment> {
     let facts = diagnosis.facts;
     let mut treatments = Vec::new();
-    for (object, verdict) in diagnosis.verdicts().filter(|(_, verdict)| verdict.confidence != Confidence::Possible) {
+    for (object, verdict) in diagnosis
+        .verdicts()
+        .filter(|(_, verdict)| verdict.confidence != Confidence::Possible)
+    {
         let node = object.node().and_then(|node| facts.nodes.get(node)?.view());
         let is_in_reach = node.is_some_and(|node| node.pods.contains_key(&object.id.uid));
         let doomed = Doomed::check(object, facts.taken).ok();
@@ -179,8 +254,16 @@ pub fn plan(diagnosis: &Diagnosis<'_>, policy: &Policy, history: &History) -> Ve
         remedies.retain(|remedy| history.is_new(&object.id.uid, verdict.cause, remedy));
         if let Some(remedy) = remedies.first().cloned() {
             let doomed = doomed.filter(|_| remedy.touches_pod());
-            let verdict = Verdict { remedies, ..verdict.clone() };
-            treatments.push(Treatment { object: object.clone(), verdict, remedy, doomed });
+            let verdict = Verdict {
+                remedies,
+                ..verdict.clone()
+            };
+            treatments.push(Treatment {
+                object: object.clone(),
+                verdict,
+                remedy,
+                doomed,
+            });
         }
     }
     treatments
@@ -191,7 +274,9 @@ fn join_removals<'a>(remedies: impl Iterator<Item = &'a Remedy>) -> Vec<Remedy> 
     let is_removal = |step: &&Step| step.spec().opt_in == Some(OptIn::RemoveFinalizer);
     let mut joined: Vec<Remedy> = Vec::new();
     for remedy in remedies {
-        let earlier = joined.iter_mut().find(|earlier| earlier.steps.iter().any(|step| is_removal(&step)));
+        let earlier = joined
+            .iter_mut()
+            .find(|earlier| earlier.steps.iter().any(|step| is_removal(&step)));
         match (earlier, remedy.steps.iter().find(is_removal)) {
             (Some(earlier), Some(step)) => {
                 earlier.steps.push(step.clone());

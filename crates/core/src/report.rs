@@ -38,7 +38,11 @@ pub struct Report {
     /// What could not be read, and what would settle it.
     pub gaps: Vec<String>,
     /// Whether a part of what was asked about could not be read. Then having no finding is no all-clear.
-    #[serde(default, rename = "partial", skip_serializing_if = "std::ops::Not::not")]
+    #[serde(
+        default,
+        rename = "partial",
+        skip_serializing_if = "std::ops::Not::not"
+    )]
     pub is_partial: bool,
 }
 
@@ -163,7 +167,11 @@ impl Report {
         self.findings.extend(other.findings);
         self.chains.extend(other.chains);
         self.notes.extend(other.notes);
-        let gaps: Vec<String> = other.gaps.into_iter().filter(|gap| !self.gaps.contains(gap)).collect();
+        let gaps: Vec<String> = other
+            .gaps
+            .into_iter()
+            .filter(|gap| !self.gaps.contains(gap))
+            .collect();
         self.gaps.extend(gaps);
         self.is_partial |= other.is_partial;
     }
@@ -186,48 +194,81 @@ impl Diagnosis<'_> {
     /// Groups the verdicts.
     pub fn report(&self) -> Report {
         let objects = &self.facts.objects;
-        let below: Vec<BTreeSet<usize>> = (0..objects.len()).map(|index| self.chains.below(index)).collect();
+        let below: Vec<BTreeSet<usize>> = (0..objects.len())
+            .map(|index| self.chains.below(index))
+            .collect();
         let mut findings = Vec::new();
         for group in groups(&self.verdicts) {
             let subjects: Vec<&Object> = group.iter().map(|(index, _)| &objects[*index]).collect();
-            let waits = |below: &BTreeSet<usize>| group.iter().any(|(index, _)| below.contains(index));
-            let blocks =
-                objects.iter().zip(&below).filter(|(_, below)| waits(below)).map(|(object, _)| shown(&object.id));
+            let waits =
+                |below: &BTreeSet<usize>| group.iter().any(|(index, _)| below.contains(index));
+            let blocks = objects
+                .iter()
+                .zip(&below)
+                .filter(|(_, below)| waits(below))
+                .map(|(object, _)| shown(&object.id));
             let Verdict { cause, node, .. } = &group[0].1;
-            let is_alike = |(_, other): &&(usize, Verdict)| other.cause == *cause && other.node == *node;
+            let is_alike =
+                |(_, other): &&(usize, Verdict)| other.cause == *cause && other.node == *node;
             let is_all_known = !self.facts.is_narrowed && !self.facts.is_from_files;
             let selection = Selection {
                 subjects: &subjects,
                 cause: *cause,
                 node: node.as_deref(),
-                is_whole: is_all_known && self.verdicts.iter().filter(is_alike).count() == group.len(),
+                is_whole: is_all_known
+                    && self.verdicts.iter().filter(is_alike).count() == group.len(),
                 has_holders: group.iter().any(|(index, _)| !below[*index].is_empty()),
             };
-            let scope = FixScope { arguments: selection.arguments(), remark: selection.remark() };
-            let finding = finding(group.iter().map(|(index, verdict)| (&objects[*index].id, verdict)), &scope);
+            let scope = FixScope {
+                arguments: selection.arguments(),
+                remark: selection.remark(),
+            };
+            let finding = finding(
+                group
+                    .iter()
+                    .map(|(index, verdict)| (&objects[*index].id, verdict)),
+                &scope,
+            );
             let blocks = blocks.filter(|id| !finding.subjects.contains(id)).collect();
-            let is_in_reach =
-                subjects.iter().all(|it| it.node().and_then(|it| self.facts.nodes.get(it)?.view()).is_some());
-            findings.push(Finding { is_in_reach, blocks, ..finding });
+            let is_in_reach = subjects.iter().all(|it| {
+                it.node()
+                    .and_then(|it| self.facts.nodes.get(it)?.view())
+                    .is_some()
+            });
+            findings.push(Finding {
+                is_in_reach,
+                blocks,
+                ..finding
+            });
         }
         for group in groups(&self.hazards) {
             findings.push(Finding {
                 hazard: true,
-                ..finding(group.iter().map(|(id, verdict)| (id, verdict)), &FixScope::default())
+                ..finding(
+                    group.iter().map(|(id, verdict)| (id, verdict)),
+                    &FixScope::default(),
+                )
             });
         }
         findings.sort_by_key(|it| {
-            (it.hazard, it.confidence == Confidence::Possible, std::cmp::Reverse(it.subjects.len() + it.blocks.len()))
+            (
+                it.hazard,
+                it.confidence == Confidence::Possible,
+                std::cmp::Reverse(it.subjects.len() + it.blocks.len()),
+            )
         });
 
         let judged: BTreeSet<usize> = self.verdicts.iter().map(|(index, _)| *index).collect();
         let held: BTreeSet<usize> = below.iter().flatten().copied().collect();
-        let tops = (0..objects.len()).filter(|index| !held.contains(index) && !below[*index].is_disjoint(&judged));
+        let tops = (0..objects.len())
+            .filter(|index| !held.contains(index) && !below[*index].is_disjoint(&judged));
         let all_plain = |texts: &[String]| texts.iter().map(|text| plain(text)).collect();
         Report {
             taken: Some(self.facts.taken).filter(|_| !self.facts.is_undated),
             findings,
-            chains: tops.map(|top| self.link(top, &below, &judged, &mut BTreeSet::new(), 0)).collect(),
+            chains: tops
+                .map(|top| self.link(top, &below, &judged, &mut BTreeSet::new(), 0))
+                .collect(),
             notes: all_plain(&self.notes),
             gaps: all_plain(&self.gaps),
             is_partial: self.facts.is_partial,
@@ -245,25 +286,52 @@ impl Diagnosis<'_> {
         depth: usize,
     ) -> Link {
         let holders = self.chains.holders(index);
-        let indirect: BTreeSet<usize> = holders.iter().flat_map(|holder| &below[*holder]).copied().collect();
+        let indirect: BTreeSet<usize> = holders
+            .iter()
+            .flat_map(|holder| &below[*holder])
+            .copied()
+            .collect();
         let mut waits_for = Vec::new();
-        for &holder in holders.iter().filter(|holder| !indirect.contains(holder) && depth < DEEPEST_CHAIN) {
-            if (judged.contains(&holder) || !below[holder].is_disjoint(judged)) && drawn.insert(holder) {
+        for &holder in holders
+            .iter()
+            .filter(|holder| !indirect.contains(holder) && depth < DEEPEST_CHAIN)
+        {
+            if (judged.contains(&holder) || !below[holder].is_disjoint(judged))
+                && drawn.insert(holder)
+            {
                 waits_for.push(self.link(holder, below, judged, drawn, depth + 1));
             }
         }
-        let causes = self.verdicts.iter().filter(|(subject, _)| *subject == index).map(|(_, verdict)| verdict.cause);
+        let causes = self
+            .verdicts
+            .iter()
+            .filter(|(subject, _)| *subject == index)
+            .map(|(_, verdict)| verdict.cause);
         let mut causes: Vec<Cause> = causes.collect();
         causes.dedup();
-        Link { object: shown(&self.facts.objects[index].id), causes, waits_for }
+        Link {
+            object: shown(&self.facts.objects[index].id),
+            causes,
+            waits_for,
+        }
     }
 }
 
 fn groups<T>(verdicts: &[(T, Verdict)]) -> Vec<Vec<&(T, Verdict)>> {
     let mut sorted: Vec<&(T, Verdict)> = verdicts.iter().collect();
-    let key = |verdict: &Verdict| (verdict.node.clone(), verdict.cause, verdict.confidence, verdict.summary.clone());
+    let key = |verdict: &Verdict| {
+        (
+            verdict.node.clone(),
+            verdict.cause,
+            verdict.confidence,
+            verdict.summary.clone(),
+        )
+    };
     sorted.sort_by_cached_key(|(_, verdict)| key(verdict));
-    sorted.chunk_by(|a, b| key(&a.1) == key(&b.1)).map(<[_]>::to_vec).collect()
+    sorted
+        .chunk_by(|a, b| key(&a.1) == key(&b.1))
+        .map(<[_]>::to_vec)
+        .collect()
 }
 
 /// How a suggested `fix` chooses a finding's subjects.
@@ -273,7 +341,10 @@ struct FixScope {
     remark: String,
 }
 
-fn finding<'a>(group: impl Iterator<Item = (&'a Reference, &'a Verdict)>, scope: &FixScope) -> Finding {
+fn finding<'a>(
+    group: impl Iterator<Item = (&'a Reference, &'a Verdict)>,
+    scope: &FixScope,
+) -> Finding {
     let (subjects, verdicts): (BTreeSet<Reference>, Vec<&Verdict>) =
         group.map(|(id, verdict)| (shown(id), verdict)).unzip();
     let first = verdicts[0];
@@ -287,7 +358,8 @@ fn finding<'a>(group: impl Iterator<Item = (&'a Reference, &'a Verdict)>, scope:
         for remedy in &verdict.remedies {
             let advice = advice(remedy, scope);
             let is_known = |known: &Advice| {
-                known.name == advice.name && (advice.grade == Grade::Manual || known.command == advice.command)
+                known.name == advice.name
+                    && (advice.grade == Grade::Manual || known.command == advice.command)
             };
             if !remedies.iter().any(is_known) {
                 remedies.push(advice);
@@ -312,7 +384,11 @@ fn finding<'a>(group: impl Iterator<Item = (&'a Reference, &'a Verdict)>, scope:
 }
 
 fn advice(remedy: &Remedy, scope: &FixScope) -> Advice {
-    let remark = if remedy.manual.is_some() { "" } else { &scope.remark };
+    let remark = if remedy.manual.is_some() {
+        ""
+    } else {
+        &scope.remark
+    };
     let mut words = vec![format!("unwedge fix {}", scope.arguments)];
     words.extend(remedy.consents.iter().map(ToString::to_string));
     words.dedup();

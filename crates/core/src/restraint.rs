@@ -43,7 +43,9 @@ pub enum Restraint {
     #[error("that has been tried in the last hour")]
     Repeat,
     /// The process that would be ended is in a pod that keeps the controller away, or may.
-    #[error("the holder's pod or namespace has the annotation {OPT_OUT}=false, or could not be read")]
+    #[error(
+        "the holder's pod or namespace has the annotation {OPT_OUT}=false, or could not be read"
+    )]
     HolderOptedOut,
 }
 
@@ -77,8 +79,13 @@ pub fn check_opt_outs(object: &Object, facts: &Facts) -> Result<(), Restraint> {
     // A ghost can outlive its namespace.
     let may_have_none = object.pod().is_some_and(|pod| pod.ghost) && !facts.is_partial;
     let lacks_namespace = object.id.namespace.is_some() && namespace.is_none() && !may_have_none;
-    let lacks_node = object.node().is_some() && record.is_none() && node.is_none_or(|node| !node.deleted);
-    if lacks_namespace || lacks_node { Err(Restraint::Unread) } else { Ok(()) }
+    let lacks_node =
+        object.node().is_some() && record.is_none() && node.is_none_or(|node| !node.deleted);
+    if lacks_namespace || lacks_node {
+        Err(Restraint::Unread)
+    } else {
+        Ok(())
+    }
 }
 
 /// What has been repaired lately, and how the cluster is.
@@ -95,34 +102,69 @@ pub struct Tally {
 /// The steps of a treatment that disturb others on the node.
 pub fn disturbances(treatment: &Treatment) -> Vec<RepairStep> {
     let specs = treatment.remedy.steps.iter().map(Step::spec);
-    specs.filter(|spec| spec.disturbs).filter_map(|spec| spec.request).collect()
+    specs
+        .filter(|spec| spec.disturbs)
+        .filter_map(|spec| spec.request)
+        .collect()
 }
 
 /// The pods whose processes a treatment would end. `None` stands for one that the API does not list.
 pub fn holding_pods<'a>(treatment: &Treatment, facts: &'a Facts) -> Vec<Option<&'a Reference>> {
-    let node = treatment.object.node().and_then(|name| facts.nodes.get(name));
-    let Some(node) = node.filter(|_| disturbances(treatment).contains(&RepairStep::StopHolders)) else {
+    let node = treatment
+        .object
+        .node()
+        .and_then(|name| facts.nodes.get(name));
+    let Some(node) = node.filter(|_| disturbances(treatment).contains(&RepairStep::StopHolders))
+    else {
         return Vec::new();
     };
-    let view = node.view().and_then(|view| view.pods.get(&treatment.object.id.uid));
-    let holders = view.into_iter().flat_map(|view| view.mounts.seen()).flat_map(|mount| &mount.holders);
-    let neighbour = |uid: &String| node.neighbours.iter().map(|it| &it.id).find(|id| id.uid == *uid);
-    holders.filter_map(|holder| holder.pod.as_ref()).map(neighbour).collect()
+    let view = node
+        .view()
+        .and_then(|view| view.pods.get(&treatment.object.id.uid));
+    let holders = view
+        .into_iter()
+        .flat_map(|view| view.mounts.seen())
+        .flat_map(|mount| &mount.holders);
+    let neighbour = |uid: &String| {
+        node.neighbours
+            .iter()
+            .map(|it| &it.id)
+            .find(|id| id.uid == *uid)
+    };
+    holders
+        .filter_map(|holder| holder.pod.as_ref())
+        .map(neighbour)
+        .collect()
 }
 
 /// Fails if a treatment would end a process of a pod that has opted out. `holders` has its [`holding_pods`].
-pub fn check_holders(treatment: &Treatment, facts: &Facts, holders: &Facts) -> Result<(), Restraint> {
+pub fn check_holders(
+    treatment: &Treatment,
+    facts: &Facts,
+    holders: &Facts,
+) -> Result<(), Restraint> {
     let is_willing = |id: Option<&Reference>| {
         let pod = holders.objects.iter().find(|pod| Some(&pod.id) == id);
-        pod.is_some_and(|pod| !pod.is_opted_out && holders.namespace_of(pod).is_some_and(|it| !it.is_opted_out))
+        pod.is_some_and(|pod| {
+            !pod.is_opted_out && holders.namespace_of(pod).is_some_and(|it| !it.is_opted_out)
+        })
     };
-    if holding_pods(treatment, facts).into_iter().all(is_willing) { Ok(()) } else { Err(Restraint::HolderOptedOut) }
+    if holding_pods(treatment, facts).into_iter().all(is_willing) {
+        Ok(())
+    } else {
+        Err(Restraint::HolderOptedOut)
+    }
 }
 
 impl Tally {
     /// A daemon is restarted once an hour, and a pod's holders are ended once an hour, since a pod that cannot be
     /// finished would have that done for ever. `holders` has the [`holding_pods`] and their namespaces.
-    pub fn ration(&self, treatment: &Treatment, facts: &Facts, holders: &Facts) -> Result<(), Restraint> {
+    pub fn ration(
+        &self,
+        treatment: &Treatment,
+        facts: &Facts,
+        holders: &Facts,
+    ) -> Result<(), Restraint> {
         self.check_repeat(treatment)?;
         check_holders(treatment, facts, holders)
     }
@@ -137,7 +179,11 @@ impl Tally {
                 _ => earlier.any(|it| object.node() == Some(&it.node)),
             }
         };
-        if disturbances(treatment).iter().any(is_repeat) { Err(Restraint::Repeat) } else { Ok(()) }
+        if disturbances(treatment).iter().any(is_repeat) {
+            Err(Restraint::Repeat)
+        } else {
+            Ok(())
+        }
     }
 
     /// Counts an object against the caps, if it may be repaired. One that has been begun is not counted twice.
@@ -147,8 +193,15 @@ impl Tally {
             return Err(Restraint::Storm);
         }
         let total: usize = self.repaired.values().map(BTreeSet::len).sum();
-        let on_node = self.repaired.entry(object.node().unwrap_or_default().to_owned()).or_default();
-        match (on_node.contains(&object.id.uid), on_node.len() >= caps.per_node, total >= caps.per_cluster) {
+        let on_node = self
+            .repaired
+            .entry(object.node().unwrap_or_default().to_owned())
+            .or_default();
+        match (
+            on_node.contains(&object.id.uid),
+            on_node.len() >= caps.per_node,
+            total >= caps.per_cluster,
+        ) {
             (false, true, _) => Err(Restraint::NodeCap),
             (false, _, true) => Err(Restraint::ClusterCap),
             _ => {
@@ -180,7 +233,8 @@ impl OptOuts {
     /// Notes a pod that has lost its object.
     pub fn lose(&mut self, pod: &Object) {
         self.listed.remove(&pod.id.uid);
-        self.gone.extend(pod.is_opted_out.then(|| pod.id.uid.clone()));
+        self.gone
+            .extend(pod.is_opted_out.then(|| pod.id.uid.clone()));
     }
 
     /// Takes all for gone, before a new list shows which are not.
@@ -195,9 +249,11 @@ impl OptOuts {
 
     /// Gives the ghosts their opt-outs back, and forgets those of `sought` that did not turn out to be ghosts.
     pub fn restore(&mut self, ghosts: &mut [Object], sought: &BTreeSet<String>) {
-        self.gone.retain(|uid| !sought.contains(uid) || ghosts.iter().any(|ghost| ghost.id.uid == *uid));
+        self.gone
+            .retain(|uid| !sought.contains(uid) || ghosts.iter().any(|ghost| ghost.id.uid == *uid));
         for ghost in ghosts {
-            ghost.is_opted_out = self.gone.contains(&ghost.id.uid) || self.listed.contains(&ghost.id.uid);
+            ghost.is_opted_out =
+                self.gone.contains(&ghost.id.uid) || self.listed.contains(&ghost.id.uid);
         }
     }
 }

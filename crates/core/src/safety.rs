@@ -36,7 +36,8 @@ pub enum Spared {
 impl Doomed {
     /// `now` is by the API server's clock.
     pub fn check(object: &Object, now: Timestamp) -> Result<Self, Spared> {
-        let (Some(pod), Some(node), Some(target)) = (object.pod(), object.node(), object.target()) else {
+        let (Some(pod), Some(node), Some(target)) = (object.pod(), object.node(), object.target())
+        else {
             return Err(Spared::NotOnANode);
         };
         if pod.mirror_of.is_some() || !is_api_uid(&object.id.uid) {
@@ -46,7 +47,8 @@ impl Doomed {
             return Err(Spared::NotDue);
         }
         let has_volumes = !pod.volumes.is_empty() || pod.has_unidentified_volumes;
-        let may_await_mounts = has_volumes && !pod.is_terminal() && pod.containers.iter().all(|it| it.id.is_none());
+        let may_await_mounts =
+            has_volumes && !pod.is_terminal() && pod.containers.iter().all(|it| it.id.is_none());
         Ok(Self {
             id: object.id.clone(),
             node: node.to_owned(),
@@ -105,14 +107,21 @@ impl Proof {
     pub const LIFETIME: SignedDuration = SignedDuration::from_secs(30);
 
     /// What a proof shows, for the record.
-    pub const STATEMENT: &str = "the pod is sealed, has no process, and has no persistent volume mounted";
+    pub const STATEMENT: &str =
+        "the pod is sealed, has no process, and has no persistent volume mounted";
 
     /// Judges the answer to an inspection that was sent at `asked`.
     pub fn check(doomed: &Doomed, node: &NodeView, asked: Timestamp) -> Result<Self, Doubt> {
         let unknown = |what| move |why: &str| Doubt::Unknown(what, why.to_owned());
-        let pod = node.pods.get(&doomed.id.uid).ok_or("the node did not report it").map_err(unknown("state"))?;
-        if let Some(runtime) =
-            pod.opaque_runtime.as_ref().or(doomed.handler.as_ref().filter(|it| !is_transparent_handler(it)))
+        let pod = node
+            .pods
+            .get(&doomed.id.uid)
+            .ok_or("the node did not report it")
+            .map_err(unknown("state"))?;
+        if let Some(runtime) = pod.opaque_runtime.as_ref().or(doomed
+            .handler
+            .as_ref()
+            .filter(|it| !is_transparent_handler(it)))
         {
             return Err(Doubt::Opaque(runtime.clone()));
         }
@@ -123,10 +132,22 @@ impl Proof {
         if !*pod.log_blocked.get().map_err(unknown("log directory"))? {
             return Err(Doubt::NotSealed("its log directory is not blocked"));
         }
-        if pod.cgroup.get().map_err(unknown("cgroup"))?.as_ref().is_some_and(|cgroup| !cgroup.forks_blocked) {
+        if pod
+            .cgroup
+            .get()
+            .map_err(unknown("cgroup"))?
+            .as_ref()
+            .is_some_and(|cgroup| !cgroup.forks_blocked)
+        {
             return Err(Doubt::NotSealed("pids.max of its cgroup is not 0"));
         }
-        if let Some(mount) = pod.mounts.get().map_err(unknown("mounts"))?.iter().find(|mount| mount.persistent) {
+        if let Some(mount) = pod
+            .mounts
+            .get()
+            .map_err(unknown("mounts"))?
+            .iter()
+            .find(|mount| mount.persistent)
+        {
             let whose = match (&mount.foreign, mount.role) {
                 (Some(keeper), _) => format!(", in the mount namespace of {keeper}"),
                 (None, Role::Bystander) => ", by somebody else".to_owned(),
@@ -137,15 +158,23 @@ impl Proof {
         if let Some(device) = pod.held_devices.get().map_err(unknown("devices"))?.first() {
             return Err(Doubt::DeviceHeld(device.clone()));
         }
-        if doomed.may_await_mounts && !pod.got_past_mounting && node.kubelet_running.known() != Some(&false) {
+        if doomed.may_await_mounts
+            && !pod.got_past_mounting
+            && node.kubelet_running.known() != Some(&false)
+        {
             return Err(Doubt::MayMount);
         }
-        Ok(Self { pod: doomed.id.clone(), asked })
+        Ok(Self {
+            pod: doomed.id.clone(),
+            asked,
+        })
     }
 
     /// The pod that is dead, as long as the proof is fresh. `now` is by the clock that gave `asked`.
     pub fn pod(&self, now: Timestamp) -> Option<&Reference> {
-        (SignedDuration::ZERO..=Self::LIFETIME).contains(&now.duration_since(self.asked)).then_some(&self.pod)
+        (SignedDuration::ZERO..=Self::LIFETIME)
+            .contains(&now.duration_since(self.asked))
+            .then_some(&self.pod)
     }
 }
 
@@ -155,14 +184,21 @@ pub struct Inert<'a>(&'a Object);
 
 impl<'a> Inert<'a> {
     /// Holds for a deleted object that is not a pod, a pod that its kubelet saw end, and a pod on a fenced node.
-    pub fn check(object: &'a Object, node: Option<&NodeFacts>, is_fenced: bool, now: Timestamp) -> Option<Self> {
+    pub fn check(
+        object: &'a Object,
+        node: Option<&NodeFacts>,
+        is_fenced: bool,
+        now: Timestamp,
+    ) -> Option<Self> {
         let is_silent = node.is_some_and(|node| node.is_silent(now));
         let is_off = node.is_some_and(|node| {
-            let has_answered = node.has_answered || matches!(node.visit, Visit::Seen(_) | Visit::WrongMachine(_));
+            let has_answered =
+                node.has_answered || matches!(node.visit, Visit::Seen(_) | Visit::WrongMachine(_));
             let is_written_off = node.is_out_of_service() && !node.is_ready() && is_silent;
             !has_answered && (is_fenced || is_written_off)
         });
-        let is_over = |pod: &Pod| is_off || (pod.has_ended(is_silent) && !may_hold_volume(object, pod, node));
+        let is_over =
+            |pod: &Pod| is_off || (pod.has_ended(is_silent) && !may_hold_volume(object, pod, node));
         (object.deletion.is_some() && object.pod().is_none_or(is_over)).then_some(Self(object))
     }
 
@@ -182,7 +218,10 @@ impl<'a> Inert<'a> {
 /// With no way to the node, such a pod is treated as Kubernetes treats it: nothing but a finalizer keeps its object.
 fn may_hold_volume(object: &Object, pod: &Pod, node: Option<&NodeFacts>) -> bool {
     let is_clear = |view: &PodView| {
-        let is_unmounted = view.mounts.known().is_some_and(|mounts| mounts.iter().all(|mount| !mount.persistent));
+        let is_unmounted = view
+            .mounts
+            .known()
+            .is_some_and(|mounts| mounts.iter().all(|mount| !mount.persistent));
         is_unmounted && view.held_devices.is_known_empty()
     };
     let has_volumes = !pod.claims.is_empty() || pod.has_unidentified_volumes;
@@ -229,11 +268,20 @@ impl Fenced {
         now: Timestamp,
     ) -> Result<Self, SignOfLife> {
         let fenced = Self::check(name, node, visit == Some(Contact::Alive), now)?;
-        if visit.is_none_or(|contact| contact == Contact::Silent) { Ok(fenced) } else { Err(SignOfLife::Inconclusive) }
+        if visit.is_none_or(|contact| contact == Contact::Silent) {
+            Ok(fenced)
+        } else {
+            Err(SignOfLife::Inconclusive)
+        }
     }
 
     /// `answers` is whether a visit has reached the node.
-    pub fn check(name: &str, node: &NodeFacts, answers: bool, now: Timestamp) -> Result<Self, SignOfLife> {
+    pub fn check(
+        name: &str,
+        node: &NodeFacts,
+        answers: bool,
+        now: Timestamp,
+    ) -> Result<Self, SignOfLife> {
         let record = node.record.as_ref().ok_or(SignOfLife::Unreadable);
         if answers {
             Err(SignOfLife::Answers)
@@ -243,7 +291,14 @@ impl Fenced {
             Err(SignOfLife::NotUnreachable)
         } else {
             let uid = record.map(|record| record.uid.clone()).unwrap_or_default();
-            Ok(Self { node: Reference { kind: "Node".to_owned(), namespace: None, name: name.to_owned(), uid } })
+            Ok(Self {
+                node: Reference {
+                    kind: "Node".to_owned(),
+                    namespace: None,
+                    name: name.to_owned(),
+                    uid,
+                },
+            })
         }
     }
 

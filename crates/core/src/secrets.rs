@@ -13,8 +13,19 @@ use crate::text::pattern;
 const WITHHELD: &str = "[withheld]";
 
 /// A name that ends in one of these holds a password, which may be any ordinary word.
-const PASSWORDS: [&str; 11] =
-    ["password", "passwords", "passwd", "passphrase", "passcode", "pass", "pwd", "pw", "psk", "storepass", "keypass"];
+const PASSWORDS: [&str; 11] = [
+    "password",
+    "passwords",
+    "passwd",
+    "passphrase",
+    "passcode",
+    "pass",
+    "pwd",
+    "pw",
+    "psk",
+    "storepass",
+    "keypass",
+];
 /// A name that ends in one of these holds a credential, unless it is only a noun in a sentence.
 const CREDENTIALS: [&str; 17] = [
     "secret",
@@ -36,7 +47,9 @@ const CREDENTIALS: [&str; 17] = [
     "pin",
 ];
 /// These may follow one of those without changing what the name holds.
-const ENCODINGS: [&str; 11] = ["data", "value", "string", "hash", "base", "b", "hex", "json", "in", "out", "plain"];
+const ENCODINGS: [&str; 11] = [
+    "data", "value", "string", "hash", "base", "b", "hex", "json", "in", "out", "plain",
+];
 /// A key that one of these comes before is the name of something.
 const LOOKUPS: [&str; 13] = [
     "topology",
@@ -74,17 +87,37 @@ pub fn is_credential(name: &str, value: &str) -> bool {
 
 fn sensitivity(name: &str) -> Sensitivity {
     static WORD: LazyLock<Regex> = LazyLock::new(|| pattern("[A-Z]?[a-z]+|[A-Z]+"));
-    let mut words: Vec<String> = WORD.find_iter(name).map(|word| word.as_str().to_lowercase()).collect();
-    while words.last().is_some_and(|word| ENCODINGS.contains(&word.as_str())) {
+    let mut words: Vec<String> = WORD
+        .find_iter(name)
+        .map(|word| word.as_str().to_lowercase())
+        .collect();
+    while words
+        .last()
+        .is_some_and(|word| ENCODINGS.contains(&word.as_str()))
+    {
         words.pop();
     }
 
-    let Some((last, before)) = words.split_last() else { return Sensitivity::None };
+    let Some((last, before)) = words.split_last() else {
+        return Sensitivity::None;
+    };
     // Names in one case, such as PGPASSWORD and accountkey, have no boundary between their words.
-    let is_compound = ["password", "passwd", "pwd", "secret", "token", "key", "phrase", "dockerconfigjson"]
-        .iter()
-        .any(|ending| last.ends_with(ending) && last != ending);
-    let is_lookup = last.starts_with("key") && before.last().is_some_and(|word| LOOKUPS.contains(&word.as_str()));
+    let is_compound = [
+        "password",
+        "passwd",
+        "pwd",
+        "secret",
+        "token",
+        "key",
+        "phrase",
+        "dockerconfigjson",
+    ]
+    .iter()
+    .any(|ending| last.ends_with(ending) && last != ending);
+    let is_lookup = last.starts_with("key")
+        && before
+            .last()
+            .is_some_and(|word| LOOKUPS.contains(&word.as_str()));
 
     if is_lookup || before.first().is_some_and(|word| word == "no") {
         Sensitivity::None
@@ -103,7 +136,8 @@ fn sensitivity(name: &str) -> Sensitivity {
 fn is_key_of_something(name: &str, value: &str) -> bool {
     static NAME: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:[a-z-]+|[a-z\d.-]+/[\w./-]+)$"));
     static PATH: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[a-z\d.-]+/[a-z\d.-]+$"));
-    (name.eq_ignore_ascii_case("key") && NAME.is_match(value)) || (name == "secret" && PATH.is_match(value))
+    (name.eq_ignore_ascii_case("key") && NAME.is_match(value))
+        || (name == "secret" && PATH.is_match(value))
 }
 
 /// Whether a text has a credential in it that its shape or its name gives away. An id that only looks random does not.
@@ -122,7 +156,10 @@ fn withhold_shapes(line: &str) -> String {
     static RULES: LazyLock<[(bytes::Regex, &str); SHAPES.len()]> = LazyLock::new(|| {
         SHAPES.map(|(source, replacement)| {
             let rule = bytes::RegexBuilder::new(source).unicode(false).build();
-            (rule.expect("the patterns are constants, and tested"), replacement)
+            (
+                rule.expect("the patterns are constants, and tested"),
+                replacement,
+            )
         })
     });
 
@@ -141,21 +178,57 @@ const SHAPES: [(&str, &str); 20] = [
         WITHHELD,
     ),
     (r"(?i)\bcommand '.*", "command [withheld]"),
-    (r#"(?i)\b(\w*(?:command|cmd|cmdline|proctitle))=\\*".*"#, "$1=[withheld]"),
-    (r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:.*?-----END[A-Z ]*-----|.*)", WITHHELD),
+    (
+        r#"(?i)\b(\w*(?:command|cmd|cmdline|proctitle))=\\*".*"#,
+        "$1=[withheld]",
+    ),
+    (
+        r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?:.*?-----END[A-Z ]*-----|.*)",
+        WITHHELD,
+    ),
     // A password in a URL may have any character in it. What ends in a digest is an image.
-    (r"://[^/\s:@]*:\S*@((?:[^s\s]|s[^h]|sh[^a]|sha[^25]))", "://[withheld]@$1"),
+    (
+        r"://[^/\s:@]*:\S*@((?:[^s\s]|s[^h]|sh[^a]|sha[^25]))",
+        "://[withheld]@$1",
+    ),
     (r"://[^/\s@]+@", "://[withheld]@"),
-    (r#"\b([\w.-]+)[:/][^\s"'/]+@((?:tcp|unix)\(|//|[\w.-]+:\d{2,5}\b)"#, "$1:[withheld]@$2"),
-    (r"(hooks\.slack\.com/services/|/api/webhooks/|api\.telegram\.org/bot)[\w/:-]+", "$1[withheld]"),
-    (r#"(?i)\b((?:set-)?cookie\\*"?: ?\[?\\*"?)[\w.-]+=[^\s"]*(?: [\w.-]+=[^\s"]*)*"#, "$1[withheld]"),
-    (r#"(?i)(authorization\\*["']?[:=] ?\[?\\*["']?[a-z][\w-]*) [^\s"'\\]+"#, "$1 [withheld]"),
-    (r"(?i)\b(bearer|basic) [\w.~+/=-]*[\d+/=][\w.~+/=-]*", "$1 [withheld]"),
-    (r#"(?i)((?:string|binary)?data\\*": ?)\{[^}]*\}?"#, "$1[withheld]"),
+    (
+        r#"\b([\w.-]+)[:/][^\s"'/]+@((?:tcp|unix)\(|//|[\w.-]+:\d{2,5}\b)"#,
+        "$1:[withheld]@$2",
+    ),
+    (
+        r"(hooks\.slack\.com/services/|/api/webhooks/|api\.telegram\.org/bot)[\w/:-]+",
+        "$1[withheld]",
+    ),
+    (
+        r#"(?i)\b((?:set-)?cookie\\*"?: ?\[?\\*"?)[\w.-]+=[^\s"]*(?: [\w.-]+=[^\s"]*)*"#,
+        "$1[withheld]",
+    ),
+    (
+        r#"(?i)(authorization\\*["']?[:=] ?\[?\\*["']?[a-z][\w-]*) [^\s"'\\]+"#,
+        "$1 [withheld]",
+    ),
+    (
+        r"(?i)\b(bearer|basic) [\w.~+/=-]*[\d+/=][\w.~+/=-]*",
+        "$1 [withheld]",
+    ),
+    (
+        r#"(?i)((?:string|binary)?data\\*": ?)\{[^}]*\}?"#,
+        "$1[withheld]",
+    ),
     // Connection strings and Go's structs do not quote a password with a space in it.
-    (r#"(?i)(; ?(?:password|pwd)=)[^;"'{][^;]*;"#, "$1[withheld];"),
-    (r#"([ {]\w*Pass(?:word|phrase):)[^\s"'][^{}]*?( [A-Z]\w*:|\})"#, "$1[withheld]$2"),
-    (r"(\b(?:login \S+ password|mc (?:alias set|config host add) \S+ \S+ \S+) )\S+", "$1[withheld]"),
+    (
+        r#"(?i)(; ?(?:password|pwd)=)[^;"'{][^;]*;"#,
+        "$1[withheld];",
+    ),
+    (
+        r#"([ {]\w*Pass(?:word|phrase):)[^\s"'][^{}]*?( [A-Z]\w*:|\})"#,
+        "$1[withheld]$2",
+    ),
+    (
+        r"(\b(?:login \S+ password|mc (?:alias set|config host add) \S+ \S+ \S+) )\S+",
+        "$1[withheld]",
+    ),
     // curl's and smbclient's user with its password.
     (
         r#"((?: -[uU]|--user|--proxy-user|--\w*-?creds|\buser(?:name)?)[ =]["']?[\w.\\/@-]+[:%])[^\s,]*[^\s,\d][^\s,]*"#,
@@ -171,7 +244,10 @@ const SHAPES: [(&str, &str); 20] = [
         r#"(?i)((?:password|passwd|secret|token|[a-z_.-]key)\w*(?:\\+n|</name>|[\\", ])*(?:-v |--value[ =]|<?value\\*"?[:>] ?))(?:\\*"[^"]*"|[^\s<]+)"#,
         "$1[withheld]",
     ),
-    (r#"(?i)\b((?:identified by|password) )(?:(?:'[^']*')+|\\*"[^"]*")"#, "$1[withheld]"),
+    (
+        r#"(?i)\b((?:identified by|password) )(?:(?:'[^']*')+|\\*"[^"]*")"#,
+        "$1[withheld]",
+    ),
     // Tokens that say whose they are, a JSON web token, a Ceph key and a bootstrap token.
     (
         r"\b(?:(?:gh[pousr]_|github_pat_|glpat-|xox[a-z]-|[sr]k_(?:live|test)_|sk-|hv[sb]\.|dckr_pat_|npm_|ya29\.|sha256~|AGE-SECRET-KEY-|AIza)[\w.-]{16,}|A[KS]IA\w{16,}(?::[\w/+]+)?|eyJ[\w-]{8,}\.[\w.-]+|AQ[\w+/]{36}==|[a-z\d]{6}\.[a-z\d]{16}\b)",
@@ -182,7 +258,9 @@ const SHAPES: [(&str, &str); 20] = [
 /// Withholds each value whose name says that it is a credential.
 fn withhold_named(text: &str) -> String {
     static NAMED: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(r#"(?<name>-{0,2}[A-Za-z_][[:word:].-]*)(?<joint>\\*["']?\]? ?(?:=>|[=:]) ?|%3[Dd]|>| is | was | +)"#)
+        pattern(
+            r#"(?<name>-{0,2}[A-Za-z_][[:word:].-]*)(?<joint>\\*["']?\]? ?(?:=>|[=:]) ?|%3[Dd]|>| is | was | +)"#,
+        )
     });
 
     let mut kept = String::new();
@@ -202,13 +280,18 @@ fn withhold_named(text: &str) -> String {
 
 /// Where in `rest` the value of the name that was `found` is, if it is a credential.
 fn secret_after(found: &Captures<'_>, rest: &str) -> Option<Range<usize>> {
-    static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:[A-Z]?[a-z']+|[A-Z]{2,4}|\d{1,3})[:,.;]?$"));
-    static PLAIN: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:[a-z\d.:/_~-]*|[A-Z]*(?:[A-Z]?[a-z]+)*)[:,.;]?$"));
+    static WORD: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"^(?:[A-Z]?[a-z']+|[A-Z]{2,4}|\d{1,3})[:,.;]?$"));
+    static PLAIN: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"^(?:[a-z\d.:/_~-]*|[A-Z]*(?:[A-Z]?[a-z]+)*)[:,.;]?$"));
     static FILE: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:/[a-z\d._-]+){2,}$"));
 
     let name = &found["name"];
     let joint = &found["joint"];
-    if sensitivity(name) == Sensitivity::None || rest.starts_with(WITHHELD) || rest.starts_with("//") {
+    if sensitivity(name) == Sensitivity::None
+        || rest.starts_with(WITHHELD)
+        || rest.starts_with("//")
+    {
         return None;
     }
 
@@ -219,7 +302,9 @@ fn secret_after(found: &Captures<'_>, rest: &str) -> Option<Range<usize>> {
         _ if FILE.is_match(value) => false,
         "" if name.starts_with('-') => !value.starts_with('-'),
         // In a sentence, only what is neither a word nor the name of an object.
-        "" | "is" | "was" => value.len() >= 8 && !PLAIN.is_match(value) && !value.contains(['=', '(', '"']),
+        "" | "is" | "was" => {
+            value.len() >= 8 && !PLAIN.is_match(value) && !value.contains(['=', '(', '"'])
+        }
         // "cannot get the token: connection refused"
         _ if joint.ends_with(": ") && !is_quoted && WORD.is_match(value) => {
             PASSWORDS.contains(&name) && !["YES", "NO"].contains(&value)
@@ -234,8 +319,9 @@ fn extent(text: &str, is_markup: bool) -> Option<Range<usize>> {
     static QUOTE: LazyLock<Regex> = LazyLock::new(|| pattern(r#"^[bu]?(\\*["'`])"#));
     static BRACKET: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:&?[[:word:].\[\]]*?[\[{]|<)"));
     // An unquoted value may have a comma in it, so only the next option ends it.
-    static END: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r#"[,&;][A-Za-z][[:word:]-]*[=:]|(?:\\*["']|[\]}),;:])*(?:\s|$)"#));
+    static END: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r#"[,&;][A-Za-z][[:word:]-]*[=:]|(?:\\*["']|[\]}),;:])*(?:\s|$)"#)
+    });
 
     let range = if is_markup {
         0..text.find("</")?
@@ -257,7 +343,11 @@ fn extent(text: &str, is_markup: bool) -> Option<Range<usize>> {
 fn closing_bracket(text: &str) -> usize {
     let mut depth = 1;
     for (at, bracket) in text.match_indices(['[', '{', '<', ']', '}', '>']) {
-        depth += if matches!(bracket, "[" | "{" | "<") { 1 } else { -1 };
+        depth += if matches!(bracket, "[" | "{" | "<") {
+            1
+        } else {
+            -1
+        };
         if depth == 0 {
             return at + 1;
         }
@@ -273,9 +363,14 @@ fn withhold_random(text: &str) -> String {
     let replace = |found: &Captures<'_>| {
         let run = &found[0];
         let has = |test: fn(&u8) -> bool| run.as_bytes().iter().any(test);
-        let is_mixed = has(u8::is_ascii_digit) && has(u8::is_ascii_lowercase) && has(u8::is_ascii_uppercase);
+        let is_mixed =
+            has(u8::is_ascii_digit) && has(u8::is_ascii_lowercase) && has(u8::is_ascii_uppercase);
         let in_words: usize = WORDS.find_iter(run).map(|word| word.len()).sum();
-        if is_mixed && in_words * 3 < run.len() * 2 { WITHHELD.to_owned() } else { run.to_owned() }
+        if is_mixed && in_words * 3 < run.len() * 2 {
+            WITHHELD.to_owned()
+        } else {
+            run.to_owned()
+        }
     };
     RUN.replace_all(text, replace).into_owned()
 }

@@ -16,14 +16,19 @@ pub(crate) fn pattern(source: &str) -> Regex {
 
 /// Removes terminal escapes, control characters, and the marks that reorder text. The result is one line.
 pub fn plain(text: &str) -> String {
-    static ESCAPES: LazyLock<Regex> =
-        LazyLock::new(|| pattern(r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]|\x1b[\]PX^_][^\x07\x1b]*(?:\x07|\x1b\\)?|\x1b."));
+    static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]|\x1b[\]PX^_][^\x07\x1b]*(?:\x07|\x1b\\)?|\x1b.")
+    });
     let shown = |c: char| match c {
         '\n' | '\t' | '\u{2028}' | '\u{2029}' => Some(' '),
         '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => None,
         c => (!c.is_control()).then_some(c),
     };
-    ESCAPES.replace_all(text, "").chars().filter_map(shown).collect()
+    ESCAPES
+        .replace_all(text, "")
+        .chars()
+        .filter_map(shown)
+        .collect()
 }
 
 /// Removes commands, environments and credentials from a message, and shortens it.
@@ -35,12 +40,20 @@ pub fn redact(text: &str) -> String {
     }
     // The innermost error comes last, so the middle is what can be spared.
     let (head, tail) = (LONGEST_EXCERPT / 3, text.len() - LONGEST_EXCERPT * 2 / 3);
-    format!("{} … {}", &text[..text.floor_char_boundary(head)], &text[text.ceil_char_boundary(tail)..])
+    format!(
+        "{} … {}",
+        &text[..text.floor_char_boundary(head)],
+        &text[text.ceil_char_boundary(tail)..]
+    )
 }
 
 /// Quotes a word for a POSIX shell, if it needs it.
 pub fn quote(word: &str) -> Cow<'_, str> {
-    if !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./=:@,+".contains(c)) {
+    if !word.is_empty()
+        && word
+            .chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_./=:@,+".contains(c))
+    {
         return word.into();
     }
     format!("'{}'", plain(word).replace('\'', r"'\''")).into()
@@ -85,7 +98,10 @@ mod tests {
 
     #[test]
     fn terminal_escapes_are_removed() {
-        assert_eq!(plain("a\x1b[31mb\x1b]0;title\x07c\r\nd\u{202e}e\u{9b}2Jf\x1b"), "abc def");
+        assert_eq!(
+            plain("a\x1b[31mb\x1b]0;title\x07c\r\nd\u{202e}e\u{9b}2Jf\x1b"),
+            "abc def"
+        );
     }
 
     #[test]
@@ -103,7 +119,10 @@ mod tests {
             "Authorization: Bearer hunter2hunter2hunter2 not found",
         ] {
             let kept = redact(line);
-            assert!(!kept.contains("hunter2") && kept.contains("not found"), "{kept}");
+            assert!(
+                !kept.contains("hunter2") && kept.contains("not found"),
+                "{kept}"
+            );
         }
     }
 

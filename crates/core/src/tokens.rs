@@ -69,7 +69,10 @@ impl Recognised {
         machine: &Machine,
         certificate: impl Fn(&Installation) -> Option<Certificate>,
     ) -> Result<Self, Mismatch> {
-        Ok(Self { node: name.to_owned(), kubelet: identify(name, record, bound, machine, certificate)? })
+        Ok(Self {
+            node: name.to_owned(),
+            kubelet: identify(name, record, bound, machine, certificate)?,
+        })
     }
 
     /// The node's kubelet on that machine.
@@ -89,14 +92,27 @@ pub struct Attested {
 impl Attested {
     /// The answer of `machine` to an inspection that was sent at `asked`.
     pub fn by_machine(machine: &Recognised, view: NodeView, asked: Timestamp) -> Self {
-        Self { node: machine.node.clone(), view, asked }
+        Self {
+            node: machine.node.clone(),
+            view,
+            asked,
+        }
     }
 
     /// The view in an agent's answer to `request`, which has this UID and was made at `asked`.
     ///
     /// This assumes the chart's admission policy, which lets nobody but the node's own agent answer.
-    pub fn by_agent(request: &RepairSpec, uid: &str, answer: RepairStatus, asked: Timestamp) -> Option<Self> {
-        Some(Self { node: request.node.clone(), view: answer.answering(uid)?.view?, asked })
+    pub fn by_agent(
+        request: &RepairSpec,
+        uid: &str,
+        answer: RepairStatus,
+        asked: Timestamp,
+    ) -> Option<Self> {
+        Some(Self {
+            node: request.node.clone(),
+            view: answer.answering(uid)?.view?,
+            asked,
+        })
     }
 }
 
@@ -119,9 +135,14 @@ impl Clearance {
     /// privileged pod can still hide.
     pub fn check(doomed: &Doomed, attested: &Attested) -> Result<Self, Doubt> {
         if attested.node != doomed.node() {
-            return Err(Doubt::Unknown("state", format!("the answer is from node {}", attested.node)));
+            return Err(Doubt::Unknown(
+                "state",
+                format!("the answer is from node {}", attested.node),
+            ));
         }
-        Ok(Self { proof: Proof::check(doomed, &attested.view, attested.asked)? })
+        Ok(Self {
+            proof: Proof::check(doomed, &attested.view, attested.asked)?,
+        })
     }
 
     /// The pod that is dead, as long as the proof is fresh. It has to be asked before every attempt at a request.
@@ -146,17 +167,25 @@ impl<'a> Finalizable<'a> {
         now: Timestamp,
     ) -> Option<Self> {
         let is_fenced = fenced.is_some_and(|fenced| object.node() == Some(&fenced.node().name));
-        Inert::check(object, node, is_fenced, now).map(|_| Self { object, clearance: None })
+        Inert::check(object, node, is_fenced, now).map(|_| Self {
+            object,
+            clearance: None,
+        })
     }
 
     /// Holds for a pod for as long as its proof is fresh.
     pub fn proven(object: &'a Object, clearance: &'a Clearance) -> Self {
-        Self { object, clearance: Some(clearance) }
+        Self {
+            object,
+            clearance: Some(clearance),
+        }
     }
 
     /// The object, unless this rests on a proof that is stale or is about another.
     pub fn object(&self, now: Timestamp) -> Option<&'a Object> {
-        let holds = self.clearance.is_none_or(|clearance| clearance.pod(now) == Some(&self.object.id));
+        let holds = self
+            .clearance
+            .is_none_or(|clearance| clearance.pod(now) == Some(&self.object.id));
         holds.then_some(self.object)
     }
 }
@@ -173,7 +202,10 @@ impl<'a> Permit<'a> {
     pub fn for_remedy(remedy: &'a Remedy, policy: &Policy) -> Option<Vec<Self>> {
         let is_asked = |step: &Step| {
             let asks = |needed| {
-                remedy.consents.iter().any(|consent| matches!(consent, Consent::Allow(asked, _) if *asked == needed))
+                remedy
+                    .consents
+                    .iter()
+                    .any(|consent| matches!(consent, Consent::Allow(asked, _) if *asked == needed))
             };
             step.spec().opt_in.is_none_or(asks)
         };

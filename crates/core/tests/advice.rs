@@ -10,7 +10,11 @@ use unwedge_core::facts::{Facts, Interest, Object, Resource};
 
 fn commands(facts: &Facts) -> Vec<String> {
     let findings = diagnose(facts).report().findings;
-    findings.into_iter().flat_map(|finding| finding.remedies).map(|advice| advice.command).collect()
+    findings
+        .into_iter()
+        .flat_map(|finding| finding.remedies)
+        .map(|advice| advice.command)
+        .collect()
 }
 
 /// Objects that wait for one finalizer, each given as its namespace and its name.
@@ -20,14 +24,25 @@ fn stuck(resource: &Resource, finalizer: &str, names: &[(&str, &str)]) -> Facts 
             "namespace": namespace, "name": name, "uid": format!("{namespace}-{name}"),
             "deletionTimestamp": "2020-01-01T00:00:00Z", "finalizers": [finalizer],
         });
-        Object { interest: Interest::Selected, ..Object::from_json(resource, &json!({"metadata": metadata})) }
+        Object {
+            interest: Interest::Selected,
+            ..Object::from_json(resource, &json!({"metadata": metadata}))
+        }
     };
-    Facts { taken: Timestamp::MAX, objects: names.iter().map(object).collect(), ..Facts::default() }
+    Facts {
+        taken: Timestamp::MAX,
+        objects: names.iter().map(object).collect(),
+        ..Facts::default()
+    }
 }
 
 #[test]
 fn objects_in_several_namespaces_are_named() {
-    let facts = stuck(&Resource::v1("", "configmaps", "ConfigMap"), "example.com/x", &[("a", "one"), ("b", "two")]);
+    let facts = stuck(
+        &Resource::v1("", "configmaps", "ConfigMap"),
+        "example.com/x",
+        &[("a", "one"), ("b", "two")],
+    );
     assert_eq!(
         commands(&facts),
         ["unwedge fix configmap/a/one configmap/b/two --allow remove-finalizer=example.com/x"]
@@ -37,22 +52,45 @@ fn objects_in_several_namespaces_are_named() {
 #[test]
 fn a_node_stands_for_its_pods_only_when_they_are_all_known() {
     let mut facts = recording("many-pods");
-    assert_eq!(commands(&facts)[0], "unwedge fix --node many-pods-1 -n many-pods --cause runtime-unreachable");
+    assert_eq!(
+        commands(&facts)[0],
+        "unwedge fix --node many-pods-1 -n many-pods --cause runtime-unreachable"
+    );
     facts.is_narrowed = true;
     assert_eq!(commands(&facts)[0].matches(" pod/").count(), 48);
 }
 
 #[test]
 fn a_ghosts_command_spares_the_other_pods_of_its_node() {
-    assert_eq!(commands(&recording("ghost")), ["unwedge fix --node ghost-1 -n ghost --cause ghost-pod"]);
+    assert_eq!(
+        commands(&recording("ghost")),
+        ["unwedge fix --node ghost-1 -n ghost --cause ghost-pod"]
+    );
 }
 
 #[test]
 fn a_definition_is_not_told_to_strand_resources_that_nobody_has_listed() {
-    let definitions = Resource::v1("apiextensions.k8s.io", "customresourcedefinitions", "CustomResourceDefinition");
-    let live = stuck(&definitions, "customresourcecleanup.apiextensions.k8s.io", &[("", "disks.example.com")]);
+    let definitions = Resource::v1(
+        "apiextensions.k8s.io",
+        "customresourcedefinitions",
+        "CustomResourceDefinition",
+    );
+    let live = stuck(
+        &definitions,
+        "customresourcecleanup.apiextensions.k8s.io",
+        &[("", "disks.example.com")],
+    );
     assert!(commands(&live)[0].contains("--allow remove-finalizer"));
-    for facts in [Facts { is_from_files: true, ..live.clone() }, Facts { is_partial: true, ..live }] {
+    for facts in [
+        Facts {
+            is_from_files: true,
+            ..live.clone()
+        },
+        Facts {
+            is_partial: true,
+            ..live
+        },
+    ] {
         assert_eq!(commands(&facts), ["kubectl get disks.example.com -A"]);
     }
 }

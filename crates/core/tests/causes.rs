@@ -31,11 +31,15 @@ fn changed(mut facts: Facts, change: impl FnOnce(&mut Facts)) -> Facts {
 }
 
 fn still_running() -> Facts {
-    changed(recording("shim-hung"), |facts| edit_view(facts, |view| view.shims.clear()))
+    changed(recording("shim-hung"), |facts| {
+        edit_view(facts, |view| view.shims.clear())
+    })
 }
 
 fn evicting(text: &str) -> Facts {
-    changed(saying(ended(), text), |facts| victim_mut(facts).deletion = None)
+    changed(saying(ended(), text), |facts| {
+        victim_mut(facts).deletion = None
+    })
 }
 
 fn examples() -> Vec<(&'static str, Facts)> {
@@ -71,9 +75,24 @@ fn examples() -> Vec<(&'static str, Facts)> {
     ];
     let derived = [
         ("kubelet-stalled", ended()),
-        ("unknown", changed(recording("operator-gone"), |facts| victim_mut(facts).finalizers.clear())),
-        ("pdb-overlap", changed(recording("budget"), |facts| facts.budgets.push(facts.budgets[0].clone()))),
-        ("dependents-pending", changed(recording("foreground"), |facts| victim_mut(facts).deletion = None)),
+        (
+            "unknown",
+            changed(recording("operator-gone"), |facts| {
+                victim_mut(facts).finalizers.clear()
+            }),
+        ),
+        (
+            "pdb-overlap",
+            changed(recording("budget"), |facts| {
+                facts.budgets.push(facts.budgets[0].clone())
+            }),
+        ),
+        (
+            "dependents-pending",
+            changed(recording("foreground"), |facts| {
+                victim_mut(facts).deletion = None
+            }),
+        ),
         (
             "signal-denied",
             saying(
@@ -83,13 +102,21 @@ fn examples() -> Vec<(&'static str, Facts)> {
         ),
         (
             "cgroup-busy",
-            changed(still_running(), |facts| edit_view(facts, |view| view.containers = Reading::Known(Vec::new()))),
+            changed(still_running(), |facts| {
+                edit_view(facts, |view| view.containers = Reading::Known(Vec::new()))
+            }),
         ),
         (
             "dra-unprepare-failed",
-            saying(ended(), "unprepare dynamic resources: get gRPC client for DRA driver gpu.example.com: not found"),
+            saying(
+                ended(),
+                "unprepare dynamic resources: get gRPC client for DRA driver gpu.example.com: not found",
+            ),
         ),
-        ("storage-layer-missing", saying(ended(), "failed to remove container: layer not known")),
+        (
+            "storage-layer-missing",
+            saying(ended(), "failed to remove container: layer not known"),
+        ),
         (
             "rootfs-undeletable",
             saying(
@@ -99,14 +126,20 @@ fn examples() -> Vec<(&'static str, Facts)> {
         ),
         (
             "drain-precheck-refused",
-            evicting("cannot delete Pods with local storage (use --delete-emptydir-data to override): a/b"),
+            evicting(
+                "cannot delete Pods with local storage (use --delete-emptydir-data to override): a/b",
+            ),
         ),
         (
             "eviction-refused-namespace-terminating",
             evicting("error when evicting pod: unable to create new content in namespace a"),
         ),
     ];
-    recorded.map(|(cause, name)| (cause, recording(name))).into_iter().chain(derived).collect()
+    recorded
+        .map(|(cause, name)| (cause, recording(name)))
+        .into_iter()
+        .chain(derived)
+        .collect()
 }
 
 #[track_caller]
@@ -123,10 +156,16 @@ fn every_cause_has_an_example_that_gives_it() {
         let finding = finding(&facts);
         assert_eq!(finding.cause.id(), cause, "{finding:#?}");
         assert!(
-            !finding.evidence.is_empty() && !finding.remedies.is_empty() && finding.summary.ends_with('.'),
+            !finding.evidence.is_empty()
+                && !finding.remedies.is_empty()
+                && finding.summary.ends_with('.'),
             "{finding:#?}"
         );
-        assert_eq!(finding.confidence == Confidence::Possible, cause == "unknown", "{finding:#?}");
+        assert_eq!(
+            finding.confidence == Confidence::Possible,
+            cause == "unknown",
+            "{finding:#?}"
+        );
         shown.insert(finding.cause);
     }
     assert_eq!(shown, Cause::ALL.iter().copied().collect());
@@ -137,7 +176,9 @@ fn every_cause_has_a_page() {
     for cause in Cause::ALL {
         let page = cause.page();
         assert!(
-            [page.what, page.signs, page.fix, page.forcing].iter().all(|text| text.len() > 20 && text.ends_with('.')),
+            [page.what, page.signs, page.fix, page.forcing]
+                .iter()
+                .all(|text| text.len() > 20 && text.ends_with('.')),
             "{cause}"
         );
     }
@@ -146,7 +187,10 @@ fn every_cause_has_a_page() {
 #[test]
 fn a_phrase_means_what_its_object_makes_it_mean() {
     for (text, cause) in [
-        ("dial unix /run/containerd/containerd.sock: connect: connection refused", Some("runtime-unreachable")),
+        (
+            "dial unix /run/containerd/containerd.sock: connect: connection refused",
+            Some("runtime-unreachable"),
+        ),
         (
             "KillPodSandboxError: code = Unavailable: failed (delete): dial unix /run/multus.sock: connect: connection refused",
             Some("network-teardown-failed"),
@@ -155,21 +199,39 @@ fn a_phrase_means_what_its_object_makes_it_mean() {
             "UnmountVolume.TearDown failed: code = Unavailable: dial unix /csi/csi.sock: connect: connection refused",
             Some("volume-unmount-failed"),
         ),
-        ("failed calling webhook \"a\": dial tcp 192.0.2.1:443: connect: connection refused", Some("webhook-blocking")),
-        ("Liveness probe failed: dial tcp 192.0.2.1:80: connect: connection refused", None),
-        ("remove /sys/fs/cgroup/kubepods/pod1: device or resource busy", Some("cgroup-busy")),
+        (
+            "failed calling webhook \"a\": dial tcp 192.0.2.1:443: connect: connection refused",
+            Some("webhook-blocking"),
+        ),
+        (
+            "Liveness probe failed: dial tcp 192.0.2.1:80: connect: connection refused",
+            None,
+        ),
+        (
+            "remove /sys/fs/cgroup/kubepods/pod1: device or resource busy",
+            Some("cgroup-busy"),
+        ),
         (
             "UnmountVolume.TearDown failed: unlinkat /var/lib/kubelet/pods/1/volumes/x: device or resource busy",
             Some("mount-leaked"),
         ),
-        ("ContainerStatus from runtime service failed: code = NotFound desc = container not found", None),
+        (
+            "ContainerStatus from runtime service failed: code = NotFound desc = container not found",
+            None,
+        ),
         ("error creating pod sandbox: layer not known", None),
         (
             "Error creating: pods is forbidden: unable to create new content in namespace a because it is being terminated",
             None,
         ),
-        ("Unable to attach or mount volumes: unmounted volumes=[data]: timed out waiting for the condition", None),
-        ("failed to setup network for sandbox: plugin type=\"ptp\" failed (add)", None),
+        (
+            "Unable to attach or mount volumes: unmounted volumes=[data]: timed out waiting for the condition",
+            None,
+        ),
+        (
+            "failed to setup network for sandbox: plugin type=\"ptp\" failed (add)",
+            None,
+        ),
     ] {
         assert_eq!(Cause::signalled_by(text).map(Cause::id), cause, "{text}");
     }
@@ -179,11 +241,21 @@ fn a_phrase_means_what_its_object_makes_it_mean() {
 fn a_dead_server_is_named_and_its_volume_left_mounted() {
     let mut facts = recording("held-disk");
     edit_view(&mut facts, |view| {
-        let Reading::Known(mounts) = &mut view.mounts else { panic!() };
-        let mount = mounts.iter_mut().find(|mount| mount.persistent && mount.role == Role::Volume).unwrap();
-        (mount.dead, mount.fs_type, mount.source) = (true, "nfs4".to_owned(), "filer:/export".to_owned());
+        let Reading::Known(mounts) = &mut view.mounts else {
+            panic!()
+        };
+        let mount = mounts
+            .iter_mut()
+            .find(|mount| mount.persistent && mount.role == Role::Volume)
+            .unwrap();
+        (mount.dead, mount.fs_type, mount.source) =
+            (true, "nfs4".to_owned(), "filer:/export".to_owned());
     });
-    assert!(finding(&facts).evidence[0].text.contains("nfs4 from filer:/export"));
+    assert!(
+        finding(&facts).evidence[0]
+            .text
+            .contains("nfs4 from filer:/export")
+    );
     assert_eq!(planned(&facts, &Policy::default()), [""; 0]);
 }
 
@@ -193,7 +265,11 @@ fn a_missing_driver_is_named() {
         ended(),
         "UnmountVolume.TearDown failed: driver name disks.example.com not found in the list of registered CSI drivers",
     );
-    assert!(finding(&facts).summary.contains("CSI driver is not running"));
+    assert!(
+        finding(&facts)
+            .summary
+            .contains("CSI driver is not running")
+    );
 }
 
 #[test]
@@ -201,17 +277,27 @@ fn a_copy_of_a_mount_is_a_cause_only_on_an_old_kernel() {
     let mut facts = recording("volume-busy");
     victim_mut(&mut facts).messages.clear();
     edit_view(&mut facts, |view| {
-        let Reading::Known(mounts) = &mut view.mounts else { panic!() };
-        mounts
-            .iter_mut()
-            .for_each(|mount| mount.foreign = Some(Keeper { process: None, name: "fluentd".to_owned(), pod: None }));
+        let Reading::Known(mounts) = &mut view.mounts else {
+            panic!()
+        };
+        mounts.iter_mut().for_each(|mount| {
+            mount.foreign = Some(Keeper {
+                process: None,
+                name: "fluentd".to_owned(),
+                pod: None,
+            })
+        });
     });
     assert_eq!(finding(&facts).cause, Cause::KubeletStalled);
-    let Visit::Seen(view) = &mut node_mut(&mut facts).visit else { panic!() };
+    let Visit::Seen(view) = &mut node_mut(&mut facts).visit else {
+        panic!()
+    };
     view.foreign_mounts_block = true;
     assert!(
         finding(&facts).cause == Cause::MountLeaked
-            && finding(&facts).evidence[0].text.contains("fluentd holds a copy")
+            && finding(&facts).evidence[0]
+                .text
+                .contains("fluentd holds a copy")
     );
 }
 
@@ -229,7 +315,11 @@ fn a_pod_is_stuck_only_once_it_is_overdue() {
 fn the_displayed_status_does_not_matter() {
     for phase in ["Failed", "Succeeded", "Pending", "Unknown"] {
         assert_eq!(
-            finding(&changed(recording("frozen"), |facts| edit_pod(facts, |pod| pod.phase = phase.to_owned()))).cause,
+            finding(&changed(recording("frozen"), |facts| edit_pod(
+                facts,
+                |pod| pod.phase = phase.to_owned()
+            )))
+            .cause,
             Cause::CgroupFrozen
         );
     }
@@ -241,5 +331,9 @@ fn a_hostile_name_stays_text() {
     victim_mut(&mut facts).id.name = "x\u{1b}[2J'; {node} $(reboot)".to_owned();
     let finding = finding(&facts);
     assert_eq!(finding.subjects[0].name, "x'; {node} $(reboot)");
-    assert!(finding.remedies[0].command.starts_with(r"unwedge fix 'pod/x'\''; {node} $(reboot)' -n"));
+    assert!(
+        finding.remedies[0]
+            .command
+            .starts_with(r"unwedge fix 'pod/x'\''; {node} $(reboot)' -n")
+    );
 }

@@ -53,7 +53,8 @@ fn replacement(node: Option<&str>, state: &str) -> Value {
 }
 
 fn with_claim(mut pod: Value) -> Value {
-    pod["spec"]["volumes"] = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
+    pod["spec"]["volumes"] =
+        json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
     pod
 }
 
@@ -64,21 +65,44 @@ fn opted_out(mut pod: Value) -> Value {
 
 impl Cluster {
     fn of(pods: impl IntoIterator<Item = Value>) -> Self {
-        Self { pods: pods.into_iter().collect(), replicas: 3, ..Self::default() }
+        Self {
+            pods: pods.into_iter().collect(),
+            replicas: 3,
+            ..Self::default()
+        }
     }
 
     fn facts(&self) -> Facts {
-        let namespace = Object::from_json(&Resource::namespaces(), &json!({"metadata": {"name": "a"}}));
-        let pods = self.pods.iter().map(|pod| Object::from_json(&Resource::pods(), pod));
-        let record = NodeRecord { draining: self.is_cordoned, ..NodeRecord::default() };
-        let nodes = [("sick".to_owned(), NodeFacts { record: Some(record), ..NodeFacts::default() })];
-        Facts { objects: pods.chain([namespace]).collect(), nodes: nodes.into(), ..Facts::default() }
+        let namespace =
+            Object::from_json(&Resource::namespaces(), &json!({"metadata": {"name": "a"}}));
+        let pods = self
+            .pods
+            .iter()
+            .map(|pod| Object::from_json(&Resource::pods(), pod));
+        let record = NodeRecord {
+            draining: self.is_cordoned,
+            ..NodeRecord::default()
+        };
+        let nodes = [(
+            "sick".to_owned(),
+            NodeFacts {
+                record: Some(record),
+                ..NodeFacts::default()
+            },
+        )];
+        Facts {
+            objects: pods.chain([namespace]).collect(),
+            nodes: nodes.into(),
+            ..Facts::default()
+        }
     }
 
     fn survey(&self) -> Survey {
         let site = |(name, ready): (&str, &str)| {
             let status = json!({"conditions": [{"type": "Ready", "status": ready}], "allocatable": {"pods": "110"}});
-            Site::of_any(&json!({"metadata": {"name": name, "labels": {"host": name}}, "status": status}))
+            Site::of_any(
+                &json!({"metadata": {"name": name, "labels": {"host": name}}, "status": status}),
+            )
         };
         let pods = self.pods.iter().map(Placement::from_json).collect();
         let layout = Layout::new([("sick", "Unknown"), ("well", "True")].map(site), pods);
@@ -88,15 +112,33 @@ impl Cluster {
                 &json!({"metadata": {"namespace": "a"}, "spec": spec, "status": {"desiredHealthy": needed}}),
             )
         };
-        let policy = if self.is_ordered { "OrderedReady" } else { "Parallel" };
-        let set = StatefulSet::from_json(&json!({"spec": {"replicas": self.replicas, "podManagementPolicy": policy}}));
-        let mut survey = Survey::new(layout, Vec::from_iter(self.needed.map(budget)), [("set".to_owned(), set)].into());
+        let policy = if self.is_ordered {
+            "OrderedReady"
+        } else {
+            "Parallel"
+        };
+        let set = StatefulSet::from_json(
+            &json!({"spec": {"replicas": self.replicas, "podManagementPolicy": policy}}),
+        );
+        let mut survey = Survey::new(
+            layout,
+            Vec::from_iter(self.needed.map(budget)),
+            [("set".to_owned(), set)].into(),
+        );
         survey.add_replica_set("set".to_owned(), self.replicas);
 
         let here = json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": "host", "operator": "In", "values": ["sick"]}]}]});
-        let volume = json!({"spec": {"nodeAffinity": {"required": self.is_volume_local.then_some(here)}}});
-        let volumes = [(json!({"metadata": {"name": "data"}, "spec": {"accessModes": ["ReadWriteOnce"]}}), volume)];
-        for pod in self.pods.iter().filter(|pod| pod["metadata"]["deletionTimestamp"].is_string()) {
+        let volume =
+            json!({"spec": {"nodeAffinity": {"required": self.is_volume_local.then_some(here)}}});
+        let volumes = [(
+            json!({"metadata": {"name": "data"}, "spec": {"accessModes": ["ReadWriteOnce"]}}),
+            volume,
+        )];
+        for pod in self
+            .pods
+            .iter()
+            .filter(|pod| pod["metadata"]["deletionTimestamp"].is_string())
+        {
             let pod = Placement::from_json(pod);
             survey.count_as_serving(&pod.id().uid);
             let claims = pod.claims().len();
@@ -108,16 +150,31 @@ impl Cluster {
     /// The ruling on these steps for each deleted pod in turn: `ok`, or the id of the reason.
     fn rulings_on(&self, steps: Option<Step>) -> Vec<&'static str> {
         let recording = support::recording("kubelet-down");
-        let mut release = plan(&diagnose(&recording), &Policy::default(), &History::default()).remove(0);
+        let mut release = plan(
+            &diagnose(&recording),
+            &Policy::default(),
+            &History::default(),
+        )
+        .remove(0);
         release.remedy.steps = steps.map_or(release.remedy.steps, |step| vec![step]);
 
         let facts = self.facts();
         let mut survey = self.survey();
         let rule = |object: &Object| {
-            let treatment = Treatment { object: object.clone(), ..release.clone() };
-            survey.rule_on(&treatment, &facts).map_or_else(|why| why.id(), |()| "ok")
+            let treatment = Treatment {
+                object: object.clone(),
+                ..release.clone()
+            };
+            survey
+                .rule_on(&treatment, &facts)
+                .map_or_else(|why| why.id(), |()| "ok")
         };
-        facts.objects.iter().filter(|object| object.deletion.is_some() && !object.is_opted_out).map(rule).collect()
+        facts
+            .objects
+            .iter()
+            .filter(|object| object.deletion.is_some() && !object.is_opted_out)
+            .map(rule)
+            .collect()
     }
 
     fn rulings(&self) -> Vec<&'static str> {
@@ -125,17 +182,30 @@ impl Cluster {
     }
 
     fn rulings_on_restart(&self) -> Vec<&'static str> {
-        self.rulings_on(Some(Step::Shared(SharedStep::Restart("sick".to_owned(), Daemon::Kubelet))))
+        self.rulings_on(Some(Step::Shared(SharedStep::Restart(
+            "sick".to_owned(),
+            Daemon::Kubelet,
+        ))))
     }
 }
 
 fn two_of_three_evicted() -> Cluster {
-    Cluster::of([evicted("StatefulSet", "db-0"), evicted("StatefulSet", "db-1"), pod("StatefulSet", "db-2", "well")])
+    Cluster::of([
+        evicted("StatefulSet", "db-0"),
+        evicted("StatefulSet", "db-1"),
+        pod("StatefulSet", "db-2", "well"),
+    ])
 }
 
 #[test]
 fn a_budget_counts_the_members_that_still_run() {
-    let rulings = |needed| Cluster { needed, ..two_of_three_evicted() }.rulings();
+    let rulings = |needed| {
+        Cluster {
+            needed,
+            ..two_of_three_evicted()
+        }
+        .rulings()
+    };
     assert_eq!(rulings(None), ["ok", "ok"]);
     assert_eq!(rulings(Some(2)), ["ok", "budget"]);
     assert_eq!(rulings(Some(3)), ["budget", "budget"]);
@@ -143,27 +213,75 @@ fn a_budget_counts_the_members_that_still_run() {
 
 #[test]
 fn a_member_stays_if_its_replacement_would_not_start() {
-    assert_eq!(Cluster { is_ordered: true, ..two_of_three_evicted() }.rulings(), ["ok", "outofturn"]);
+    assert_eq!(
+        Cluster {
+            is_ordered: true,
+            ..two_of_three_evicted()
+        }
+        .rulings(),
+        ["ok", "outofturn"]
+    );
 
     let member = || Cluster::of([with_claim(evicted("StatefulSet", "db-2"))]);
     assert_eq!(member().rulings(), ["ok"]);
-    assert_eq!(Cluster { is_volume_local: true, ..member() }.rulings(), ["nowhere"]);
-    assert_eq!(Cluster { is_volume_local: true, replicas: 2, ..member() }.rulings(), ["ok"]);
+    assert_eq!(
+        Cluster {
+            is_volume_local: true,
+            ..member()
+        }
+        .rulings(),
+        ["nowhere"]
+    );
+    assert_eq!(
+        Cluster {
+            is_volume_local: true,
+            replicas: 2,
+            ..member()
+        }
+        .rulings(),
+        ["ok"]
+    );
 }
 
 #[test]
 fn a_replica_stays_until_its_replacement_has_started_or_waits_for_it() {
     let ruling = |old: &Value, new: Option<Value>| {
-        Cluster { replicas: 1, ..Cluster::of([old.clone()].into_iter().chain(new)) }.rulings()[0]
+        Cluster {
+            replicas: 1,
+            ..Cluster::of([old.clone()].into_iter().chain(new))
+        }
+        .rulings()[0]
     };
     let old = evicted("ReplicaSet", "old");
     assert_eq!(ruling(&old, None), "notcreated");
-    assert_eq!(ruling(&old, Some(replacement(Some("well"), "waiting"))), "notstarted");
-    assert_eq!(ruling(&old, Some(replacement(Some("sick"), "running"))), "notstarted");
-    assert_eq!(ruling(&old, Some(replacement(Some("well"), "running"))), "ok");
+    assert_eq!(
+        ruling(&old, Some(replacement(Some("well"), "waiting"))),
+        "notstarted"
+    );
+    assert_eq!(
+        ruling(&old, Some(replacement(Some("sick"), "running"))),
+        "notstarted"
+    );
+    assert_eq!(
+        ruling(&old, Some(replacement(Some("well"), "running"))),
+        "ok"
+    );
     assert_eq!(ruling(&old, Some(replacement(None, "waiting"))), "ok");
-    assert_eq!(ruling(&with_claim(old.clone()), Some(with_claim(replacement(Some("well"), "waiting")))), "ok");
-    assert_eq!(Cluster { replicas: 0, ..Cluster::of([old]) }.rulings(), ["ok"]);
+    assert_eq!(
+        ruling(
+            &with_claim(old.clone()),
+            Some(with_claim(replacement(Some("well"), "waiting")))
+        ),
+        "ok"
+    );
+    assert_eq!(
+        Cluster {
+            replicas: 0,
+            ..Cluster::of([old])
+        }
+        .rulings(),
+        ["ok"]
+    );
 }
 
 #[test]
@@ -174,16 +292,29 @@ fn a_pod_with_no_controller_goes_only_on_a_drains_word() {
         pod["status"]["conditions"][0]["reason"] = json!(reason);
         Cluster::of([pod]).rulings()[0]
     };
-    assert_eq!(["DeletionByTaintManager", "EvictionByEvictionAPI"].map(ruling), ["noreplacement", "ok"]);
+    assert_eq!(
+        ["DeletionByTaintManager", "EvictionByEvictionAPI"].map(ruling),
+        ["noreplacement", "ok"]
+    );
 }
 
 #[test]
 fn a_pod_that_somebody_wants_gone_is_not_held_back_but_a_drained_one_is() {
     let mut deleted = with_claim(evicted("StatefulSet", "db-0"));
     deleted["status"] = Value::Null;
-    let cluster = |pod: &Value| Cluster { is_volume_local: true, ..Cluster::of([pod.clone()]) };
+    let cluster = |pod: &Value| Cluster {
+        is_volume_local: true,
+        ..Cluster::of([pod.clone()])
+    };
     assert_eq!(cluster(&deleted).rulings(), ["ok"]);
-    assert_eq!(Cluster { is_cordoned: true, ..cluster(&deleted) }.rulings(), ["nowhere"]);
+    assert_eq!(
+        Cluster {
+            is_cordoned: true,
+            ..cluster(&deleted)
+        }
+        .rulings(),
+        ["nowhere"]
+    );
     deleted["metadata"]["annotations"] = json!({DRAINED: "true"});
     assert_eq!(cluster(&deleted).rulings(), ["nowhere"]);
 }
@@ -193,20 +324,46 @@ fn pods_that_share_a_volume_go_together_or_not_at_all() {
     let first = || with_claim(evicted("StatefulSet", "db-0"));
     let second = || with_claim(evicted("StatefulSet", "db-1"));
     assert_eq!(Cluster::of([first(), second()]).rulings(), ["ok", "ok"]);
-    assert_eq!(Cluster::of([first(), opted_out(second())]).rulings(), ["sharedvolume"]);
-    assert_eq!(Cluster::of([first(), with_claim(pod("StatefulSet", "db-1", "sick"))]).rulings(), ["sharedvolume"]);
+    assert_eq!(
+        Cluster::of([first(), opted_out(second())]).rulings(),
+        ["sharedvolume"]
+    );
+    assert_eq!(
+        Cluster::of([first(), with_claim(pod("StatefulSet", "db-1", "sick"))]).rulings(),
+        ["sharedvolume"]
+    );
 }
 
 #[test]
 fn a_restart_answers_for_every_pod_that_it_ends() {
     assert_eq!(two_of_three_evicted().rulings_on_restart(), ["ok", "ok"]);
-    assert_eq!(Cluster { needed: Some(2), ..two_of_three_evicted() }.rulings_on_restart(), ["neighbour", "budget"]);
+    assert_eq!(
+        Cluster {
+            needed: Some(2),
+            ..two_of_three_evicted()
+        }
+        .rulings_on_restart(),
+        ["neighbour", "budget"]
+    );
     let member = || with_claim(evicted("StatefulSet", "db-0"));
-    assert_eq!(Cluster::of([member(), opted_out(evicted("", "other"))]).rulings_on_restart(), ["neighbour"]);
+    assert_eq!(
+        Cluster::of([member(), opted_out(evicted("", "other"))]).rulings_on_restart(),
+        ["neighbour"]
+    );
 
-    let local = || Cluster { is_volume_local: true, ..Cluster::of([member()]) };
+    let local = || Cluster {
+        is_volume_local: true,
+        ..Cluster::of([member()])
+    };
     assert_eq!(local().rulings_on_restart(), ["ok"]);
-    assert_eq!(Cluster { is_cordoned: true, ..local() }.rulings_on_restart(), ["nowhere"]);
+    assert_eq!(
+        Cluster {
+            is_cordoned: true,
+            ..local()
+        }
+        .rulings_on_restart(),
+        ["nowhere"]
+    );
 }
 
 #[test]
@@ -218,7 +375,9 @@ fn a_deleted_member_counts_only_while_all_of_it_runs() {
     assert!(serves(&facts));
 
     let mut sealed = facts.clone();
-    support::edit_view(&mut sealed, |view| view.log_blocked = unwedge_protocol::Reading::Known(true));
+    support::edit_view(&mut sealed, |view| {
+        view.log_blocked = unwedge_protocol::Reading::Known(true)
+    });
     assert!(!serves(&sealed));
     support::edit_pod(&mut facts, |pod| {
         pod.containers.push(pod.containers[0].clone());

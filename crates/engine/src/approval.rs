@@ -23,11 +23,21 @@ impl Approvals {
 
     /// Whether every change that the treatment makes, and every cost that it has, was in a plan for its object.
     pub fn covers(&self, treatment: &Treatment) -> bool {
-        let Some(shown) = self.0.get(&treatment.object.id.uid) else { return false };
+        let Some(shown) = self.0.get(&treatment.object.id.uid) else {
+            return false;
+        };
         let costs: Vec<String> = shown.iter().flat_map(Remedy::costs).collect();
-        let mut changes = treatment.remedy.steps.iter().filter(|step| step.spec().phase != Phase::Wait);
+        let mut changes = treatment
+            .remedy
+            .steps
+            .iter()
+            .filter(|step| step.spec().phase != Phase::Wait);
 
         changes.all(|step| shown.iter().any(|remedy| remedy.steps.contains(step)))
-            && treatment.remedy.costs().iter().all(|cost| costs.contains(cost))
+            && treatment
+                .remedy
+                .costs()
+                .iter()
+                .all(|cost| costs.contains(cost))
     }
 }

@@ -144,7 +144,11 @@ impl<'a, W: ControlPlane + NodeLink + Clock, G: Gate, O: Operator> Engine<'a, W,
 
     /// Makes it ride out any outage and take on any number of objects, for a caller that has a deadline of its own.
     pub fn tireless(self) -> Self {
-        Self { outage_patience: SignedDuration::MAX, intakes_left: None, ..self }
+        Self {
+            outage_patience: SignedDuration::MAX,
+            intakes_left: None,
+            ..self
+        }
     }
 
     /// The facts that it last read.
@@ -183,12 +187,14 @@ impl<'a, W: ControlPlane + NodeLink + Clock, G: Gate, O: Operator> Engine<'a, W,
 
         if !self.executor.is_idle() {
             let finished = self.executor.beat().await;
-            let is_interrupted =
-                finished.iter().any(|finished| finished.result.as_ref().is_err_and(Error::is_transient));
+            let is_interrupted = finished
+                .iter()
+                .any(|finished| finished.result.as_ref().is_err_and(Error::is_transient));
             for finished in finished {
                 self.conclude(finished);
             }
-            self.setbacks.retain(|uid, _| !self.executor.is_treating(uid));
+            self.setbacks
+                .retain(|uid, _| !self.executor.is_treating(uid));
             if !is_interrupted {
                 return Ok(Tick::Working);
             }
@@ -213,7 +219,11 @@ impl<'a, W: ControlPlane + NodeLink + Clock, G: Gate, O: Operator> Engine<'a, W,
             self.world.sleep(PAUSE / 2).await;
         }
 
-        self.ending.failures.extend(self.setbacks.into_values().map(|setback| (setback.id, setback.error)));
+        self.ending.failures.extend(
+            self.setbacks
+                .into_values()
+                .map(|setback| (setback.id, setback.error)),
+        );
         self.ending
     }
 
@@ -235,14 +245,22 @@ impl<'a, W: ControlPlane + NodeLink + Clock, G: Gate, O: Operator> Engine<'a, W,
         }
         let diagnosis = diagnose(&self.ending.facts);
         target.diagnosed(&diagnosis);
-        self.affected.extend(diagnosis.affected().map(|object| object.id.uid.clone()));
-        self.setbacks.retain(|uid, _| diagnosis.verdicts().any(|(object, _)| object.id.uid == *uid));
+        self.affected
+            .extend(diagnosis.affected().map(|object| object.id.uid.clone()));
+        self.setbacks.retain(|uid, _| {
+            diagnosis
+                .verdicts()
+                .any(|(object, _)| object.id.uid == *uid)
+        });
 
         let treatments = self.admitted(target).await?;
         let planned = self.world.now();
         self.look_time = planned.duration_since(began);
         let was_asked = self.ask(&treatments).await;
-        if was_asked && !self.ending.was_declined && self.world.now().duration_since(planned) > STALE {
+        if was_asked
+            && !self.ending.was_declined
+            && self.world.now().duration_since(planned) > STALE
+        {
             return Ok(());
         }
 
@@ -255,10 +273,16 @@ impl<'a, W: ControlPlane + NodeLink + Clock, G: Gate, O: Operator> Engine<'a, W,
 
     /// What the API server said when it refused a step is evidence for the next diagnosis.
     fn add_refusals(&mut self) {
-        let Ending { facts, failures, .. } = &mut self.ending;
+        let Ending {
+            facts, failures, ..
+        } = &mut self.ending;
         for (id, error) in failures.iter().filter(|(_, error)| error.code().is_some()) {
             if let Some(object) = facts.objects.iter_mut().find(|object| object.id == *id) {
-                object.hear(Message::new("the API server's answer", &error.to_string(), None));
+                object.hear(Message::new(
+                    "the API server's answer",
+                    &error.to_string(),
+                    None,
+                ));
             }
         }
     }
@@ -266,12 +290,18 @@ impl<'a, W: ControlPlane + NodeLink + Clock, G: Gate, O: Operator> Engine<'a, W,
     /// The next treatment of each object that has none under way.
     fn plan(&self, target: &impl Target) -> Vec<Treatment> {
         let may_take_on = self.intakes_left != Some(0);
-        let is_wanted = |Treatment { object, verdict, .. }: &Treatment| {
+        let is_wanted = |Treatment {
+                             object, verdict, ..
+                         }: &Treatment| {
             let uid = &object.id.uid;
-            let is_ours = self.approvals.has_seen(uid) || (may_take_on && target.selects(object, verdict));
+            let is_ours =
+                self.approvals.has_seen(uid) || (may_take_on && target.selects(object, verdict));
             is_ours && !self.executor.is_treating(uid) && !self.ending.was_declined
         };
-        plan(&diagnose(&self.ending.facts), self.policy, &self.history).into_iter().filter(is_wanted).collect()
+        plan(&diagnose(&self.ending.facts), self.policy, &self.history)
+            .into_iter()
+            .filter(is_wanted)
+            .collect()
     }
 
     /// The treatments that pass the gate. Where it bars only one remedy, the next best is tried.
@@ -295,7 +325,11 @@ impl<'a, W: ControlPlane + NodeLink + Clock, G: Gate, O: Operator> Engine<'a, W,
                 withheld.push((treatment, why));
             }
 
-            undecided = if passed_over.is_empty() { Vec::new() } else { self.plan(target) };
+            undecided = if passed_over.is_empty() {
+                Vec::new()
+            } else {
+                self.plan(target)
+            };
             undecided.retain(|treatment| passed_over.contains(&treatment.object.id.uid));
         }
         self.withheld = withheld;
@@ -304,8 +338,11 @@ impl<'a, W: ControlPlane + NodeLink + Clock, G: Gate, O: Operator> Engine<'a, W,
 
     /// Safety rule 11: asks about the treatments that no earlier plan has shown. Returns whether there were any.
     async fn ask(&mut self, treatments: &[Treatment]) -> bool {
-        let unseen: Vec<Treatment> =
-            treatments.iter().filter(|treatment| !self.approvals.covers(treatment)).cloned().collect();
+        let unseen: Vec<Treatment> = treatments
+            .iter()
+            .filter(|treatment| !self.approvals.covers(treatment))
+            .cloned()
+            .collect();
         if unseen.is_empty() {
             return false;
         }
@@ -314,7 +351,10 @@ impl<'a, W: ControlPlane + NodeLink + Clock, G: Gate, O: Operator> Engine<'a, W,
             return true;
         }
 
-        if unseen.iter().any(|treatment| !self.approvals.has_seen(&treatment.object.id.uid)) {
+        if unseen
+            .iter()
+            .any(|treatment| !self.approvals.has_seen(&treatment.object.id.uid))
+        {
             self.intakes_left = self.intakes_left.map(|left| left.saturating_sub(1));
         }
         for treatment in &unseen {
@@ -344,7 +384,12 @@ impl<'a, W: ControlPlane + NodeLink + Clock, G: Gate, O: Operator> Engine<'a, W,
         if self.ending.was_declined {
             return false;
         }
-        if self.outage.is_some() || self.setbacks.values().any(|setback| self.is_bearable(setback.since)) {
+        if self.outage.is_some()
+            || self
+                .setbacks
+                .values()
+                .any(|setback| self.is_bearable(setback.since))
+        {
             return true;
         }
 
@@ -357,21 +402,37 @@ impl<'a, W: ControlPlane + NodeLink + Clock, G: Gate, O: Operator> Engine<'a, W,
     }
 
     /// Takes in how a treatment has ended.
-    fn conclude(&mut self, Finished { treatment, result, .. }: Finished) {
+    fn conclude(
+        &mut self,
+        Finished {
+            treatment, result, ..
+        }: Finished,
+    ) {
         if let Look::Planned(time) = self.look {
             self.look = Look::Outdated(time);
         }
         let id = &treatment.object.id;
-        let since = self.setbacks.remove(&id.uid).map_or(self.world.now(), |setback| setback.since);
+        let since = self
+            .setbacks
+            .remove(&id.uid)
+            .map_or(self.world.now(), |setback| setback.since);
 
         match result {
             Ok(()) => self.succeed(&treatment),
             Err(error) if error.is_transient() && self.is_bearable(since) => {
-                self.setbacks.insert(id.uid.clone(), Setback { id: id.clone(), since, error });
+                self.setbacks.insert(
+                    id.uid.clone(),
+                    Setback {
+                        id: id.clone(),
+                        since,
+                        error,
+                    },
+                );
             }
             Err(error) => {
                 // A runtime that is clearing up after the stop can get in the way for a moment.
-                let gets_second_try = matches!(error, Error::Node(_)) && self.retried.insert(id.uid.clone());
+                let gets_second_try =
+                    matches!(error, Error::Node(_)) && self.retried.insert(id.uid.clone());
                 if !gets_second_try {
                     self.history.record(&treatment, false);
                 }
@@ -388,7 +449,9 @@ impl<'a, W: ControlPlane + NodeLink + Clock, G: Gate, O: Operator> Engine<'a, W,
         let uid = &treatment.object.id.uid;
         if treatment.remedy.steps.contains(&Step::Release) {
             self.sealed.remove(uid);
-            self.ending.aftermath.extend(treatment.verdict.aftermath.clone());
+            self.ending
+                .aftermath
+                .extend(treatment.verdict.aftermath.clone());
         } else if treatment.doomed.is_some() {
             self.sealed.insert(uid.clone());
         }

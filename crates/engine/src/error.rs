@@ -10,10 +10,14 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// There is no usable kubeconfig.
-    #[error("no cluster to talk to: {0}; give --kubeconfig or set KUBECONFIG, or read a saved bundle with `why -f`")]
+    #[error(
+        "no cluster to talk to: {0}; give --kubeconfig or set KUBECONFIG, or read a saved bundle with `why -f`"
+    )]
     Config(String),
     /// The request did not get through.
-    #[error("cannot reach the API server at {server}: {cause}; check the context, the network and the credentials")]
+    #[error(
+        "cannot reach the API server at {server}: {cause}; check the context, the network and the credentials"
+    )]
     Unreachable {
         /// Its URL.
         server: String,
@@ -62,14 +66,20 @@ pub enum Error {
     #[error("its proof went stale while the API server was busy")]
     Stale,
     /// Safety rule 8: a step that cannot be recorded is not taken.
-    #[error("cannot write the journal, so the step was not taken: {0}; choose another folder with --journal")]
+    #[error(
+        "cannot write the journal, so the step was not taken: {0}; choose another folder with --journal"
+    )]
     Journal(String),
 }
 
 impl Error {
     /// The HTTP status, if the API server answered.
     pub fn code(&self) -> Option<u16> {
-        if let Self::Refused { code, .. } = self { Some(*code) } else { None }
+        if let Self::Refused { code, .. } = self {
+            Some(*code)
+        } else {
+            None
+        }
     }
 
     /// Whether the user may not do this. A webhook's refusal has the same status, and other words.
@@ -81,9 +91,13 @@ impl Error {
     pub fn is_transient(&self) -> bool {
         match self {
             Self::Unreachable { .. } | Self::Silence(_) | Self::Link(..) | Self::Stale => true,
-            Self::Refused { code: 429, causes, .. } => causes.is_empty(),
+            Self::Refused {
+                code: 429, causes, ..
+            } => causes.is_empty(),
             // A failing webhook has this status too.
-            Self::Refused { code: 500, message, .. } => message.contains("etcd"),
+            Self::Refused {
+                code: 500, message, ..
+            } => message.contains("etcd"),
             Self::Refused { code, .. } => (502..=504).contains(code),
             _ => false,
         }

@@ -18,7 +18,11 @@ pub type Ruling = Result<(), Withheld>;
 /// Decides which of the planned treatments run.
 pub trait Gate {
     /// A ruling on each treatment, in order. Those that it admits are about to begin.
-    fn admit(&self, treatments: &[Treatment], facts: &Facts) -> impl Future<Output = Result<Vec<Ruling>>>;
+    fn admit(
+        &self,
+        treatments: &[Treatment],
+        facts: &Facts,
+    ) -> impl Future<Output = Result<Vec<Ruling>>>;
 }
 
 /// The gate of a run whose plan a person judges. It withholds nothing.
@@ -46,7 +50,12 @@ pub struct Unattended<S> {
 impl<S: Surveyor> Unattended<S> {
     /// A gate that has cleared nothing yet.
     pub fn new(surveyor: S, brake: Brake) -> Self {
-        Self { surveyor, brake, stopping: RefCell::default(), turn: Mutex::default() }
+        Self {
+            surveyor,
+            brake,
+            stopping: RefCell::default(),
+            turn: Mutex::default(),
+        }
     }
 
     /// Replaces what it remembers of the pods that are being stopped, for a caller that keeps a lasting record.
@@ -57,11 +66,14 @@ impl<S: Surveyor> Unattended<S> {
     fn note_stopping(&self, treatment: &Treatment, facts: &Facts) {
         let own = caution::ends_running_pod(treatment, facts).then_some(&treatment.object);
         let pods = own.into_iter().chain(caution::stakes(treatment, facts));
-        self.stopping.borrow_mut().extend(pods.map(|pod| pod.id.uid.clone()));
+        self.stopping
+            .borrow_mut()
+            .extend(pods.map(|pod| pod.id.uid.clone()));
     }
 
     async fn check_nodes(&self) -> Result<Ruling> {
-        Ok(unless_refused(self.surveyor.count_nodes().await)?.and_then(|nodes| self.brake.check(nodes)))
+        Ok(unless_refused(self.surveyor.count_nodes().await)?
+            .and_then(|nodes| self.brake.check(nodes)))
     }
 
     /// The survey for these pods, with every member of their budgets counted that still runs.
@@ -71,17 +83,30 @@ impl<S: Surveyor> Unattended<S> {
         stopping.retain(|uid| at_stake.iter().all(|pod| pod.id.uid != *uid));
         let mut survey = self.surveyor.survey(at_stake, &stopping).await?;
 
-        let peers = at_stake.iter().flat_map(|pod| survey.deleted_peers(pod)).map(|peer| peer.id().clone());
+        let peers = at_stake
+            .iter()
+            .flat_map(|pod| survey.deleted_peers(pod))
+            .map(|peer| peer.id().clone());
         let mut peers: BTreeSet<Reference> = peers.collect();
-        peers.retain(|peer| at_stake.iter().all(|pod| pod.id != *peer) && !stopping.contains(&peer.uid));
+        peers.retain(|peer| {
+            at_stake.iter().all(|pod| pod.id != *peer) && !stopping.contains(&peer.uid)
+        });
         let elsewhere = if peers.is_empty() {
             Facts::default()
         } else {
             self.surveyor.observe_pods(&Vec::from_iter(peers)).await?
         };
 
-        let here = at_stake.iter().filter(|pod| caution::still_serves(pod, facts)).copied();
-        for pod in here.chain(elsewhere.objects.iter().filter(|pod| caution::still_serves(pod, &elsewhere))) {
+        let here = at_stake
+            .iter()
+            .filter(|pod| caution::still_serves(pod, facts))
+            .copied();
+        for pod in here.chain(
+            elsewhere
+                .objects
+                .iter()
+                .filter(|pod| caution::still_serves(pod, &elsewhere)),
+        ) {
             survey.count_as_serving(&pod.id.uid);
         }
         for uid in &stopping {
@@ -93,8 +118,12 @@ impl<S: Surveyor> Unattended<S> {
 
 impl<S: Surveyor> Gate for Unattended<S> {
     async fn admit(&self, treatments: &[Treatment], facts: &Facts) -> Result<Vec<Ruling>> {
-        let holders: Vec<Reference> =
-            treatments.iter().flat_map(|treatment| holding_pods(treatment, facts)).flatten().cloned().collect();
+        let holders: Vec<Reference> = treatments
+            .iter()
+            .flat_map(|treatment| holding_pods(treatment, facts))
+            .flatten()
+            .cloned()
+            .collect();
         let holders = self.surveyor.read_pods(&holders).await;
 
         let _turn = self.turn.lock().await;
@@ -102,13 +131,21 @@ impl<S: Surveyor> Gate for Unattended<S> {
         let first_look = |treatment: &Treatment| {
             check_opt_outs(&treatment.object, facts)?;
             check_holders(treatment, facts, &holders)?;
-            if caution::is_begun(&treatment.object, facts) { Ok(()) } else { nodes.clone() }
+            if caution::is_begun(&treatment.object, facts) {
+                Ok(())
+            } else {
+                nodes.clone()
+            }
         };
         let mut rulings: Vec<Ruling> = treatments.iter().map(first_look).collect();
 
         // A pod that somebody wants gone needs no clearing, and the others cannot count on it.
         let mut undecided = Vec::new();
-        for (ruling, treatment) in rulings.iter_mut().zip(treatments).filter(|(ruling, _)| ruling.is_ok()) {
+        for (ruling, treatment) in rulings
+            .iter_mut()
+            .zip(treatments)
+            .filter(|(ruling, _)| ruling.is_ok())
+        {
             if caution::stakes(treatment, facts).is_empty() {
                 self.note_stopping(treatment, facts);
             } else {
@@ -119,12 +156,17 @@ impl<S: Surveyor> Gate for Unattended<S> {
             return Ok(rulings);
         }
 
-        let at_stake = undecided.iter().flat_map(|(_, treatment)| caution::stakes(treatment, facts));
+        let at_stake = undecided
+            .iter()
+            .flat_map(|(_, treatment)| caution::stakes(treatment, facts));
         let at_stake: BTreeMap<&String, &Object> = at_stake.map(|pod| (&pod.id.uid, pod)).collect();
         let at_stake: Vec<&Object> = at_stake.into_values().collect();
         let mut survey = unless_refused(self.survey(&at_stake, facts).await)?;
         for (ruling, treatment) in undecided {
-            *ruling = survey.as_mut().map_err(|why| why.clone()).and_then(|survey| survey.rule_on(treatment, facts));
+            *ruling = survey
+                .as_mut()
+                .map_err(|why| why.clone())
+                .and_then(|survey| survey.rule_on(treatment, facts));
             if ruling.is_ok() {
                 self.note_stopping(treatment, facts);
             }

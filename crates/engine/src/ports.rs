@@ -92,7 +92,10 @@ impl Warrant {
             Step::OnNode(action) => Some(action.clone()),
             _ => None,
         };
-        Self(Order { pod: doomed.target().clone(), actions: permits.iter().filter_map(action).collect() })
+        Self(Order {
+            pod: doomed.target().clone(),
+            actions: permits.iter().filter_map(action).collect(),
+        })
     }
 
     /// What the node is told.
@@ -113,10 +116,18 @@ pub trait NodeLink {
     ///
     /// Safety rule 9: it returns without waiting for a pod that is using its grace period. Giving that pod's warrant
     /// again carries on from there.
-    fn advance(&self, node: &Destination<'_>, warrants: &[Warrant]) -> impl Future<Output = Result<Vec<Progress>>>;
+    fn advance(
+        &self,
+        node: &Destination<'_>,
+        warrants: &[Warrant],
+    ) -> impl Future<Output = Result<Vec<Progress>>>;
 
     /// What the node says now about each of these pods.
-    fn attest(&self, node: &Destination<'_>, pods: &[&Doomed]) -> impl Future<Output = Result<Vec<Result<Attested>>>>;
+    fn attest(
+        &self,
+        node: &Destination<'_>,
+        pods: &[&Doomed],
+    ) -> impl Future<Output = Result<Vec<Result<Attested>>>>;
 
     /// Restarts the daemon that `permit` names, for the sake of the stuck `pod`. Returns what was done.
     fn restart(
@@ -168,10 +179,18 @@ pub trait ControlPlane {
     ) -> impl Future<Output = Result<()>>;
 
     /// Removes the finalizer that `permit` names from a namespace's spec, if a fresh look shows it to be empty.
-    fn finalize_namespace(&self, permit: Permit<'_>, current: &Value) -> impl Future<Output = Result<()>>;
+    fn finalize_namespace(
+        &self,
+        permit: Permit<'_>,
+        current: &Value,
+    ) -> impl Future<Output = Result<()>>;
 
     /// Removes the webhook or the aggregated API that `permit` names. `current` is its object as it was just read.
-    fn remove_extension(&self, permit: Permit<'_>, current: &Value) -> impl Future<Output = Result<()>>;
+    fn remove_extension(
+        &self,
+        permit: Permit<'_>,
+        current: &Value,
+    ) -> impl Future<Output = Result<()>>;
 }
 
 /// What safety rule 10 has to read.
@@ -180,7 +199,11 @@ pub trait Surveyor {
     fn count_nodes(&self) -> impl Future<Output = Result<NodeCount>>;
 
     /// The workloads of the pods `at_stake`, and the room for them. `stopping` has the UIDs of those cleared earlier.
-    fn survey(&self, at_stake: &[&Object], stopping: &BTreeSet<String>) -> impl Future<Output = Result<Survey>>;
+    fn survey(
+        &self,
+        at_stake: &[&Object],
+        stopping: &BTreeSet<String>,
+    ) -> impl Future<Output = Result<Survey>>;
 
     /// These pods and their namespaces, as far as they can be read.
     fn read_pods(&self, pods: &[Reference]) -> impl Future<Output = Facts>;

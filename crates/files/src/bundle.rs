@@ -18,7 +18,9 @@ struct Bundle<F> {
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     /// A later release wrote it.
-    #[error("it is a bundle of version {0}, and this release reads versions 1 to {VERSION}; upgrade unwedge")]
+    #[error(
+        "it is a bundle of version {0}, and this release reads versions 1 to {VERSION}; upgrade unwedge"
+    )]
     Version(u32),
     /// It is cut off or altered.
     #[error("it is a damaged bundle: {}", unwedge_core::text::redact(&.0.to_string()))]
@@ -35,7 +37,13 @@ pub fn is_bundle(start: &[u8]) -> bool {
 
 /// Writes a bundle.
 pub fn write(facts: &Facts, mut out: impl Write) -> io::Result<()> {
-    serde_json::to_writer_pretty(&mut out, &Bundle { unwedge_bundle: VERSION, facts })?;
+    serde_json::to_writer_pretty(
+        &mut out,
+        &Bundle {
+            unwedge_bundle: VERSION,
+            facts,
+        },
+    )?;
     writeln!(out)?;
     out.flush()
 }

@@ -4,7 +4,15 @@ use serde_json::Value;
 use unwedge_core::text::{has_credential, is_credential};
 
 /// Where workloads keep their secrets.
-const PRIVATE_FIELDS: [&str; 7] = ["env", "command", "args", "data", "stringData", "binaryData", "httpHeaders"];
+const PRIVATE_FIELDS: [&str; 7] = [
+    "env",
+    "command",
+    "args",
+    "data",
+    "stringData",
+    "binaryData",
+    "httpHeaders",
+];
 /// What the server sets, and would refuse on a new object.
 const SERVER_FIELDS: [&str; 8] = [
     "uid",
@@ -24,7 +32,10 @@ pub fn restorable(object: &Value) -> (Value, bool) {
     let mut object = object.clone();
     if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
         metadata.retain(|key, _| !SERVER_FIELDS.contains(&key.as_str()));
-        if let Some(annotations) = metadata.get_mut("annotations").and_then(Value::as_object_mut) {
+        if let Some(annotations) = metadata
+            .get_mut("annotations")
+            .and_then(Value::as_object_mut)
+        {
             annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
         }
     }
@@ -40,9 +51,16 @@ fn strip(value: &mut Value) -> bool {
         Value::Object(fields) => {
             let before = fields.len();
             // A list of settings gives each one's name and value in fields of their own.
-            let setting = ["name", "key"].iter().find_map(|field| fields.get(*field)?.as_str()).map(str::to_owned);
-            fields
-                .retain(|name, value| !is_secret(setting.as_ref().filter(|_| name == "value").unwrap_or(name), value));
+            let setting = ["name", "key"]
+                .iter()
+                .find_map(|field| fields.get(*field)?.as_str())
+                .map(str::to_owned);
+            fields.retain(|name, value| {
+                !is_secret(
+                    setting.as_ref().filter(|_| name == "value").unwrap_or(name),
+                    value,
+                )
+            });
             is_stripped = fields.len() < before;
             for value in fields.values_mut() {
                 is_stripped |= strip(value);
@@ -72,9 +90,14 @@ fn is_secret(name: &str, value: &Value) -> bool {
         Value::Array(items) => items.iter().filter_map(Value::as_str).any(is_named),
         // What is under such a name, unless it only points to a Secret.
         Value::Object(fields) => {
-            let is_reference =
-                |field: &String| ["name", "Name", "Ref", "From"].iter().any(|ending| field.ends_with(ending));
-            is_credential(name, "") && fields.values().any(Value::is_string) && !fields.keys().any(is_reference)
+            let is_reference = |field: &String| {
+                ["name", "Name", "Ref", "From"]
+                    .iter()
+                    .any(|ending| field.ends_with(ending))
+            };
+            is_credential(name, "")
+                && fields.values().any(Value::is_string)
+                && !fields.keys().any(is_reference)
         }
         Value::Null | Value::Bool(_) => false,
     }
@@ -100,15 +123,25 @@ mod tests {
             "settings": [{"name": "DB_PASSWORD", "value": "hunter2"}], "config": "port: 1\npassword: hunter2\n",
             "flags": ["--password=hunter2"],
         });
-        let (copy, is_stripped) = restorable(&json!({"spec": {"kept": kept, "secrets": secrets}, "status": secrets}));
+        let (copy, is_stripped) =
+            restorable(&json!({"spec": {"kept": kept, "secrets": secrets}, "status": secrets}));
 
         assert_eq!(copy["spec"]["kept"], kept);
-        assert!(is_stripped && !["hunter", "7654321"].iter().any(|word| copy.to_string().contains(word)), "{copy:#}");
+        assert!(
+            is_stripped
+                && !["hunter", "7654321"]
+                    .iter()
+                    .any(|word| copy.to_string().contains(word)),
+            "{copy:#}"
+        );
     }
 
     #[test]
     fn the_status_names_what_may_be_leaked() {
         let status = json!({"loadBalancer": {"ingress": [{"hostname": "a1b2c3.elb.example.com"}]}});
-        assert_eq!(restorable(&json!({"status": status})), (json!({"status": status}), false));
+        assert_eq!(
+            restorable(&json!({"status": status})),
+            (json!({"status": status}), false)
+        );
     }
 }

@@ -20,9 +20,15 @@ pub struct Journal {
 impl Journal {
     /// The journal in `folder`, or else in the user's folder for state.
     pub fn new(folder: Option<PathBuf>) -> Self {
-        let state = std::env::var_os("XDG_STATE_HOME").filter(|it| !it.is_empty()).map(PathBuf::from);
-        let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state"))).unwrap_or_default();
-        Self { folder: folder.unwrap_or_else(|| state.join("unwedge")) }
+        let state = std::env::var_os("XDG_STATE_HOME")
+            .filter(|it| !it.is_empty())
+            .map(PathBuf::from);
+        let state = state
+            .or_else(|| Some(std::env::home_dir()?.join(".local/state")))
+            .unwrap_or_default();
+        Self {
+            folder: folder.unwrap_or_else(|| state.join("unwedge")),
+        }
     }
 
     /// The file of entries.
@@ -37,14 +43,18 @@ impl Journal {
             serde_json::to_writer(&mut lines, entry)?;
             lines.push(b'\n');
         }
-        self.write(&self.path(), OpenOptions::new().read(true).append(true).create(true), |file| {
-            // A run that was killed may have left half a line.
-            let mut last = [b'\n'];
-            if file.seek(SeekFrom::End(-1)).is_ok() {
-                file.read_exact(&mut last)?;
-            }
-            file.write_all(&[if last == *b"\n" { &b""[..] } else { b"\n" }, &lines].concat())
-        })
+        self.write(
+            &self.path(),
+            OpenOptions::new().read(true).append(true).create(true),
+            |file| {
+                // A run that was killed may have left half a line.
+                let mut last = [b'\n'];
+                if file.seek(SeekFrom::End(-1)).is_ok() {
+                    file.read_exact(&mut last)?;
+                }
+                file.write_all(&[if last == *b"\n" { &b""[..] } else { b"\n" }, &lines].concat())
+            },
+        )
     }
 
     /// Saves an object in a form that can be created again, and says how.
@@ -52,19 +62,33 @@ impl Journal {
         let (object, is_stripped) = restorable(object);
         let name: String = format!("{}-{}", id.kind, id.name)
             .chars()
-            .map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' })
+            .map(|c| {
+                if c.is_ascii_alphanumeric() {
+                    c.to_ascii_lowercase()
+                } else {
+                    '-'
+                }
+            })
             .take(100)
             .collect();
-        let path = self.folder.join(format!("{name}-{}.json", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ")));
-        self.write(&path, OpenOptions::new().write(true).create_new(true), |file| {
-            file.write_all(format!("{object:#}\n").as_bytes())
-        })?;
+        let path = self.folder.join(format!(
+            "{name}-{}.json",
+            jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.6fZ")
+        ));
+        self.write(
+            &path,
+            OpenOptions::new().write(true).create_new(true),
+            |file| file.write_all(format!("{object:#}\n").as_bytes()),
+        )?;
         let first = if is_stripped {
             "put back its credentials, environment, commands and data, which are never saved, and run"
         } else {
             "run"
         };
-        Ok(format!("to restore it, {first}: kubectl apply -f {}", quote(&path.to_string_lossy())))
+        Ok(format!(
+            "to restore it, {first}: kubectl apply -f {}",
+            quote(&path.to_string_lossy())
+        ))
     }
 
     fn write(
@@ -79,9 +103,14 @@ impl Journal {
             let mut file = options.open(path)?;
             fill(&mut file)?;
             file.sync_all()?;
-            if cfg!(unix) { File::open(&self.folder)?.sync_all() } else { Ok(()) }
+            if cfg!(unix) {
+                File::open(&self.folder)?.sync_all()
+            } else {
+                Ok(())
+            }
         });
-        written.map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
+        written
+            .map_err(|error| io::Error::new(error.kind(), format!("{}: {error}", path.display())))
     }
 }
 
@@ -98,7 +127,10 @@ mod tests {
         assert!(SAMPLE.lines().count() > 2);
         for line in SAMPLE.lines() {
             let entry: Entry = serde_json::from_str(line).unwrap();
-            assert_eq!(serde_json::to_value(entry).unwrap(), serde_json::from_str::<Value>(line).unwrap());
+            assert_eq!(
+                serde_json::to_value(entry).unwrap(),
+                serde_json::from_str::<Value>(line).unwrap()
+            );
         }
     }
 
@@ -110,7 +142,10 @@ mod tests {
         let entry: Entry = serde_json::from_str(SAMPLE.lines().next().unwrap()).unwrap();
         journal.record(std::slice::from_ref(&entry)).unwrap();
         let text = fs::read_to_string(journal.path()).unwrap();
-        assert_eq!(serde_json::from_str::<Entry>(text.lines().nth(1).unwrap()).unwrap(), entry);
+        assert_eq!(
+            serde_json::from_str::<Entry>(text.lines().nth(1).unwrap()).unwrap(),
+            entry
+        );
     }
 
     #[test]
@@ -120,9 +155,22 @@ mod tests {
             "metadata": {"name": "../x", "uid": "u", "annotations": {"kubectl.kubernetes.io/last-applied-configuration": "hunter2"}},
             "spec": {"containers": [{"image": "db", "env": [{"value": "hunter2"}], "livenessProbe": {"exec": {"command": ["hunter2"]}}}]},
         });
-        let said = Journal::new(Some(folder.path().to_owned())).save(&Reference::from_json("Pod", &pod), &pod).unwrap();
-        let saved = fs::read_to_string(fs::read_dir(&folder).unwrap().next().unwrap().unwrap().path()).unwrap();
-        assert!(saved.contains("\"db\"") && !saved.contains("hunter2") && !saved.contains("uid"), "{saved}");
+        let said = Journal::new(Some(folder.path().to_owned()))
+            .save(&Reference::from_json("Pod", &pod), &pod)
+            .unwrap();
+        let saved = fs::read_to_string(
+            fs::read_dir(&folder)
+                .unwrap()
+                .next()
+                .unwrap()
+                .unwrap()
+                .path(),
+        )
+        .unwrap();
+        assert!(
+            saved.contains("\"db\"") && !saved.contains("hunter2") && !saved.contains("uid"),
+            "{saved}"
+        );
         assert!(said.contains("never saved"), "{said}");
     }
 }

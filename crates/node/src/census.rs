@@ -35,22 +35,42 @@ impl Census {
         let tasks = process::table(host)?;
         let layout = Layout::discover(host, &namespaces::own_table(host)?, &tasks)?;
         let namespaces = namespaces::all(host, &tasks);
-        Ok(Self { host: host.clone(), tasks, layout, namespaces, isolation: OnceLock::new() })
+        Ok(Self {
+            host: host.clone(),
+            tasks,
+            layout,
+            namespaces,
+            isolation: OnceLock::new(),
+        })
     }
 
     /// That of the process with this number. It is read for all of them when it is first needed.
     pub fn isolation(&self, pid: u32) -> Option<&Isolation> {
         let read = |task: &Task| (task.id.pid, Isolation::read(&self.host, task));
-        self.isolation.get_or_init(|| self.tasks.iter().map(read).collect()).get(&pid)
+        self.isolation
+            .get_or_init(|| self.tasks.iter().map(read).collect())
+            .get(&pid)
     }
 }
 
 impl Isolation {
     fn read(host: &Host, task: &Task) -> Self {
         // A leader that has exited has no namespace, but its threads have.
-        let directories = if task.state == 'Z' { task.threads(host) } else { vec![format!("/proc/{}", task.id.pid)] };
-        let link = |name: &str| directories.iter().find_map(|folder| host.link(format!("{folder}/{name}")).ok()?);
-        Self { mounts: link("ns/mnt"), ipc: link("ns/ipc"), root: link("root") }
+        let directories = if task.state == 'Z' {
+            task.threads(host)
+        } else {
+            vec![format!("/proc/{}", task.id.pid)]
+        };
+        let link = |name: &str| {
+            directories
+                .iter()
+                .find_map(|folder| host.link(format!("{folder}/{name}")).ok()?)
+        };
+        Self {
+            mounts: link("ns/mnt"),
+            ipc: link("ns/ipc"),
+            root: link("root"),
+        }
     }
 
     pub fn namespaces(&self) -> impl Iterator<Item = &PathBuf> {

@@ -43,18 +43,29 @@ pub(crate) struct Layout {
 impl Layout {
     /// Safety rule 3: fails unless the absence of a pod's cgroup would mean that it has no process.
     pub fn discover(host: &Host, mounts: &Table, tasks: &[Task]) -> Result<Self> {
-        let useful = |options: &str| options.split(',').any(|name| ["pids", "freezer", "memory"].contains(&name));
+        let useful = |options: &str| {
+            options
+                .split(',')
+                .any(|name| ["pids", "freezer", "memory"].contains(&name))
+        };
         let mut hierarchies: Vec<PathBuf> = mounts
             .entries()
-            .filter(|mount| mount.fs_type == "cgroup2" || (mount.fs_type == "cgroup" && useful(&mount.options)))
+            .filter(|mount| {
+                mount.fs_type == "cgroup2" || (mount.fs_type == "cgroup" && useful(&mount.options))
+            })
             .filter(|mount| mount.path.starts_with("/sys/fs/cgroup") && mounts.is_visible(mount))
             .map(|mount| mount.path.clone())
             .collect();
         hierarchies.sort();
         if hierarchies.is_empty() {
-            return Err(Error::Refused("no cgroup hierarchy is mounted below /sys/fs/cgroup".to_owned()));
+            return Err(Error::Refused(
+                "no cgroup hierarchy is mounted below /sys/fs/cgroup".to_owned(),
+            ));
         }
-        let mut layout = Self { hierarchies: hierarchies.clone(), pods: BTreeMap::new() };
+        let mut layout = Self {
+            hierarchies: hierarchies.clone(),
+            pods: BTreeMap::new(),
+        };
         let mut has_kubepods = false;
         for hierarchy in &hierarchies {
             has_kubepods |= layout.search(host, hierarchy, Path::new(""), 0)?;
@@ -69,14 +80,22 @@ impl Layout {
     }
 
     /// Returns whether a `kubepods` was found. `--cgroup-root` may put it a few levels down.
-    fn search(&mut self, host: &Host, hierarchy: &Path, below: &Path, depth: usize) -> Result<bool> {
+    fn search(
+        &mut self,
+        host: &Host,
+        hierarchy: &Path,
+        below: &Path,
+        depth: usize,
+    ) -> Result<bool> {
         let inside = below.to_string_lossy().contains("kubepods");
         let mut found = inside;
         for name in host.directories(hierarchy.join(below))? {
             let path = below.join(&name);
             if let Some(uid) = pod_uid(&name).filter(|_| inside || name.contains("kubepods")) {
                 self.pods.entry(uid).or_default().insert(path);
-            } else if container_id(&name).is_none() && (inside || depth < 3 || name.contains("kubepods")) {
+            } else if container_id(&name).is_none()
+                && (inside || depth < 3 || name.contains("kubepods"))
+            {
                 found |= self.search(host, hierarchy, &path, depth + 1)?;
             }
         }
@@ -85,8 +104,16 @@ impl Layout {
 
     pub fn pod(&self, host: &Host, uid: &str) -> Option<PodCgroup> {
         let paths = self.pods.get(uid)?;
-        let directories = self.hierarchies.iter().flat_map(|root| paths.iter().map(|path| root.join(path))).collect();
-        Some(PodCgroup { host: host.clone(), path: paths.first()?.clone(), directories })
+        let directories = self
+            .hierarchies
+            .iter()
+            .flat_map(|root| paths.iter().map(|path| root.join(path)))
+            .collect();
+        Some(PodCgroup {
+            host: host.clone(),
+            path: paths.first()?.clone(),
+            directories,
+        })
     }
 }
 
@@ -104,7 +131,12 @@ impl PodCgroup {
         let mut tree = self.directories.clone();
         let mut next = 0;
         while let Some(directory) = tree.get(next).cloned() {
-            tree.extend(self.host.directories(&directory)?.iter().map(|name| directory.join(name)));
+            tree.extend(
+                self.host
+                    .directories(&directory)?
+                    .iter()
+                    .map(|name| directory.join(name)),
+            );
             next += 1;
         }
         Ok(tree)
@@ -114,14 +146,23 @@ impl PodCgroup {
         let mut pids = BTreeSet::new();
         for directory in self.tree()? {
             // A threaded cgroup refuses to list processes; its domain, above it, lists them.
-            if self.host.hint(directory.join("cgroup.type")).is_some_and(|kind| kind == "threaded") {
+            if self
+                .host
+                .hint(directory.join("cgroup.type"))
+                .is_some_and(|kind| kind == "threaded")
+            {
                 continue;
             }
             let path = directory.join("cgroup.procs");
             for line in self.host.text(&path)?.unwrap_or_default().lines() {
                 match line.parse() {
                     Ok(pid @ 1..) => pids.insert(pid),
-                    _ => return Err(Error::Refused(format!("{} lists a process that cannot be seen", path.display()))),
+                    _ => {
+                        return Err(Error::Refused(format!(
+                            "{} lists a process that cannot be seen",
+                            path.display()
+                        )));
+                    }
                 };
             }
         }
@@ -131,11 +172,18 @@ impl PodCgroup {
     /// The tasks that are charged to the pod. Unlike [`Self::pids`], this counts those that are exiting or unreaped.
     pub fn charged_tasks(&self) -> Result<usize> {
         let counts = self.values("pids.current")?;
-        Ok(counts.iter().map(|count| count.parse().unwrap_or(usize::MAX)).max().unwrap_or(0))
+        Ok(counts
+            .iter()
+            .map(|count| count.parse().unwrap_or(usize::MAX))
+            .max()
+            .unwrap_or(0))
     }
 
     fn values(&self, file: &str) -> Result<Vec<String>> {
-        self.directories.iter().filter_map(|directory| self.host.text(directory.join(file)).transpose()).collect()
+        self.directories
+            .iter()
+            .filter_map(|directory| self.host.text(directory.join(file)).transpose())
+            .collect()
     }
 
     /// The control files that hold a part of the pod frozen, each with the value that thaws it.
@@ -143,7 +191,11 @@ impl PodCgroup {
         let mut frozen = Vec::new();
         for directory in self.tree()? {
             for (file, thawed) in [("freezer.state", "THAWED"), ("cgroup.freeze", "0")] {
-                if self.host.text(directory.join(file))?.is_some_and(|state| state != thawed) {
+                if self
+                    .host
+                    .text(directory.join(file))?
+                    .is_some_and(|state| state != thawed)
+                {
                     frozen.push((directory.join(file), thawed));
                 }
             }
@@ -155,7 +207,11 @@ impl PodCgroup {
         let limits = self.values("pids.max")?;
         Ok(Cgroup {
             path: format!("/{}", self.path.display()),
-            frozen: self.freezers()?.iter().map(|(path, _)| path.display().to_string()).collect(),
+            frozen: self
+                .freezers()?
+                .iter()
+                .map(|(path, _)| path.display().to_string())
+                .collect(),
             forks_blocked: !limits.is_empty() && limits.iter().all(|limit| limit == "0"),
         })
     }
@@ -167,9 +223,10 @@ impl PodCgroup {
             self.host.control(path, thawed)?;
         }
         match self.freezers()?.first() {
-            Some((path, _)) => {
-                Err(Error::Refused(format!("{} stays frozen: a cgroup above the pod is", path.display())))
-            }
+            Some((path, _)) => Err(Error::Refused(format!(
+                "{} stays frozen: a cgroup above the pod is",
+                path.display()
+            ))),
             None => Ok(!freezers.is_empty()),
         }
     }
@@ -180,12 +237,20 @@ impl PodCgroup {
 
     /// Keeps systemd from lifting that block.
     pub fn pin_block(&self) -> Result<()> {
-        let unit = self.path.file_name().map(|name| name.to_string_lossy()).filter(|name| name.ends_with(".slice"));
+        let unit = self
+            .path
+            .file_name()
+            .map(|name| name.to_string_lossy())
+            .filter(|name| name.ends_with(".slice"));
         if let Some(unit) = unit.filter(|_| self.host.exists("/run/systemd/system")) {
             // systemd writes its own value back on a reload. It refuses 0, and with 1 no runtime can start anything.
             let mut command = Command::new("systemctl");
             command.args(["set-property", "--runtime", "--", &unit, "TasksMax=1"]);
-            deadline::run(Duration::from_secs(10), "systemctl set-property", &mut command)?;
+            deadline::run(
+                Duration::from_secs(10),
+                "systemctl set-property",
+                &mut command,
+            )?;
         }
         self.block_forks()
     }
@@ -196,7 +261,9 @@ impl PodCgroup {
     }
 
     fn write_all(&self, file: &str, value: &str) -> Result<()> {
-        self.directories.iter().try_for_each(|directory| self.host.control(directory.join(file), value).map(drop))
+        self.directories
+            .iter()
+            .try_for_each(|directory| self.host.control(directory.join(file), value).map(drop))
     }
 }
 
@@ -207,7 +274,10 @@ mod tests {
     #[test]
     fn pod_cgroups_are_named_by_either_driver() {
         let uid = "0a1b2c3d-0000-4000-8000-123456789abc";
-        let slice = format!("kubelet-kubepods-burstable-pod{}.slice", uid.replace('-', "_"));
+        let slice = format!(
+            "kubelet-kubepods-burstable-pod{}.slice",
+            uid.replace('-', "_")
+        );
         assert_eq!(pod_uid(&format!("pod{uid}")).as_deref(), Some(uid));
         assert_eq!(pod_uid(&slice).as_deref(), Some(uid));
         assert_eq!(pod_uid("podman.slice"), None);

@@ -87,14 +87,22 @@ pub(crate) struct Listed {
 }
 
 impl Listed {
-    fn new(id: String, labels: &HashMap<String, String>, annotations: &HashMap<String, String>) -> Self {
+    fn new(
+        id: String,
+        labels: &HashMap<String, String>,
+        annotations: &HashMap<String, String>,
+    ) -> Self {
         let label = |name: &str| labels.get(&format!("io.kubernetes.pod.{name}")).cloned();
         Self {
             id,
             pod_uid: label("uid").unwrap_or_default(),
             pod_name: label("namespace").zip(label("name")),
-            from_api: annotations.get("kubernetes.io/config.source").map(|source| source == "api"),
-            grace_seconds: annotations.get("io.kubernetes.pod.terminationGracePeriod").and_then(|it| it.parse().ok()),
+            from_api: annotations
+                .get("kubernetes.io/config.source")
+                .map(|source| source == "api"),
+            grace_seconds: annotations
+                .get("io.kubernetes.pod.terminationGracePeriod")
+                .and_then(|it| it.parse().ok()),
             ..Self::default()
         }
     }
@@ -111,8 +119,12 @@ pub(crate) struct Snapshot {
 
 /// Asks the runtime what it has, and tries the shims of the pods in `probe`.
 pub(crate) fn snapshot(socket: &Path, probe: &BTreeSet<&str>) -> Result<Snapshot, Health> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    runtime.map_err(|error| Health::Unreachable(error.to_string()))?.block_on(ask(socket, probe))
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
+    runtime
+        .map_err(|error| Health::Unreachable(error.to_string()))?
+        .block_on(ask(socket, probe))
 }
 
 async fn ask(socket: &Path, probe: &BTreeSet<&str>) -> Result<Snapshot, Health> {
@@ -123,11 +135,25 @@ async fn ask(socket: &Path, probe: &BTreeSet<&str>) -> Result<Snapshot, Health> 
         Ok(_) => {}
     }
     let endpoint = Endpoint::from_shared(format!("unix://{}", socket.display()));
-    let channel = endpoint.map_err(|error| Health::Unreachable(error.to_string()))?.connect_lazy();
+    let channel = endpoint
+        .map_err(|error| Health::Unreachable(error.to_string()))?
+        .connect_lazy();
     let (version, sandboxes, containers): (Version, Sandboxes, Containers) = tokio::try_join!(
-        call(channel.clone(), "/runtime.v1.RuntimeService/Version", Empty {}),
-        call(channel.clone(), "/runtime.v1.RuntimeService/ListPodSandbox", Empty {}),
-        call(channel.clone(), "/runtime.v1.RuntimeService/ListContainers", Empty {}),
+        call(
+            channel.clone(),
+            "/runtime.v1.RuntimeService/Version",
+            Empty {}
+        ),
+        call(
+            channel.clone(),
+            "/runtime.v1.RuntimeService/ListPodSandbox",
+            Empty {}
+        ),
+        call(
+            channel.clone(),
+            "/runtime.v1.RuntimeService/ListContainers",
+            Empty {}
+        ),
     )?;
     let sandboxes = sandboxes.items.into_iter().map(|it| Listed {
         running: it.state == SANDBOX_READY,
@@ -136,20 +162,38 @@ async fn ask(socket: &Path, probe: &BTreeSet<&str>) -> Result<Snapshot, Health> 
     });
     let containers = containers.items.into_iter().map(|it| Listed {
         running: it.state == CONTAINER_RUNNING,
-        name: Some(it.labels.get("io.kubernetes.container.name").cloned().unwrap_or_default()),
+        name: Some(
+            it.labels
+                .get("io.kubernetes.container.name")
+                .cloned()
+                .unwrap_or_default(),
+        ),
         ..Listed::new(it.id, &it.labels, &it.annotations)
     });
     let listed: Vec<Listed> = sandboxes.chain(containers).collect();
 
     let mut probes = JoinSet::new();
-    for container in listed.iter().filter(|it| it.running && it.name.is_some() && probe.contains(it.pod_uid.as_str())) {
-        let request = ById { id: container.id.clone() };
-        let stats = call::<_, Empty>(channel.clone(), "/runtime.v1.RuntimeService/ContainerStats", request);
+    for container in listed
+        .iter()
+        .filter(|it| it.running && it.name.is_some() && probe.contains(it.pod_uid.as_str()))
+    {
+        let request = ById {
+            id: container.id.clone(),
+        };
+        let stats = call::<_, Empty>(
+            channel.clone(),
+            "/runtime.v1.RuntimeService/ContainerStats",
+            request,
+        );
         let uid = container.pod_uid.clone();
         probes.spawn(async move { (stats.await == Err(Health::Unresponsive)).then_some(uid) });
     }
     let hung = probes.join_all().await.into_iter().flatten().collect();
-    Ok(Snapshot { version: format!("{} {}", version.name, version.release), listed, hung })
+    Ok(Snapshot {
+        version: format!("{} {}", version.name, version.release),
+        listed,
+        hung,
+    })
 }
 
 async fn call<Q, A>(channel: Channel, method: &'static str, request: Q) -> Result<A, Health>
@@ -160,15 +204,24 @@ where
     // CRI-O sends up to 80 MiB.
     let mut client = tonic::client::Grpc::new(channel).max_decoding_message_size(80 << 20);
     let answer = timeout(CALL, async {
-        client.ready().await.map_err(|error| tonic::Status::unavailable(error.to_string()))?;
+        client
+            .ready()
+            .await
+            .map_err(|error| tonic::Status::unavailable(error.to_string()))?;
         let codec = tonic_prost::ProstCodec::default();
-        client.unary(tonic::Request::new(request), PathAndQuery::from_static(method), codec).await
+        client
+            .unary(
+                tonic::Request::new(request),
+                PathAndQuery::from_static(method),
+                codec,
+            )
+            .await
     });
     match answer.await {
         Ok(Ok(response)) => Ok(response.into_inner()),
-        Ok(Err(status)) if status.code() == Code::Unimplemented => {
-            Err(Health::Unreachable("the socket does not serve CRI v1".to_owned()))
-        }
+        Ok(Err(status)) if status.code() == Code::Unimplemented => Err(Health::Unreachable(
+            "the socket does not serve CRI v1".to_owned(),
+        )),
         Ok(Err(status)) if status.code() != Code::DeadlineExceeded => {
             Err(Health::Unreachable(status.message().to_owned()))
         }

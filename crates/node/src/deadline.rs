@@ -19,8 +19,12 @@ pub(crate) fn within<T: Send + 'static>(
     work: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let (sender, receiver) = mpsc::channel();
-    thread::Builder::new().spawn(move || sender.send(work()).is_ok()).at("start a thread for", what)?;
-    receiver.recv_timeout(limit).map_err(|_| Error::Timeout(what.to_owned()))?
+    thread::Builder::new()
+        .spawn(move || sender.send(work()).is_ok())
+        .at("start a thread for", what)?;
+    receiver
+        .recv_timeout(limit)
+        .map_err(|_| Error::Timeout(what.to_owned()))?
 }
 
 /// Polls until `done` says so, and returns whether it did in time.
@@ -33,14 +37,20 @@ pub(crate) fn until(limit: Duration, mut done: impl FnMut() -> Result<bool>) -> 
         if start.elapsed() >= limit {
             return Ok(false);
         }
-        thread::sleep((start.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(200)));
+        thread::sleep(
+            (start.elapsed() / 10).clamp(Duration::from_millis(2), Duration::from_millis(200)),
+        );
     }
 }
 
 /// Runs a program and returns its output. It is killed if it takes too long.
 pub(crate) fn run(limit: Duration, what: &str, command: &mut Command) -> Result<Vec<u8>> {
-    let mut child =
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().at("start", what)?;
+    let mut child = command
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .at("start", what)?;
     let (output, errors) = (drain(child.stdout.take()), drain(child.stderr.take()));
     let mut status = None;
     until(limit, || {
@@ -53,13 +63,20 @@ pub(crate) fn run(limit: Duration, what: &str, command: &mut Command) -> Result<
     };
     // A daemon that the program left behind may keep the pipes open, so their end is not waited for.
     let collect = |chunks: mpsc::Receiver<Vec<u8>>| {
-        std::iter::from_fn(|| chunks.recv_timeout(Duration::from_secs(1)).ok()).take(4096).flatten().collect::<Vec<_>>()
+        std::iter::from_fn(|| chunks.recv_timeout(Duration::from_secs(1)).ok())
+            .take(4096)
+            .flatten()
+            .collect::<Vec<_>>()
     };
     if status.success() {
         return Ok(collect(output));
     }
     let errors = String::from_utf8_lossy(&collect(errors)).trim().to_owned();
-    Err(Error::Refused(if errors.is_empty() { format!("{what} failed ({status})") } else { errors }))
+    Err(Error::Refused(if errors.is_empty() {
+        format!("{what} failed ({status})")
+    } else {
+        errors
+    }))
 }
 
 fn drain(pipe: Option<impl Read + Send + 'static>) -> mpsc::Receiver<Vec<u8>> {
@@ -84,20 +101,32 @@ mod tests {
     #[test]
     fn work_that_never_ends_is_a_timeout() {
         let (_keep, never) = mpsc::channel::<()>();
-        let result = within(Duration::from_millis(20), "the read", move || Ok(never.recv().is_ok()));
-        assert_eq!(result.unwrap_err().to_string(), "the read did not finish in time");
+        let result = within(Duration::from_millis(20), "the read", move || {
+            Ok(never.recv().is_ok())
+        });
+        assert_eq!(
+            result.unwrap_err().to_string(),
+            "the read did not finish in time"
+        );
     }
 
     #[test]
     fn a_program_that_never_ends_is_a_timeout() {
-        let result = run(Duration::from_millis(50), "sleep", Command::new("sleep").arg("600"));
+        let result = run(
+            Duration::from_millis(50),
+            "sleep",
+            Command::new("sleep").arg("600"),
+        );
         assert!(matches!(result, Err(Error::Timeout(_))));
     }
 
     #[test]
     fn a_failing_program_gives_its_own_words() {
-        let result =
-            run(Duration::from_secs(60), "sh", Command::new("sh").args(["-c", "echo no such unit >&2; exit 5"]));
+        let result = run(
+            Duration::from_secs(60),
+            "sh",
+            Command::new("sh").args(["-c", "echo no such unit >&2; exit 5"]),
+        );
         assert_eq!(result.unwrap_err().to_string(), "no such unit");
     }
 }

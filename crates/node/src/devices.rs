@@ -19,10 +19,16 @@ const WHOLE_MACHINE: &str = "pid:[4026531836]";
 
 /// The pod's devices that the kernel still holds. A mount that was detached lazily, or that lives in a namespace which
 /// only a descriptor keeps, is in no table, but it still denies an exclusive open.
-pub(crate) fn held(host: &Host, pod: &PodTarget, seen: &[Volume], namespaces: &[Namespace]) -> Result<Vec<String>> {
+pub(crate) fn held(
+    host: &Host,
+    pod: &PodTarget,
+    seen: &[Volume],
+    namespaces: &[Namespace],
+) -> Result<Vec<String>> {
     let own = || pod.volumes.iter().filter(|volume| !volume.shared);
-    let is_device =
-        |path: &&String| std::fs::metadata(host.path(path)).is_ok_and(|it| it.file_type().is_block_device());
+    let is_device = |path: &&String| {
+        std::fs::metadata(host.path(path)).is_ok_and(|it| it.file_type().is_block_device())
+    };
     let mut devices: BTreeSet<String> = own()
         .filter_map(|volume| volume.local_path.as_ref())
         .filter(|path| path.starts_with("/dev/"))
@@ -30,8 +36,12 @@ pub(crate) fn held(host: &Host, pod: &PodTarget, seen: &[Volume], namespaces: &[
         .cloned()
         .collect();
     for (number, source) in seen.iter().filter_map(Volume::own_device) {
-        let Some(uevent) = host.text(format!("/sys/dev/block/{number}/uevent"))? else { continue };
-        let name = uevent.lines().find_map(|line| line.strip_prefix("DEVNAME="));
+        let Some(uevent) = host.text(format!("/sys/dev/block/{number}/uevent"))? else {
+            continue;
+        };
+        let name = uevent
+            .lines()
+            .find_map(|line| line.strip_prefix("DEVNAME="));
         devices.insert(name.map_or_else(|| source.to_owned(), |name| format!("/dev/{name}")));
     }
     let mut held = Vec::new();
@@ -49,7 +59,11 @@ fn is_busy(host: &Host, device: &str) -> Result<bool> {
     let (path, shown) = (host.path(device), device.to_owned());
     deadline::within(deadline::READ, &format!("opening {device}"), move || {
         let flags = (OFlags::EXCL | OFlags::NONBLOCK).bits().cast_signed();
-        match std::fs::OpenOptions::new().read(true).custom_flags(flags).open(path) {
+        match std::fs::OpenOptions::new()
+            .read(true)
+            .custom_flags(flags)
+            .open(path)
+        {
             Err(error) if Errno::from_io_error(&error) == Some(Errno::BUSY) => Ok(true),
             Err(error) if Errno::from_io_error(&error) == Some(Errno::NXIO) => Ok(false),
             other => other.map(|_| false).at("open", shown),
@@ -60,15 +74,26 @@ fn is_busy(host: &Host, device: &str) -> Result<bool> {
 /// The live ext4 and XFS filesystems that no namespace has mounted. A node that is a container sees those of its whole
 /// host here but not their mounts, so there this says nothing.
 fn detached_filesystems(host: &Host, namespaces: &[Namespace]) -> Result<Vec<String>> {
-    if host.link("/proc/self/ns/pid")?.is_none_or(|namespace| namespace != Path::new(WHOLE_MACHINE)) {
+    if host
+        .link("/proc/self/ns/pid")?
+        .is_none_or(|namespace| namespace != Path::new(WHOLE_MACHINE))
+    {
         return Ok(Vec::new());
     }
-    let mounted: BTreeSet<&str> =
-        namespaces.iter().flat_map(|it| it.table.entries()).map(|mount| mount.device.as_str()).collect();
+    let mounted: BTreeSet<&str> = namespaces
+        .iter()
+        .flat_map(|it| it.table.entries())
+        .map(|mount| mount.device.as_str())
+        .collect();
     let mut detached = Vec::new();
     for name in [host.names("/sys/fs/ext4")?, host.names("/sys/fs/xfs")?].concat() {
-        if host.text(format!("/sys/class/block/{name}/dev"))?.is_some_and(|number| !mounted.contains(number.as_str())) {
-            detached.push(format!("/dev/{name}, which was detached lazily and may be this pod's"));
+        if host
+            .text(format!("/sys/class/block/{name}/dev"))?
+            .is_some_and(|number| !mounted.contains(number.as_str()))
+        {
+            detached.push(format!(
+                "/dev/{name}, which was detached lazily and may be this pod's"
+            ));
         }
     }
     Ok(detached)
@@ -77,7 +102,10 @@ fn detached_filesystems(host: &Host, namespaces: &[Namespace]) -> Result<Vec<Str
 /// An unmount leaves the table at once, and may then write for hours. This finds those that an earlier run gave up on.
 pub(crate) fn unfinished_unmounts(host: &Host, tasks: &[Task]) -> Result<Vec<String>> {
     let mut unfinished = Vec::new();
-    for task in tasks.iter().filter(|task| task.name == "exe" && !task.is_dead()) {
+    for task in tasks
+        .iter()
+        .filter(|task| task.name == "exe" && !task.is_dead())
+    {
         if let [_, flag, verb, path, ..] = &task.arguments(host)?[..]
             && flag == helper::FLAG
             && verb == "unmount"
@@ -93,7 +121,11 @@ pub(crate) fn raw(host: &Host, directory: &Path) -> Result<Vec<String>> {
     let mut devices = Vec::new();
     for plugin in host.names(directory.join("volumeDevices"))? {
         let names = host.names(directory.join("volumeDevices").join(plugin))?;
-        devices.extend(names.iter().map(|name| format!("the raw block volume {name}")));
+        devices.extend(
+            names
+                .iter()
+                .map(|name| format!("the raw block volume {name}")),
+        );
     }
     Ok(devices)
 }

@@ -54,22 +54,35 @@ impl Node {
     ) -> Result<Vec<Escaped>> {
         let marks = Marks::read(&self.host, census, pod, ids, members)?;
         let inside: BTreeSet<ProcessId> = members.iter().map(|task| task.id).collect();
-        let is_outside = |task: &&Task| !task.is_dead() && !runtime::is_supervisor(task) && !inside.contains(&task.id);
+        let is_outside = |task: &&Task| {
+            !task.is_dead() && !runtime::is_supervisor(task) && !inside.contains(&task.id)
+        };
         let outside: Vec<&Task> = census.tasks.iter().filter(is_outside).collect();
 
         // The container of each process that is known to be the pod's, by its number.
-        let mut known: BTreeMap<u32, Option<String>> =
-            members.iter().map(|task| (task.id.pid, container_of(task).map(str::to_owned))).collect();
-        known.extend(outside.iter().filter_map(|task| Some((task.id.pid, marks.origin(task)?.container))));
-        while let Some(child) =
-            outside.iter().find(|task| !known.contains_key(&task.id.pid) && known.contains_key(&task.parent))
+        let mut known: BTreeMap<u32, Option<String>> = members
+            .iter()
+            .map(|task| (task.id.pid, container_of(task).map(str::to_owned)))
+            .collect();
+        known.extend(
+            outside
+                .iter()
+                .filter_map(|task| Some((task.id.pid, marks.origin(task)?.container))),
+        );
+        while let Some(child) = outside
+            .iter()
+            .find(|task| !known.contains_key(&task.id.pid) && known.contains_key(&task.parent))
         {
             known.insert(child.id.pid, known[&child.parent].clone());
         }
 
         let describe = |task: &Task| {
             let container = known.get(&task.id.pid)?.clone();
-            Some(Escaped { task: task.clone(), container, is_spared: self.may_serve_others(task, &pod.uid) })
+            Some(Escaped {
+                task: task.clone(),
+                container,
+                is_spared: self.may_serve_others(task, &pod.uid),
+            })
         };
         Ok(outside.into_iter().filter_map(describe).collect())
     }
@@ -83,14 +96,23 @@ impl Node {
         });
         let descriptors = format!("/proc/{}/fd", task.id.pid);
         let is_fuse = |name: &String| {
-            let target = self.host.link(format!("{descriptors}/{name}")).ok().flatten();
+            let target = self
+                .host
+                .link(format!("{descriptors}/{name}"))
+                .ok()
+                .flatten();
             target.is_some_and(|path| path.ends_with("dev/fuse"))
         };
 
         is_in_unit
             || self.is_daemon(task)
             || task.pod().is_some_and(|other| other != uid)
-            || self.host.names(&descriptors).unwrap_or_default().iter().any(is_fuse)
+            || self
+                .host
+                .names(&descriptors)
+                .unwrap_or_default()
+                .iter()
+                .any(is_fuse)
     }
 }
 
@@ -107,9 +129,16 @@ impl<'a> Marks<'a> {
         ids: &'a BTreeSet<String>,
         members: &[Task],
     ) -> Result<Self> {
-        let bundles: Vec<(&String, Bundle)> = ids.iter().filter_map(|id| Some((id, Bundle::read(host, id)?))).collect();
-        let roots = bundles.iter().filter_map(|(id, bundle)| Some((bundle.rootfs()?, String::clone(id))));
-        let shims = runtime::shims(host, &census.tasks).into_iter().filter(|(id, _)| ids.contains(id));
+        let bundles: Vec<(&String, Bundle)> = ids
+            .iter()
+            .filter_map(|id| Some((id, Bundle::read(host, id)?)))
+            .collect();
+        let roots = bundles
+            .iter()
+            .filter_map(|(id, bundle)| Some((bundle.rootfs()?, String::clone(id))));
+        let shims = runtime::shims(host, &census.tasks)
+            .into_iter()
+            .filter(|(id, _)| ids.contains(id));
         let mut marks = Self {
             host,
             census,
@@ -122,26 +151,39 @@ impl<'a> Marks<'a> {
 
         if let [own, others @ ..] = &census.namespaces.as_ref().map_err(Clone::clone)?[..] {
             let mounted = |(path, id): &(PathBuf, String)| {
-                let mount = own.table.covering(path).filter(|mount| mount.path == *path)?;
+                let mount = own
+                    .table
+                    .covering(path)
+                    .filter(|mount| mount.path == *path)?;
                 Some((mount, id.clone()))
             };
             let roots: Vec<(&Entry, String)> = marks.roots.iter().filter_map(mounted).collect();
             for Namespace { id, table, .. } in others {
                 let origin = by_root(&roots, table).or_else(|| by_files(pod, table));
-                marks.namespaces.extend(origin.map(|origin| (id.clone(), origin.container)));
+                marks
+                    .namespaces
+                    .extend(origin.map(|origin| (id.clone(), origin.container)));
             }
         }
 
         // Sharing a namespace with just any member shows nothing: a privileged one may have entered somebody else's.
         let is_sandbox = |task: &&Task| {
-            bundles.iter().any(|(id, bundle)| bundle.is_sandbox() && container_of(task) == Some(id.as_str()))
+            bundles
+                .iter()
+                .any(|(id, bundle)| bundle.is_sandbox() && container_of(task) == Some(id.as_str()))
         };
-        let ipc = members.iter().filter(is_sandbox).filter_map(|task| census.isolation(task.id.pid)?.ipc.clone());
+        let ipc = members
+            .iter()
+            .filter(is_sandbox)
+            .filter_map(|task| census.isolation(task.id.pid)?.ipc.clone());
         marks.namespaces.extend(ipc.map(|id| (id, None)));
 
         // A pod may share these with the node.
         let daemons = marks.shims.iter().map(|shim| shim.id.pid).chain([1]);
-        for id in daemons.filter_map(|pid| census.isolation(pid)).flat_map(Isolation::namespaces) {
+        for id in daemons
+            .filter_map(|pid| census.isolation(pid))
+            .flat_map(Isolation::namespaces)
+        {
             marks.namespaces.remove(id);
         }
         Ok(marks)
@@ -150,18 +192,34 @@ impl<'a> Marks<'a> {
     /// Where the task came from, if it is the pod's.
     fn origin(&self, task: &Task) -> Option<Origin> {
         let isolation = self.census.isolation(task.id.pid)?;
-        if let Some(container) = isolation.namespaces().find_map(|id| self.namespaces.get(id)) {
-            return Some(Origin { container: container.clone() });
+        if let Some(container) = isolation
+            .namespaces()
+            .find_map(|id| self.namespaces.get(id))
+        {
+            return Some(Origin {
+                container: container.clone(),
+            });
         }
 
         let root = isolation.root.as_deref().unwrap_or(Path::new("/"));
-        let by_root = self.roots.iter().find(|(path, _)| root.starts_with(path)).map(|(_, id)| id);
-        let by_cgroup = || self.ids.iter().find(|id| task.cgroups.iter().any(|path| path.contains(id.as_str())));
+        let by_root = self
+            .roots
+            .iter()
+            .find(|(path, _)| root.starts_with(path))
+            .map(|(_, id)| id);
+        let by_cgroup = || {
+            self.ids
+                .iter()
+                .find(|id| task.cgroups.iter().any(|path| path.contains(id.as_str())))
+        };
         if let Some(id) = by_root.or_else(by_cgroup) {
-            return Some(Origin { container: Some(id.clone()) });
+            return Some(Origin {
+                container: Some(id.clone()),
+            });
         }
 
-        (self.remembered.contains(&task.id) || self.is_orphan(task)).then_some(Origin { container: None })
+        (self.remembered.contains(&task.id) || self.is_orphan(task))
+            .then_some(Origin { container: None })
     }
 
     /// A shim adopts its pod's orphans. Its own helpers stay in its cgroup until they exit.
@@ -171,15 +229,22 @@ impl<'a> Marks<'a> {
             let now = Task::read(self.host, task.id.pid);
             now.is_ok_and(|now| now.is_none_or(|now| now.is_exiting() || now.is_dead()))
         };
-        self.shims.iter().any(|shim| task.parent == shim.id.pid && task.cgroups != shim.cgroups) && !is_leaving()
+        self.shims
+            .iter()
+            .any(|shim| task.parent == shim.id.pid && task.cgroups != shim.cgroups)
+            && !is_leaving()
     }
 }
 
 /// Recognises a mount namespace whose root is one of `roots`, which the runtime has mounted for the pod's containers.
 fn by_root(roots: &[(&Entry, String)], table: &Table) -> Option<Origin> {
     let root = table.covering(Path::new("/"))?;
-    let (_, id) = roots.iter().find(|(mount, _)| mount.device == root.device && mount.root == root.root)?;
-    Some(Origin { container: Some(id.clone()) })
+    let (_, id) = roots
+        .iter()
+        .find(|(mount, _)| mount.device == root.device && mount.root == root.root)?;
+    Some(Origin {
+        container: Some(id.clone()),
+    })
 }
 
 /// Recognises a mount namespace by the files that the kubelet binds into every container from the pod's directory.
@@ -190,12 +255,19 @@ fn by_root(roots: &[(&Entry, String)], table: &Table) -> Option<Origin> {
 fn by_files(pod: &PodTarget, table: &Table) -> Option<Origin> {
     let directory = format!("/{}/", pod.uid);
     let source_of = |point: &str| {
-        let mut mounts = table.entries().filter(|mount| mount.path == Path::new(point));
+        let mut mounts = table
+            .entries()
+            .filter(|mount| mount.path == Path::new(point));
         mounts.find_map(|mount| Some(mount.root.to_str()?.split_once(&directory)?.1))
     };
 
-    let name = source_of("/dev/termination-log").and_then(|path| path.strip_prefix("containers/")?.split('/').next());
+    let name = source_of("/dev/termination-log")
+        .and_then(|path| path.strip_prefix("containers/")?.split('/').next());
     let has_hosts = source_of("/etc/hosts").is_some_and(|path| path.starts_with("etc-hosts"));
-    let container = pod.containers.iter().find(|(_, other)| Some(other.as_str()) == name).map(|(id, _)| id.clone());
+    let container = pod
+        .containers
+        .iter()
+        .find(|(_, other)| Some(other.as_str()) == name)
+        .map(|(id, _)| id.clone());
     (name.is_some() || has_hosts).then_some(Origin { container })
 }

@@ -54,54 +54,89 @@ pub(crate) fn run(door: Option<&Door>, job: &Job) -> Result<Vec<u8>> {
         Job::Detach(path) => ("detach", path.as_path(), flush),
     };
     let mut command = Command::new("/proc/self/exe");
-    command.args([FLAG, verb]).arg(path).args(door.iter().flat_map(|door| [&door.file, &door.id]));
-    deadline::run(limit, &format!("the attempt to {verb} {}", path.display()), &mut command)
+    command
+        .args([FLAG, verb])
+        .arg(path)
+        .args(door.iter().flat_map(|door| [&door.file, &door.id]));
+    deadline::run(
+        limit,
+        &format!("the attempt to {verb} {}", path.display()),
+        &mut command,
+    )
 }
 
 /// The child's side of [`run`].
 pub(crate) fn main(arguments: &[OsString]) -> Result<()> {
-    let [verb, path, door @ ..] = arguments else { return Err(Error::Refused("a helper needs a job".to_owned())) };
+    let [verb, path, door @ ..] = arguments else {
+        return Err(Error::Refused("a helper needs a job".to_owned()));
+    };
     let path = Path::new(path);
     let procfs = open_directory(CWD, Path::new("/proc"))?;
     if let [file, id] = door {
         let namespace = File::open(file).at("open", file)?;
         if *id != *format!("mnt:[{}]", namespace.metadata().at("examine", file)?.ino()) {
-            return Err(Error::Refused(format!("{} now leads to another namespace", Path::new(file).display())));
+            return Err(Error::Refused(format!(
+                "{} now leads to another namespace",
+                Path::new(file).display()
+            )));
         }
-        move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Mount)).at("enter", file)?;
+        move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Mount))
+            .at("enter", file)?;
     }
     match verb.to_str() {
         Some("read") => {
-            let table = openat(procfs, "self/mountinfo", OFlags::RDONLY, Mode::empty()).at("open", path)?;
-            io::copy(&mut File::from(table), &mut io::stdout()).map(drop).at("read", path)
+            let table =
+                openat(procfs, "self/mountinfo", OFlags::RDONLY, Mode::empty()).at("open", path)?;
+            io::copy(&mut File::from(table), &mut io::stdout())
+                .map(drop)
+                .at("read", path)
         }
-        Some("probe") => rustix::fs::fstatfs(walk(path)?).map(drop).at("examine", path),
+        Some("probe") => rustix::fs::fstatfs(walk(path)?)
+            .map(drop)
+            .at("examine", path),
         Some("isolate") => {
             fchdir(walk(path)?).at("enter", path)?;
-            mount_change(".", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC).at("isolate", path)
+            mount_change(
+                ".",
+                MountPropagationFlags::PRIVATE | MountPropagationFlags::REC,
+            )
+            .at("isolate", path)
         }
         Some(verb @ ("unmount" | "detach")) => {
             let (Some(parent), Some(name)) = (path.parent(), path.file_name()) else {
-                return Err(Error::Refused(format!("{} is never unmounted", path.display())));
+                return Err(Error::Refused(format!(
+                    "{} is never unmounted",
+                    path.display()
+                )));
             };
             fchdir(walk(parent)?).at("enter", parent)?;
             match unmount(name, UnmountFlags::NOFOLLOW) {
-                Err(Errno::BUSY) if verb == "detach" => unmount(name, UnmountFlags::NOFOLLOW | UnmountFlags::DETACH),
+                Err(Errno::BUSY) if verb == "detach" => {
+                    unmount(name, UnmountFlags::NOFOLLOW | UnmountFlags::DETACH)
+                }
                 other => other,
             }
             .at("unmount", path)
         }
-        _ => Err(Error::Refused("a helper was given a job that it does not know".to_owned())),
+        _ => Err(Error::Refused(
+            "a helper was given a job that it does not know".to_owned(),
+        )),
     }
 }
 
 /// Safety rule 7: opens a directory one name at a time, and follows no symlink on the way.
 fn walk(path: &Path) -> Result<OwnedFd> {
-    path.components().try_fold(open_directory(CWD, Path::new("/"))?, |directory, component| match component {
-        Component::RootDir => Ok(directory),
-        Component::Normal(name) => open_directory(directory, Path::new(name)),
-        _ => Err(Error::Refused(format!("{} is not a plain path", path.display()))),
-    })
+    path.components().try_fold(
+        open_directory(CWD, Path::new("/"))?,
+        |directory, component| match component {
+            Component::RootDir => Ok(directory),
+            Component::Normal(name) => open_directory(directory, Path::new(name)),
+            _ => Err(Error::Refused(format!(
+                "{} is not a plain path",
+                path.display()
+            ))),
+        },
+    )
 }
 
 fn open_directory(parent: impl AsFd, name: &Path) -> Result<OwnedFd> {

@@ -27,26 +27,42 @@ struct Opened {
 impl OpenFiles {
     pub fn read(host: &Host, tasks: &[Task]) -> Result<Self> {
         let (host, tasks) = (host.clone(), tasks.to_vec());
-        deadline::within(Duration::from_secs(8), "reading the open files", move || {
-            let read = |task: &Task| {
-                let directory = PathBuf::from(format!("/proc/{}", task.id.pid));
-                let namespace = host.link(directory.join("ns/mnt")).ok()??;
-                Some((task.keeper(), namespace, open_paths(&host, &directory)))
-            };
-            Ok(Self(tasks.iter().filter_map(read).collect()))
-        })
+        deadline::within(
+            Duration::from_secs(8),
+            "reading the open files",
+            move || {
+                let read = |task: &Task| {
+                    let directory = PathBuf::from(format!("/proc/{}", task.id.pid));
+                    let namespace = host.link(directory.join("ns/mnt")).ok()??;
+                    Some((task.keeper(), namespace, open_paths(&host, &directory)))
+                };
+                Ok(Self(tasks.iter().filter_map(read).collect()))
+            },
+        )
     }
 
     /// The holders of each of `mounts`, by its index.
     pub fn holders(&self, mounts: &[Owned<'_>]) -> BTreeMap<usize, Vec<Keeper>> {
         let mut holders: BTreeMap<usize, Vec<Keeper>> = BTreeMap::new();
         for (keeper, namespace, paths) in &self.0 {
-            let here: Vec<_> = mounts.iter().enumerate().filter(|(_, it)| it.namespace.id == *namespace).collect();
+            let here: Vec<_> = mounts
+                .iter()
+                .enumerate()
+                .filter(|(_, it)| it.namespace.id == *namespace)
+                .collect();
             for Opened { path, mount_id } in paths {
-                let containing = here.iter().filter(|(_, it)| path.starts_with(&it.mount.path));
-                let by_path = || containing.max_by_key(|(_, it)| it.mount.path.as_os_str().len()).map(|it| it.0);
+                let containing = here
+                    .iter()
+                    .filter(|(_, it)| path.starts_with(&it.mount.path));
+                let by_path = || {
+                    containing
+                        .max_by_key(|(_, it)| it.mount.path.as_os_str().len())
+                        .map(|it| it.0)
+                };
                 let by_id = mount_id.and_then(|id| mounts.iter().position(|it| it.mount.id == id));
-                let Some(index) = by_id.or_else(by_path) else { continue };
+                let Some(index) = by_id.or_else(by_path) else {
+                    continue;
+                };
                 let known = holders.entry(index).or_default();
                 if !known.contains(keeper) {
                     known.push(keeper.clone());
@@ -58,20 +74,40 @@ impl OpenFiles {
 }
 
 fn open_paths(host: &Host, directory: &Path) -> Vec<Opened> {
-    let by_path = |path: PathBuf| Opened { path, mount_id: None };
+    let by_path = |path: PathBuf| Opened {
+        path,
+        mount_id: None,
+    };
     let descriptor = |name| {
         let path = host.link(directory.join("fd").join(&name)).ok()??;
         // The second read is spent only on what may be in a volume.
         let may_matter = path.iter().any(|part| part == "pods" || part == "plugins");
-        let info = may_matter.then(|| host.hint(directory.join("fdinfo").join(&name))).flatten().unwrap_or_default();
-        let mount_id = info.lines().find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok());
+        let info = may_matter
+            .then(|| host.hint(directory.join("fdinfo").join(&name)))
+            .flatten()
+            .unwrap_or_default();
+        let mount_id = info
+            .lines()
+            .find_map(|line| line.strip_prefix("mnt_id:")?.trim().parse().ok());
         Some(Opened { path, mount_id })
     };
-    let mut paths: Vec<Opened> =
-        ["cwd", "root"].iter().filter_map(|link| host.link(directory.join(link)).ok()?).map(by_path).collect();
-    paths.extend(host.names(directory.join("fd")).unwrap_or_default().into_iter().filter_map(descriptor));
+    let mut paths: Vec<Opened> = ["cwd", "root"]
+        .iter()
+        .filter_map(|link| host.link(directory.join(link)).ok()?)
+        .map(by_path)
+        .collect();
+    paths.extend(
+        host.names(directory.join("fd"))
+            .unwrap_or_default()
+            .into_iter()
+            .filter_map(descriptor),
+    );
     let maps = host.hint(directory.join("maps")).unwrap_or_default();
-    paths.extend(maps.lines().filter_map(|line| Some(PathBuf::from(&line[line.find(" /")? + 1..]))).map(by_path));
+    paths.extend(
+        maps.lines()
+            .filter_map(|line| Some(PathBuf::from(&line[line.find(" /")? + 1..])))
+            .map(by_path),
+    );
     paths.dedup();
     paths
 }

@@ -36,7 +36,11 @@ pub(crate) trait At<T> {
 
 impl<T, E: Into<io::Error>> At<T> for std::result::Result<T, E> {
     fn at(self, verb: &'static str, path: impl AsRef<Path>) -> Result<T> {
-        self.map_err(|cause| Error::Io { verb, path: path.as_ref().to_owned(), cause: cause.into().to_string() })
+        self.map_err(|cause| Error::Io {
+            verb,
+            path: path.as_ref().to_owned(),
+            cause: cause.into().to_string(),
+        })
     }
 }
 
@@ -44,9 +48,18 @@ impl<T, E: Into<io::Error>> At<T> for std::result::Result<T, E> {
 pub(crate) fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
     match result {
         Ok(value) => Ok(Some(value)),
-        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => Ok(None),
+        Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
+            Ok(None)
+        }
         // What procfs and cgroupfs say of a file whose subject went away after it was opened.
-        Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::SRCH | Errno::NODEV)) => Ok(None),
+        Err(error)
+            if matches!(
+                Errno::from_io_error(&error),
+                Some(Errno::SRCH | Errno::NODEV)
+            ) =>
+        {
+            Ok(None)
+        }
         Err(error) => Err(error),
     }
 }
@@ -74,12 +87,17 @@ impl Host {
     }
 
     pub(crate) fn text(&self, path: impl AsRef<Path>) -> Result<Option<String>> {
-        Ok(self.bytes(path)?.map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned()))
+        Ok(self
+            .bytes(path)?
+            .map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned()))
     }
 
     /// A file that only ever adds detail, so that failing to read it is the same as its absence.
     pub(crate) fn hint(&self, path: impl AsRef<Path>) -> Option<String> {
-        self.text(path).ok().flatten().filter(|text| !text.is_empty())
+        self.text(path)
+            .ok()
+            .flatten()
+            .filter(|text| !text.is_empty())
     }
 
     pub(crate) fn link(&self, path: impl AsRef<Path>) -> Result<Option<PathBuf>> {
@@ -101,11 +119,14 @@ impl Host {
 
     /// Like [`Self::names`], for directories only. It examines no entry, so a dead mount cannot hang it.
     pub(crate) fn directories(&self, path: impl AsRef<Path>) -> Result<Vec<String>> {
-        self.list(path.as_ref(), |entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+        self.list(path.as_ref(), |entry| {
+            entry.file_type().is_ok_and(|kind| kind.is_dir())
+        })
     }
 
     fn list(&self, path: &Path, keep: impl Fn(&fs::DirEntry) -> bool) -> Result<Vec<String>> {
-        let entries = fs::read_dir(self.path(path)).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        let entries =
+            fs::read_dir(self.path(path)).and_then(Iterator::collect::<io::Result<Vec<_>>>);
         let entries = unless_gone(entries).at("list", path)?.unwrap_or_default();
         let mut names: Vec<String> = entries
             .iter()
@@ -118,7 +139,10 @@ impl Host {
 
     /// Writes to a kernel control file. Returns whether it exists.
     pub(crate) fn control(&self, path: impl AsRef<Path>, value: &str) -> Result<bool> {
-        let file = fs::OpenOptions::new().write(true).truncate(true).open(self.path(&path));
+        let file = fs::OpenOptions::new()
+            .write(true)
+            .truncate(true)
+            .open(self.path(&path));
         let written = file.and_then(|mut file| io::Write::write_all(&mut file, value.as_bytes()));
         Ok(unless_gone(written).at("write", path)?.is_some())
     }

@@ -41,10 +41,21 @@ struct Readings {
 impl Node {
     /// The kubelet that `site` names. Its root must be one that [`crate::identify`] reports.
     pub fn open(host: Host, site: Site) -> Result<Self> {
-        let kubelets = install::kubelets(&host, &process::table(&host)?, &namespaces::own_table(&host)?);
-        let kubelet = kubelets.into_iter().find(|kubelet| kubelet.root == Path::new(&site.root));
-        let kubelet = kubelet.ok_or_else(|| Error::Refused(format!("{} is not a kubelet's root", site.root)))?;
-        Ok(Self { host, kubelet, live: site.live })
+        let kubelets = install::kubelets(
+            &host,
+            &process::table(&host)?,
+            &namespaces::own_table(&host)?,
+        );
+        let kubelet = kubelets
+            .into_iter()
+            .find(|kubelet| kubelet.root == Path::new(&site.root));
+        let kubelet = kubelet
+            .ok_or_else(|| Error::Refused(format!("{} is not a kubelet's root", site.root)))?;
+        Ok(Self {
+            host,
+            kubelet,
+            live: site.live,
+        })
     }
 
     pub(crate) fn is_live(&self, uid: &str) -> bool {
@@ -54,7 +65,11 @@ impl Node {
     /// Whether this is one of the node's own processes, which no step on a pod ever ends.
     pub(crate) fn is_daemon(&self, task: &Task) -> bool {
         task.id.pid == 1
-            || self.kubelet.process.as_ref().is_some_and(|kubelet| kubelet.id == task.id)
+            || self
+                .kubelet
+                .process
+                .as_ref()
+                .is_some_and(|kubelet| kubelet.id == task.id)
             || runtime::is_supervisor(task)
             || runtime::is_daemon(task)
     }
@@ -66,15 +81,30 @@ impl Node {
     /// Every pod that this kubelet keeps a directory for.
     pub fn inventory(&self) -> Result<Vec<Resident>> {
         let logs = self.host.names(&self.kubelet.pod_logs)?;
-        let listed = self.ask_runtime(&BTreeSet::new()).map(|snapshot| snapshot.listed).unwrap_or_default();
+        let listed = self
+            .ask_runtime(&BTreeSet::new())
+            .map(|snapshot| snapshot.listed)
+            .unwrap_or_default();
         let resident = |uid: String| {
             let known = || listed.iter().filter(|it| it.pod_uid == uid);
-            let logged = logs.iter().filter_map(|name| seal::parse_name(name)).find(|(.., owner)| *owner == uid);
+            let logged = logs
+                .iter()
+                .filter_map(|name| seal::parse_name(name))
+                .find(|(.., owner)| *owner == uid);
             let logged = logged.map(|(namespace, name, _)| (namespace.to_owned(), name.to_owned()));
             let name = logged.or_else(|| known().find_map(|it| it.pod_name.clone()));
-            Resident { name, from_api: known().find_map(|it| it.from_api), uid }
+            Resident {
+                name,
+                from_api: known().find_map(|it| it.from_api),
+                uid,
+            }
         };
-        Ok(self.host.directories(self.kubelet.root.join("pods"))?.into_iter().map(resident).collect())
+        Ok(self
+            .host
+            .directories(self.kubelet.root.join("pods"))?
+            .into_iter()
+            .map(resident)
+            .collect())
     }
 
     /// Looks closely at some pods.
@@ -82,12 +112,18 @@ impl Node {
         pods.iter().try_for_each(validate)?;
         let runtime = self.ask_runtime(&pods.iter().map(|pod| pod.uid.as_str()).collect());
         // The order is the proof's: what was sealed before the processes were counted cannot have started since.
-        let sealed: Vec<_> = pods.iter().map(|pod| seal::is_blocked(&self.host, &self.kubelet, pod)).collect();
+        let sealed: Vec<_> = pods
+            .iter()
+            .map(|pod| seal::is_blocked(&self.host, &self.kubelet, pod))
+            .collect();
         let census = Census::take(&self.host);
         let tasks = census.as_ref().map_or(&[][..], |census| &census.tasks);
         let shims = runtime::shims(&self.host, tasks);
         let readings = Readings {
-            shims: shims.into_iter().map(|(id, task)| (id, task.clone())).collect(),
+            shims: shims
+                .into_iter()
+                .map(|(id, task)| (id, task.clone()))
+                .collect(),
             open_files: OnceCell::new(),
             census,
             runtime,
@@ -99,7 +135,10 @@ impl Node {
             views.insert(pod.uid.clone(), view);
             lines.insert(pod.uid.clone(), log::about(&complaints, pod, &ids));
         }
-        let health = readings.runtime.map_or_else(|health| health, |snapshot| Health::Answering(snapshot.version));
+        let health = readings.runtime.map_or_else(
+            |health| health,
+            |snapshot| Health::Answering(snapshot.version),
+        );
         let is_failing = matches!(health, Health::Unreachable(_));
         let view = NodeView {
             kernel: self.kernel(),
@@ -110,7 +149,8 @@ impl Node {
             runtime: Runtime {
                 socket: self.kubelet.socket.display().to_string(),
                 service: self.kubelet.flavour.service.to_owned(),
-                failing_since: log::failing_since(&self.host, &complaints, &self.kubelet.socket).filter(|_| is_failing),
+                failing_since: log::failing_since(&self.host, &complaints, &self.kubelet.socket)
+                    .filter(|_| is_failing),
                 health,
             },
             full_disks: self.full_disks(),
@@ -120,36 +160,73 @@ impl Node {
         Ok(Inspection { view, log: lines })
     }
 
-    fn view(&self, readings: &Readings, pod: &PodTarget, sealed: Result<bool>) -> (PodView, BTreeSet<String>) {
+    fn view(
+        &self,
+        readings: &Readings,
+        pod: &PodTarget,
+        sealed: Result<bool>,
+    ) -> (PodView, BTreeSet<String>) {
         let host = &self.host;
         let census = readings.census.as_ref().map_err(Error::clone);
-        let cgroup = census.clone().map(|census| census.layout.pod(host, &pod.uid));
-        let listed = readings.runtime.as_ref().map(|it| it.of(&pod.uid)).map_err(|_| "the runtime does not answer");
-        let running =
-            census.clone().and_then(|census| self.running(census, pod, listed.as_deref().unwrap_or_default()));
-        let ids = self.ids(pod, running.as_deref().unwrap_or_default(), listed.as_deref().unwrap_or_default());
+        let cgroup = census
+            .clone()
+            .map(|census| census.layout.pod(host, &pod.uid));
+        let listed = readings
+            .runtime
+            .as_ref()
+            .map(|it| it.of(&pod.uid))
+            .map_err(|_| "the runtime does not answer");
+        let running = census
+            .clone()
+            .and_then(|census| self.running(census, pod, listed.as_deref().unwrap_or_default()));
+        let ids = self.ids(
+            pod,
+            running.as_deref().unwrap_or_default(),
+            listed.as_deref().unwrap_or_default(),
+        );
         let notes = Notes::read(host, &pod.uid);
-        let namespaces = census.clone().and_then(|census| census.namespaces.as_deref().map_err(Error::clone));
+        let namespaces = census
+            .clone()
+            .and_then(|census| census.namespaces.as_deref().map_err(Error::clone));
         let survey = namespaces.clone().and_then(|namespaces| {
-            self.survey(pod, &census.clone()?.tasks, namespaces, &notes.as_ref().map_err(Error::clone)?.volumes, &ids)
+            self.survey(
+                pod,
+                &census.clone()?.tasks,
+                namespaces,
+                &notes.as_ref().map_err(Error::clone)?.volumes,
+                &ids,
+            )
         });
         let held_devices = survey.as_ref().map_err(Error::clone).and_then(|survey| {
             let mut held = devices::raw(host, &self.kubelet.pod_directory(&pod.uid))?;
             // An exclusive open could get in the way of a mount, so it is tried only as the last step of a proof.
-            if sealed.as_ref().is_ok_and(|sealed| *sealed) && !survey.mounts.iter().any(|it| it.persistent) {
+            if sealed.as_ref().is_ok_and(|sealed| *sealed)
+                && !survey.mounts.iter().any(|it| it.persistent)
+            {
                 held.extend(devices::held(host, pod, &survey.volumes, namespaces?)?);
                 held.extend(devices::unfinished_unmounts(host, &census.clone()?.tasks)?);
             }
             Ok(held)
         });
         let is_idle = running.as_ref().is_ok_and(Vec::is_empty);
-        let is_hung = readings.runtime.as_ref().is_ok_and(|snapshot| snapshot.hung.contains(&pod.uid));
-        let shims = readings.shims.iter().filter(|(id, _)| ids.contains(id)).filter_map(|(_, task)| {
-            let process = members::describe(host, std::slice::from_ref(task)).pop()?;
-            Some(Shim { process, hung: is_hung || matches!(task.state, 'T' | 't') })
-        });
+        let is_hung = readings
+            .runtime
+            .as_ref()
+            .is_ok_and(|snapshot| snapshot.hung.contains(&pod.uid));
+        let shims = readings
+            .shims
+            .iter()
+            .filter(|(id, _)| ids.contains(id))
+            .filter_map(|(_, task)| {
+                let process = members::describe(host, std::slice::from_ref(task)).pop()?;
+                Some(Shim {
+                    process,
+                    hung: is_hung || matches!(task.state, 'T' | 't'),
+                })
+            });
         let tasks = census.clone().map_or(&[][..], |census| &census.tasks);
-        let opaque_runtime = self.opaque_runtime(&ids, listed.as_deref().unwrap_or_default(), tasks);
+        let opaque_runtime =
+            self.opaque_runtime(&ids, listed.as_deref().unwrap_or_default(), tasks);
         let view = PodView {
             log_blocked: sealed.into(),
             got_past_mounting: seal::had_log_directory(host, &self.kubelet, pod),
@@ -158,13 +235,19 @@ impl Node {
                 running.as_deref().unwrap_or_default(),
                 listed.as_deref().unwrap_or_default(),
             ),
-            cgroup: cgroup.and_then(|cgroup| cgroup.as_ref().map(PodCgroup::view).transpose()).into(),
-            processes: running.map(|running| members::describe(host, &running)).into(),
+            cgroup: cgroup
+                .and_then(|cgroup| cgroup.as_ref().map(PodCgroup::view).transpose())
+                .into(),
+            processes: running
+                .map(|running| members::describe(host, &running))
+                .into(),
             unlisted_processes: 0,
             containers: listed.map(|listed| self.containers(&listed)).into(),
             shims: shims.collect(),
             opaque_runtime: opaque_runtime.or(notes.ok().and_then(|notes| notes.opaque_runtime)),
-            mounts: survey.map(|survey| self.mounts(readings, &survey, is_idle)).into(),
+            mounts: survey
+                .map(|survey| self.mounts(readings, &survey, is_idle))
+                .into(),
             held_devices: held_devices.into(),
         };
         (view, ids)
@@ -187,28 +270,68 @@ impl Node {
     }
 
     /// The ids of the pod's containers and sandboxes, from every source that has them.
-    pub(crate) fn ids(&self, pod: &PodTarget, running: &[Task], listed: &[&Listed]) -> BTreeSet<String> {
+    pub(crate) fn ids(
+        &self,
+        pod: &PodTarget,
+        running: &[Task],
+        listed: &[&Listed],
+    ) -> BTreeSet<String> {
         let mut ids: BTreeSet<String> = pod.containers.keys().cloned().collect();
         ids.extend(running.iter().filter_map(container_of).map(str::to_owned));
         ids.extend(listed.iter().map(|it| it.id.clone()));
-        let bundles: Vec<Bundle> = ids.iter().filter_map(|id| Bundle::read(&self.host, id)).collect();
-        ids.extend(bundles.iter().filter_map(Bundle::sandbox_id).map(str::to_owned));
+        let bundles: Vec<Bundle> = ids
+            .iter()
+            .filter_map(|id| Bundle::read(&self.host, id))
+            .collect();
+        ids.extend(
+            bundles
+                .iter()
+                .filter_map(Bundle::sandbox_id)
+                .map(str::to_owned),
+        );
         ids
     }
 
     /// A ghost's grace period is known only to its runtime, and to the files that the runtime keeps.
-    pub(crate) fn grace_seconds(&self, pod: &PodTarget, running: &[Task], listed: &[&Listed]) -> Option<u64> {
-        let stored = || members::leaders(running).into_keys().find_map(|id| runtime::grace_seconds(&self.host, id));
-        pod.grace_seconds.or_else(|| listed.iter().find_map(|it| it.grace_seconds)).or_else(stored)
+    pub(crate) fn grace_seconds(
+        &self,
+        pod: &PodTarget,
+        running: &[Task],
+        listed: &[&Listed],
+    ) -> Option<u64> {
+        let stored = || {
+            members::leaders(running)
+                .into_keys()
+                .find_map(|id| runtime::grace_seconds(&self.host, id))
+        };
+        pod.grace_seconds
+            .or_else(|| listed.iter().find_map(|it| it.grace_seconds))
+            .or_else(stored)
     }
 
     /// Safety rule 3: the name of the pod's runtime, if it keeps the workload where the node cannot see it.
-    pub(crate) fn opaque_runtime(&self, ids: &BTreeSet<String>, listed: &[&Listed], tasks: &[Task]) -> Option<String> {
+    pub(crate) fn opaque_runtime(
+        &self,
+        ids: &BTreeSet<String>,
+        listed: &[&Listed],
+        tasks: &[Task],
+    ) -> Option<String> {
         let host = &self.host;
         let bundles: Vec<Bundle> = ids.iter().filter_map(|id| Bundle::read(host, id)).collect();
         let asked = listed.iter().map(|container| container.handler.as_str());
-        let handlers = asked.chain(bundles.iter().filter_map(Bundle::handler)).map(str::to_owned).collect();
-        Footprint { host, flavour: self.kubelet.flavour, tasks, ids, bundles, handlers }.opaque_runtime()
+        let handlers = asked
+            .chain(bundles.iter().filter_map(Bundle::handler))
+            .map(str::to_owned)
+            .collect();
+        Footprint {
+            host,
+            flavour: self.kubelet.flavour,
+            tasks,
+            ids,
+            bundles,
+            handlers,
+        }
+        .opaque_runtime()
     }
 
     pub(crate) fn survey<'a>(
@@ -220,11 +343,27 @@ impl Node {
         ids: &BTreeSet<String>,
     ) -> Result<Survey<'a>> {
         let mut live = self.live.clone();
-        live.extend(tasks.iter().filter(|task| !task.is_dead()).filter_map(Task::pod));
-        let sandbox = if self.foreign_mounts_block() { runtime::directories(&self.host, ids) } else { Vec::new() };
+        live.extend(
+            tasks
+                .iter()
+                .filter(|task| !task.is_dead())
+                .filter_map(Task::pod),
+        );
+        let sandbox = if self.foreign_mounts_block() {
+            runtime::directories(&self.host, ids)
+        } else {
+            Vec::new()
+        };
         let (host, root) = (&self.host, self.kubelet.root.as_path());
         mounts::survey(
-            mounts::Context { host, root, pod, live: &live, remembered, sandbox_directories: &sandbox },
+            mounts::Context {
+                host,
+                root,
+                pod,
+                live: &live,
+                remembered,
+                sandbox_directories: &sandbox,
+            },
             namespaces,
         )
     }
@@ -236,7 +375,8 @@ impl Node {
             name: it.name.clone(),
             running: it.running,
             // CRI-O may run a sandbox with no process, and so with no state.
-            lost_state: runtime::lost_state(&self.host, &it.id, &siblings).filter(|_| it.running && it.name.is_some()),
+            lost_state: runtime::lost_state(&self.host, &it.id, &siblings)
+                .filter(|_| it.running && it.name.is_some()),
         };
         listed.iter().map(describe).collect()
     }
@@ -245,13 +385,15 @@ impl Node {
     fn mounts(&self, readings: &Readings, survey: &Survey<'_>, is_idle: bool) -> Vec<Mount> {
         let mut holders = BTreeMap::new();
         if let (true, Ok(census)) = (is_idle && !survey.mounts.is_empty(), &readings.census) {
-            let files =
-                readings.open_files.get_or_init(|| OpenFiles::read(&self.host, &census.tasks).unwrap_or_default());
+            let files = readings
+                .open_files
+                .get_or_init(|| OpenFiles::read(&self.host, &census.tasks).unwrap_or_default());
             holders = files.holders(&survey.mounts);
         }
         let describe = |(index, it): (usize, &mounts::Owned<'_>)| {
-            let is_remote =
-                ["nfs", "cifs", "smb", "ceph", "fuse", "lustre"].iter().any(|kind| it.mount.fs_type.starts_with(kind));
+            let is_remote = ["nfs", "cifs", "smb", "ceph", "fuse", "lustre"]
+                .iter()
+                .any(|kind| it.mount.fs_type.starts_with(kind));
             let is_probed = is_remote && it.role == Role::Volume && it.namespace.foreign.is_none();
             Mount {
                 path: it.mount.path.display().to_string(),
@@ -259,20 +401,28 @@ impl Node {
                 source: it.mount.source.clone(),
                 role: it.role,
                 persistent: it.persistent,
-                foreign: it.namespace.foreign.as_ref().map(|(_, keeper)| keeper.clone()),
+                foreign: it
+                    .namespace
+                    .foreign
+                    .as_ref()
+                    .map(|(_, keeper)| keeper.clone()),
                 holders: holders.get(&index).cloned().unwrap_or_default(),
                 dead: is_probed && helper::run(None, &Job::Probe(it.mount.path.clone())).is_err(),
             }
         };
         // Each probe of a dead server costs its whole deadline, so they run side by side.
         std::thread::scope(|scope| {
-            let (probed, rest): (Vec<_>, Vec<_>) = survey
-                .mounts
-                .iter()
-                .enumerate()
-                .partition(|(_, it)| it.persistent && it.role == Role::Volume && it.namespace.foreign.is_none());
-            let threads: Vec<_> = probed.into_iter().map(|item| (item, scope.spawn(move || describe(item)))).collect();
-            let probed = threads.into_iter().map(|(item, thread)| thread.join().unwrap_or_else(|_| describe(item)));
+            let (probed, rest): (Vec<_>, Vec<_>) =
+                survey.mounts.iter().enumerate().partition(|(_, it)| {
+                    it.persistent && it.role == Role::Volume && it.namespace.foreign.is_none()
+                });
+            let threads: Vec<_> = probed
+                .into_iter()
+                .map(|item| (item, scope.spawn(move || describe(item))))
+                .collect();
+            let probed = threads
+                .into_iter()
+                .map(|(item, thread)| thread.join().unwrap_or_else(|_| describe(item)));
             probed.chain(rest.into_iter().map(describe)).collect()
         })
     }
@@ -282,27 +432,47 @@ impl Node {
     }
 
     fn kernel(&self) -> String {
-        self.host.hint("/proc/sys/kernel/osrelease").unwrap_or_default()
+        self.host
+            .hint("/proc/sys/kernel/osrelease")
+            .unwrap_or_default()
     }
 
     /// RHEL 7 has the behaviour of Linux 3.18 behind a switch.
     pub(crate) fn foreign_mounts_block(&self) -> bool {
-        let version: Vec<u32> = self.kernel().split(['.', '-']).take(2).filter_map(|part| part.parse().ok()).collect();
+        let version: Vec<u32> = self
+            .kernel()
+            .split(['.', '-'])
+            .take(2)
+            .filter_map(|part| part.parse().ok())
+            .collect();
         let is_old = matches!(version[..], [major, minor] if (major, minor) < (3, 18));
-        self.host.hint("/proc/sys/fs/may_detach_mounts").map_or(is_old, |switch| switch == "0")
+        self.host
+            .hint("/proc/sys/fs/may_detach_mounts")
+            .map_or(is_old, |switch| switch == "0")
     }
 
     fn full_disks(&self) -> Vec<String> {
         let flavour = self.kubelet.flavour;
-        let directories =
-            [&self.kubelet.root, &self.kubelet.pod_logs, Path::new(flavour.store), Path::new(flavour.state)];
+        let directories = [
+            &self.kubelet.root,
+            &self.kubelet.pod_logs,
+            Path::new(flavour.store),
+            Path::new(flavour.state),
+        ];
         let is_full = |directory: &&Path| {
             let path = self.host.path(directory);
-            let usage =
-                deadline::within(deadline::READ, "statvfs", move || rustix::fs::statvfs(&path).at("examine", &path));
-            usage.is_ok_and(|it| (it.f_blocks > 0 && it.f_bavail == 0) || (it.f_files > 0 && it.f_ffree == 0))
+            let usage = deadline::within(deadline::READ, "statvfs", move || {
+                rustix::fs::statvfs(&path).at("examine", &path)
+            });
+            usage.is_ok_and(|it| {
+                (it.f_blocks > 0 && it.f_bavail == 0) || (it.f_files > 0 && it.f_ffree == 0)
+            })
         };
-        directories.into_iter().filter(is_full).map(|directory| directory.display().to_string()).collect()
+        directories
+            .into_iter()
+            .filter(is_full)
+            .map(|directory| directory.display().to_string())
+            .collect()
     }
 }
 
@@ -316,10 +486,18 @@ impl Snapshot {
 pub(crate) fn validate(pod: &PodTarget) -> Result<()> {
     let is_plain = |text: &&String| {
         text.starts_with(|c: char| c.is_ascii_alphanumeric())
-            && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
+            && text
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-.".contains(c))
     };
-    match [&pod.uid, &pod.namespace, &pod.name].into_iter().chain(pod.containers.keys()).find(|text| !is_plain(text)) {
-        Some(text) => Err(Error::Refused(format!("{text:?} is not a name or an id of a pod"))),
+    match [&pod.uid, &pod.namespace, &pod.name]
+        .into_iter()
+        .chain(pod.containers.keys())
+        .find(|text| !is_plain(text))
+    {
+        Some(text) => Err(Error::Refused(format!(
+            "{text:?} is not a name or an id of a pod"
+        ))),
         None => Ok(()),
     }
 }

@@ -14,7 +14,15 @@ use crate::runtime::containerd::{self, MICROK8S_ROOT};
 use crate::runtime::{self, Flavour, USUAL_ROOT};
 
 /// The programs that are, or contain, a kubelet.
-const KUBELETS: [&str; 7] = ["kubelet", "kubelite", "hyperkube", "microshift", "k3s", "k3s-server", "k3s-agent"];
+const KUBELETS: [&str; 7] = [
+    "kubelet",
+    "kubelite",
+    "hyperkube",
+    "microshift",
+    "k3s",
+    "k3s-server",
+    "k3s-agent",
+];
 
 /// The services that run a kubelet.
 pub(crate) const KUBELET_UNITS: [&str; 9] = [
@@ -46,19 +54,36 @@ pub(crate) struct Kubelet {
 fn setting(config: &str, key: &str) -> Option<String> {
     let value = match serde_json::from_str::<serde_json::Value>(config) {
         Ok(json) => json[key].as_str()?.to_owned(),
-        Err(_) => {
-            config.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?.split(" #").next()?.to_owned()
-        }
+        Err(_) => config
+            .lines()
+            .find_map(|line| line.strip_prefix(key)?.strip_prefix(':'))?
+            .split(" #")
+            .next()?
+            .to_owned(),
     };
     Some(value.trim().trim_matches(['"', '\'']).to_owned()).filter(|value| !value.is_empty())
 }
 
 /// The kubelets that run on this machine itself, and not in a container that plays a node.
-pub(crate) fn running_kubelets<'a>(host: &Host, tasks: impl IntoIterator<Item = &'a Task>) -> Vec<&'a Task> {
+pub(crate) fn running_kubelets<'a>(
+    host: &Host,
+    tasks: impl IntoIterator<Item = &'a Task>,
+) -> Vec<&'a Task> {
     let own = host.link("/proc/self/ns/pid").ok().flatten();
-    let is_here = |task: &Task| host.link(format!("/proc/{}/ns/pid", task.id.pid)).ok().flatten() == own;
-    let is_kubelet = |task: &&Task| KUBELETS.contains(&task.name.as_str()) && !task.is_dead() && task.pod().is_none();
-    tasks.into_iter().filter(is_kubelet).filter(|task| is_here(task)).collect()
+    let is_here = |task: &Task| {
+        host.link(format!("/proc/{}/ns/pid", task.id.pid))
+            .ok()
+            .flatten()
+            == own
+    };
+    let is_kubelet = |task: &&Task| {
+        KUBELETS.contains(&task.name.as_str()) && !task.is_dead() && task.pod().is_none()
+    };
+    tasks
+        .into_iter()
+        .filter(is_kubelet)
+        .filter(|task| is_here(task))
+        .collect()
 }
 
 /// Whether something listens on the kubelet's port, which gives away one that goes by an unknown name.
@@ -77,22 +102,33 @@ pub(crate) fn kubelets(host: &Host, tasks: &[Task], mounts: &Table) -> Vec<Kubel
         if let Some(file) = option(&arguments, "--kubelet-args-file") {
             arguments.extend(words(host, file));
         }
-        (option(&arguments, "--root-dir").unwrap_or_else(|| USUAL_ROOT.to_owned()), Some(task), arguments)
+        (
+            option(&arguments, "--root-dir").unwrap_or_else(|| USUAL_ROOT.to_owned()),
+            Some(task),
+            arguments,
+        )
     });
     let mounted = mounts.entries().filter_map(|mount| {
         let (pod, _) = mount.path.to_str()?.split_once("/volumes/kubernetes.io~")?;
         Some(pod.rsplit_once("/pods/")?.0.to_owned())
     });
-    let stopped =
-        runtime::flavours().into_iter().map(|flavour| flavour.kubelet_root.to_owned()).chain(mounted).map(|root| {
-            let flags =
-                if root == MICROK8S_ROOT { "/var/snap/microk8s/current/args/kubelet" } else { "kubeadm-flags.env" };
+    let stopped = runtime::flavours()
+        .into_iter()
+        .map(|flavour| flavour.kubelet_root.to_owned())
+        .chain(mounted)
+        .map(|root| {
+            let flags = if root == MICROK8S_ROOT {
+                "/var/snap/microk8s/current/args/kubelet"
+            } else {
+                "kubeadm-flags.env"
+            };
             let arguments = words(host, Path::new(&root).join(flags));
             (root, None, arguments)
         });
     let mut seen = BTreeSet::new();
     let mut is_new = |root: &str| {
-        std::fs::metadata(host.path(root).join("pods")).is_ok_and(|pods| seen.insert((pods.dev(), pods.ino())))
+        std::fs::metadata(host.path(root).join("pods"))
+            .is_ok_and(|pods| seen.insert((pods.dev(), pods.ino())))
     };
     running
         .chain(stopped)
@@ -102,8 +138,13 @@ pub(crate) fn kubelets(host: &Host, tasks: &[Task], mounts: &Table) -> Vec<Kubel
 }
 
 fn words(host: &Host, file: impl AsRef<Path>) -> Vec<String> {
-    let text = host.hint(file).unwrap_or_default().replace("${SNAP_COMMON}", "/var/snap/microk8s/common");
-    text.split(|c: char| c.is_whitespace() || c == '"').map(str::to_owned).collect()
+    let text = host
+        .hint(file)
+        .unwrap_or_default()
+        .replace("${SNAP_COMMON}", "/var/snap/microk8s/common");
+    text.split(|c: char| c.is_whitespace() || c == '"')
+        .map(str::to_owned)
+        .collect()
 }
 
 /// The runtime of the kubelet at `root`, whose socket is `endpoint` if its configuration names one.
@@ -116,9 +157,18 @@ fn find_flavour(host: &Host, root: &str, endpoint: Option<&str>) -> &'static Fla
         [root, USUAL_ROOT].contains(&flavour.kubelet_root)
             && (host.exists(flavour.socket) || host.exists(flavour.store))
     };
-    let rank =
-        |flavour: &&Flavour| (flavour.kubelet_root != root, !host.exists(flavour.socket), !host.exists(flavour.store));
-    runtime::flavours().into_iter().filter(fits).min_by_key(rank).unwrap_or(&containerd::PLAIN)
+    let rank = |flavour: &&Flavour| {
+        (
+            flavour.kubelet_root != root,
+            !host.exists(flavour.socket),
+            !host.exists(flavour.store),
+        )
+    };
+    runtime::flavours()
+        .into_iter()
+        .filter(fits)
+        .min_by_key(rank)
+        .unwrap_or(&containerd::PLAIN)
 }
 
 impl Kubelet {
@@ -126,10 +176,18 @@ impl Kubelet {
         let mut files: Vec<PathBuf> = match option(arguments, "--config") {
             Some(file) => vec![file.into()],
             None if process.is_some() => Vec::new(),
-            None => vec!["/etc/kubernetes/kubelet.conf".into(), Path::new(root).join("config.yaml")],
+            None => vec![
+                "/etc/kubernetes/kubelet.conf".into(),
+                Path::new(root).join("config.yaml"),
+            ],
         };
         if let Some(folder) = option(arguments, "--config-dir") {
-            files.extend(host.names(&folder).unwrap_or_default().iter().map(|name| Path::new(&folder).join(name)));
+            files.extend(
+                host.names(&folder)
+                    .unwrap_or_default()
+                    .iter()
+                    .map(|name| Path::new(&folder).join(name)),
+            );
         }
         let configs: Vec<String> = files
             .iter()
@@ -138,26 +196,37 @@ impl Kubelet {
             .collect();
         let setting = |key: &str| configs.iter().rev().find_map(|config| setting(config, key));
 
-        let endpoint =
-            option(arguments, "--container-runtime-endpoint").or_else(|| setting("containerRuntimeEndpoint"));
-        let endpoint = endpoint.map(|url| url.trim_start_matches("unix://").replacen("/var/run/", "/run/", 1));
+        let endpoint = option(arguments, "--container-runtime-endpoint")
+            .or_else(|| setting("containerRuntimeEndpoint"));
+        let endpoint = endpoint.map(|url| {
+            url.trim_start_matches("unix://")
+                .replacen("/var/run/", "/run/", 1)
+        });
         let flavour = find_flavour(host, root, endpoint.as_deref());
 
-        let pki = option(arguments, "--cert-dir").map_or_else(|| Path::new(root).join("pki"), PathBuf::from);
+        let pki = option(arguments, "--cert-dir")
+            .map_or_else(|| Path::new(root).join("pki"), PathBuf::from);
         let mut certificates = vec![pki.join("kubelet-client-current.pem")];
-        certificates.extend(Path::new(flavour.store).parent().map(|agent| agent.join("client-kubelet.crt")));
+        certificates.extend(
+            Path::new(flavour.store)
+                .parent()
+                .map(|agent| agent.join("client-kubelet.crt")),
+        );
         if root == MICROK8S_ROOT {
             certificates.push("/var/snap/microk8s/current/certs/kubelet.crt".into());
         }
         // The mount table knows only real paths, and administrators often make the root a symlink.
         let real = host.path(root).canonicalize().ok();
-        let real = real.and_then(|real| Some(Path::new("/").join(real.strip_prefix(host.path("/")).ok()?)));
+        let real = real
+            .and_then(|real| Some(Path::new("/").join(real.strip_prefix(host.path("/")).ok()?)));
         Self {
             root: real.unwrap_or_else(|| root.into()),
             process: process.cloned(),
             socket: endpoint.map_or_else(|| flavour.socket.into(), PathBuf::from),
             flavour,
-            pod_logs: setting("podLogsDir").unwrap_or_else(|| "/var/log/pods".to_owned()).into(),
+            pod_logs: setting("podLogsDir")
+                .unwrap_or_else(|| "/var/log/pods".to_owned())
+                .into(),
             pod_logs_confirmed: !configs.is_empty(),
             certificates,
         }
@@ -182,14 +251,26 @@ pub fn identify(host: &Host) -> Result<Machine> {
     for kubelet in kubelets(host, &process::table(host)?, &namespaces::own_table(host)?) {
         installations.push(Installation {
             certificate: kubelet.certificate(host),
-            pods: host.directories(kubelet.root.join("pods"))?.into_iter().collect(),
+            pods: host
+                .directories(kubelet.root.join("pods"))?
+                .into_iter()
+                .collect(),
             root: kubelet.root.to_string_lossy().into_owned(),
         });
     }
-    let machine_id = host.hint("/etc/machine-id").or_else(|| host.hint("/var/lib/dbus/machine-id"));
+    let machine_id = host
+        .hint("/etc/machine-id")
+        .or_else(|| host.hint("/var/lib/dbus/machine-id"));
     // These are the files that the kubelet reads, in its order.
-    let firmware = ["/sys/class/dmi/id/product_uuid", "/proc/device-tree/system-id", "/proc/device-tree/vm,uuid"];
-    let system_uuid = firmware.iter().find_map(|file| host.hint(file)).map(|id| id.trim_end_matches('\0').to_owned());
+    let firmware = [
+        "/sys/class/dmi/id/product_uuid",
+        "/proc/device-tree/system-id",
+        "/proc/device-tree/vm,uuid",
+    ];
+    let system_uuid = firmware
+        .iter()
+        .find_map(|file| host.hint(file))
+        .map(|id| id.trim_end_matches('\0').to_owned());
     Ok(Machine {
         hostname: host.hint("/proc/sys/kernel/hostname").unwrap_or_default(),
         system_uuid: system_uuid.or_else(|| machine_id.clone()),

@@ -20,13 +20,23 @@ const TAIL_LINES: &str = "--lines=20000";
 const LINES_PER_POD: usize = 40;
 const LONGEST_LINE: usize = 4096;
 
-const KUBELET_FILES: [&str; 3] =
-    ["/var/log/kubelet.log", "/var/log/k3s.log", "/var/lib/rancher/rke2/agent/logs/kubelet.log"];
+const KUBELET_FILES: [&str; 3] = [
+    "/var/log/kubelet.log",
+    "/var/log/k3s.log",
+    "/var/lib/rancher/rke2/agent/logs/kubelet.log",
+];
 
 /// The lines that report a failure, oldest first within each source. A log that cannot be read only costs evidence.
 pub(crate) fn complaints(host: &Host, kubelet: &Kubelet) -> Vec<LogLine> {
-    let mut files: Vec<PathBuf> = KUBELET_FILES.into_iter().chain(runtime::log_files()).map(PathBuf::from).collect();
-    let stderr = kubelet.process.as_ref().and_then(|task| host.link(format!("/proc/{}/fd/2", task.id.pid)).ok()?);
+    let mut files: Vec<PathBuf> = KUBELET_FILES
+        .into_iter()
+        .chain(runtime::log_files())
+        .map(PathBuf::from)
+        .collect();
+    let stderr = kubelet
+        .process
+        .as_ref()
+        .and_then(|task| host.link(format!("/proc/{}/fd/2", task.id.pid)).ok()?);
     files.extend(stderr.filter(|path| path.is_absolute() && !files.contains(path)));
     let mut texts = Vec::new();
     for file in files.into_iter().filter(|file| host.path(file).is_file()) {
@@ -37,7 +47,12 @@ pub(crate) fn complaints(host: &Host, kubelet: &Kubelet) -> Vec<LogLine> {
     if host.exists("/run/systemd/system") {
         let mut command = Command::new("journalctl");
         command.args(["--no-pager", "--quiet", "--output=short-unix", TAIL_LINES]);
-        command.args(KUBELET_UNITS.iter().chain([&kubelet.flavour.service]).map(|unit| format!("--unit={unit}")));
+        command.args(
+            KUBELET_UNITS
+                .iter()
+                .chain([&kubelet.flavour.service])
+                .map(|unit| format!("--unit={unit}")),
+        );
         let text = deadline::run(Duration::from_secs(5), "journalctl", &mut command);
         texts.extend(text.ok().map(|text| ("the journal".to_owned(), text)));
     }
@@ -45,8 +60,11 @@ pub(crate) fn complaints(host: &Host, kubelet: &Kubelet) -> Vec<LogLine> {
     let mut lines = Vec::new();
     for (source, text) in texts {
         let text = String::from_utf8_lossy(&text);
-        let failures =
-            text.lines().filter(|line| ["err=", "rror", "ailed", "hook"].iter().any(|word| line.contains(word)));
+        let failures = text.lines().filter(|line| {
+            ["err=", "rror", "ailed", "hook"]
+                .iter()
+                .any(|word| line.contains(word))
+        });
         lines.extend(failures.map(|line| LogLine {
             source: source.clone(),
             at: time_of(line, &now),
@@ -58,9 +76,15 @@ pub(crate) fn complaints(host: &Host, kubelet: &Kubelet) -> Vec<LogLine> {
 
 fn tail(path: &Path) -> Result<Vec<u8>> {
     let mut file = File::open(path).at("open", path)?;
-    let start = file.metadata().at("examine", path)?.len().saturating_sub(TAIL_BYTES);
+    let start = file
+        .metadata()
+        .at("examine", path)?
+        .len()
+        .saturating_sub(TAIL_BYTES);
     let mut bytes = Vec::new();
-    file.seek(SeekFrom::Start(start)).and_then(|_| file.take(TAIL_BYTES).read_to_end(&mut bytes)).at("read", path)?;
+    file.seek(SeekFrom::Start(start))
+        .and_then(|_| file.take(TAIL_BYTES).read_to_end(&mut bytes))
+        .at("read", path)?;
     Ok(bytes)
 }
 
@@ -73,17 +97,28 @@ fn time_of(line: &str, now: &Zoned) -> Option<Timestamp> {
         return Timestamp::from_second(line.split('.').next()?.parse().ok()?).ok();
     }
     let in_year = |year: i16| {
-        let time = jiff::civil::DateTime::strptime("%Y%m%d %H:%M:%S", format!("{year}{}", line.get(1..14)?)).ok()?;
+        let time = jiff::civil::DateTime::strptime(
+            "%Y%m%d %H:%M:%S",
+            format!("{year}{}", line.get(1..14)?),
+        )
+        .ok()?;
         Some(time.to_zoned(now.time_zone().clone()).ok()?.timestamp())
     };
-    let is_past = |time: &Timestamp| now.timestamp().duration_since(*time) > -SignedDuration::from_hours(24);
-    in_year(now.year()).filter(is_past).or_else(|| in_year(now.year() - 1))
+    let is_past =
+        |time: &Timestamp| now.timestamp().duration_since(*time) > -SignedDuration::from_hours(24);
+    in_year(now.year())
+        .filter(is_past)
+        .or_else(|| in_year(now.year() - 1))
 }
 
 /// The latest lines that name the pod, or one of the containers and sandboxes in `ids`.
 pub(crate) fn about(lines: &[LogLine], pod: &PodTarget, ids: &BTreeSet<String>) -> Vec<LogLine> {
     let name = format!("pod=\"{}/{}\"", pod.namespace, pod.name);
-    let needles: Vec<&str> = ids.iter().map(String::as_str).chain([pod.uid.as_str()]).collect();
+    let needles: Vec<&str> = ids
+        .iter()
+        .map(String::as_str)
+        .chain([pod.uid.as_str()])
+        .collect();
     // A name may be a predecessor's, so it counts only where the line gives no UID.
     let names_it = |line: &&LogLine| {
         needles.iter().any(|needle| line.text.contains(needle))
@@ -91,12 +126,19 @@ pub(crate) fn about(lines: &[LogLine], pod: &PodTarget, ids: &BTreeSet<String>) 
     };
     let mut found: Vec<&LogLine> = lines.iter().filter(names_it).collect();
     found.sort_by_key(|line| line.at);
-    found[found.len().saturating_sub(LINES_PER_POD)..].iter().copied().cloned().collect()
+    found[found.len().saturating_sub(LINES_PER_POD)..]
+        .iter()
+        .copied()
+        .cloned()
+        .collect()
 }
 
 /// When the kubelet first failed to reach `socket` after it was made, which is when the runtime last started.
 pub(crate) fn failing_since(host: &Host, lines: &[LogLine], socket: &Path) -> Option<Timestamp> {
-    let made = host.metadata(socket).ok()?.and_then(|socket| Timestamp::try_from(socket.modified().ok()?).ok());
+    let made = host
+        .metadata(socket)
+        .ok()?
+        .and_then(|socket| Timestamp::try_from(socket.modified().ok()?).ok());
     let name = socket.file_name()?.to_str()?;
     let mut times: Vec<Timestamp> = lines
         .iter()
@@ -106,7 +148,9 @@ pub(crate) fn failing_since(host: &Host, lines: &[LogLine], socket: &Path) -> Op
         .collect();
     times.sort();
     // The kubelet tries every second, so a long silence ends an earlier outage.
-    let last_break = times.windows(2).rposition(|pair| pair[1].duration_since(pair[0]) > SignedDuration::from_mins(5));
+    let last_break = times
+        .windows(2)
+        .rposition(|pair| pair[1].duration_since(pair[0]) > SignedDuration::from_mins(5));
     times.get(last_break.map_or(0, |index| index + 1)).copied()
 }
 
@@ -116,12 +160,27 @@ mod tests {
 
     #[test]
     fn each_kind_of_line_gives_its_time() {
-        let now = "2027-01-01T00:10:00Z".parse::<Timestamp>().unwrap().to_zoned(TimeZone::UTC);
+        let now = "2027-01-01T00:10:00Z"
+            .parse::<Timestamp>()
+            .unwrap()
+            .to_zoned(TimeZone::UTC);
         let time = |line| time_of(line, &now).map(|time| time.to_string());
-        assert_eq!(time("E1231 23:59:58.123456 7 kubelet.go:1] x").as_deref(), Some("2026-12-31T23:59:58Z"));
-        assert_eq!(time("E0101 00:09:00.000000 7 kubelet.go:1] x").as_deref(), Some("2027-01-01T00:09:00Z"));
-        assert_eq!(time("1798761600.5 node kubelet[7]: x").as_deref(), Some("2027-01-01T00:00:00Z"));
-        assert_eq!(time("time=\"2026-12-31T10:00:00+01:00\" level=error").as_deref(), Some("2026-12-31T09:00:00Z"));
+        assert_eq!(
+            time("E1231 23:59:58.123456 7 kubelet.go:1] x").as_deref(),
+            Some("2026-12-31T23:59:58Z")
+        );
+        assert_eq!(
+            time("E0101 00:09:00.000000 7 kubelet.go:1] x").as_deref(),
+            Some("2027-01-01T00:09:00Z")
+        );
+        assert_eq!(
+            time("1798761600.5 node kubelet[7]: x").as_deref(),
+            Some("2027-01-01T00:00:00Z")
+        );
+        assert_eq!(
+            time("time=\"2026-12-31T10:00:00+01:00\" level=error").as_deref(),
+            Some("2026-12-31T09:00:00Z")
+        );
         assert_eq!(time("é"), None);
     }
 }

@@ -11,16 +11,30 @@ use crate::process::Task;
 use crate::{runtime, sleep};
 
 /// The living processes of a pod: those in its cgroup, and those in a cgroup that is named for one of its containers.
-pub(crate) fn members(host: &Host, pod: &PodTarget, cgroup: Option<&PodCgroup>, tasks: &[Task]) -> Result<Vec<Task>> {
+pub(crate) fn members(
+    host: &Host,
+    pod: &PodTarget,
+    cgroup: Option<&PodCgroup>,
+    tasks: &[Task],
+) -> Result<Vec<Task>> {
     let belongs = |task: &&Task| {
-        task.pod().as_ref() == Some(&pod.uid) || container_of(task).is_some_and(|id| pod.containers.contains_key(id))
+        task.pod().as_ref() == Some(&pod.uid)
+            || container_of(task).is_some_and(|id| pod.containers.contains_key(id))
     };
-    let mut found: BTreeMap<u32, Task> = tasks.iter().filter(belongs).map(|task| (task.id.pid, task.clone())).collect();
+    let mut found: BTreeMap<u32, Task> = tasks
+        .iter()
+        .filter(belongs)
+        .map(|task| (task.id.pid, task.clone()))
+        .collect();
     for pid in cgroup.map(PodCgroup::pids).transpose()?.unwrap_or_default() {
         if !found.contains_key(&pid) {
             // Reading the list again shows that the number was not given to a stranger in between.
             let task = Task::read(host, pid)?;
-            if cgroup.map(PodCgroup::pids).transpose()?.is_some_and(|pids| pids.contains(&pid)) {
+            if cgroup
+                .map(PodCgroup::pids)
+                .transpose()?
+                .is_some_and(|pids| pids.contains(&pid))
+            {
                 found.extend(task.map(|task| (pid, task)));
             }
         }
@@ -37,10 +51,19 @@ pub(crate) fn stragglers(cgroup: &PodCgroup, tasks: &[Task]) -> Result<Vec<Task>
     if charged == 0 {
         return Ok(Vec::new());
     }
-    let unclaimed = || tasks.iter().filter(|task| task.pod().is_none() || task.is_dead());
-    let exiting: Vec<Task> = unclaimed().filter(|task| task.is_exiting()).cloned().collect();
+    let unclaimed = || {
+        tasks
+            .iter()
+            .filter(|task| task.pod().is_none() || task.is_dead())
+    };
+    let exiting: Vec<Task> = unclaimed()
+        .filter(|task| task.is_exiting())
+        .cloned()
+        .collect();
     if exiting.is_empty() && unclaimed().filter(|task| task.is_dead()).count() < charged {
-        return Err(Error::Refused(format!("the pod's cgroup counts {charged} tasks that cannot be seen")));
+        return Err(Error::Refused(format!(
+            "the pod's cgroup counts {charged} tasks that cannot be seen"
+        )));
     }
     Ok(exiting)
 }
@@ -48,14 +71,18 @@ pub(crate) fn stragglers(cgroup: &PodCgroup, tasks: &[Task]) -> Result<Vec<Task>
 /// The container whose cgroup the task is in.
 pub(crate) fn container_of(task: &Task) -> Option<&str> {
     let names = task.cgroups.iter().flat_map(|path| path.split('/'));
-    names.filter(|name| !runtime::is_supervisors_cgroup(name)).find_map(container_id)
+    names
+        .filter(|name| !runtime::is_supervisors_cgroup(name))
+        .find_map(container_id)
 }
 
 /// Each container's first process, by container id: the oldest whose parent is outside the container.
 pub(crate) fn leaders(members: &[Task]) -> BTreeMap<&str, &Task> {
     let mut leaders: BTreeMap<&str, &Task> = BTreeMap::new();
     for task in entrants(members) {
-        let Some(container) = container_of(task) else { continue };
+        let Some(container) = container_of(task) else {
+            continue;
+        };
         let leader = leaders.entry(container).or_insert(task);
         if (task.id.started, task.id.pid) < (leader.id.started, leader.id.pid) {
             *leader = task;
@@ -65,8 +92,13 @@ pub(crate) fn leaders(members: &[Task]) -> BTreeMap<&str, &Task> {
 }
 
 fn entrants(members: &[Task]) -> impl Iterator<Item = &Task> {
-    let containers: BTreeMap<u32, Option<&str>> = members.iter().map(|it| (it.id.pid, container_of(it))).collect();
-    members.iter().filter(move |task| containers.get(&task.parent) != Some(&container_of(task)))
+    let containers: BTreeMap<u32, Option<&str>> = members
+        .iter()
+        .map(|it| (it.id.pid, container_of(it)))
+        .collect();
+    members
+        .iter()
+        .filter(move |task| containers.get(&task.parent) != Some(&container_of(task)))
 }
 
 pub(crate) fn describe(host: &Host, members: &[Task]) -> Vec<Process> {
@@ -78,7 +110,9 @@ pub(crate) fn describe(host: &Host, members: &[Task]) -> Vec<Process> {
             id: task.id,
             name: task.name.clone(),
             container: container_of(task).map(str::to_owned),
-            joined: container_of(task).is_some() && entrants.contains(&task.id.pid) && !leaders.contains(&task.id.pid),
+            joined: container_of(task).is_some()
+                && entrants.contains(&task.id.pid)
+                && !leaders.contains(&task.id.pid),
             dying: task.is_exiting() || task.has_sigkill_pending(host),
             blocked: sleep::blocked(host, task),
         })

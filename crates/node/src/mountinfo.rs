@@ -40,10 +40,18 @@ pub(crate) struct Table {
 
 impl Table {
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        let lines = bytes.split(|byte| *byte == b'\n').filter(|line| !line.is_empty());
+        let lines = bytes
+            .split(|byte| *byte == b'\n')
+            .filter(|line| !line.is_empty());
         let entries: Option<Vec<Entry>> = lines.map(parse_line).collect();
-        let entries = entries.ok_or_else(|| Error::Refused("cannot understand a line of a mount table".to_owned()))?;
-        let by_id = entries.iter().enumerate().map(|(index, entry)| (entry.id, index)).collect();
+        let entries = entries.ok_or_else(|| {
+            Error::Refused("cannot understand a line of a mount table".to_owned())
+        })?;
+        let by_id = entries
+            .iter()
+            .enumerate()
+            .map(|(index, entry)| (entry.id, index))
+            .collect();
         Ok(Self { entries, by_id })
     }
 
@@ -56,12 +64,14 @@ impl Table {
     }
 
     pub fn parent(&self, mount: &Entry) -> Option<&Entry> {
-        self.get(mount.parent).filter(|parent| parent.id != mount.id)
+        self.get(mount.parent)
+            .filter(|parent| parent.id != mount.id)
     }
 
     pub fn children<'a>(&'a self, mount: &Entry) -> impl Iterator<Item = &'a Entry> + use<'a> {
         let id = mount.id;
-        self.entries().filter(move |child| child.parent == id && child.id != id)
+        self.entries()
+            .filter(move |child| child.parent == id && child.id != id)
     }
 
     /// The mount, its parent, and so on up.
@@ -73,9 +83,12 @@ impl Table {
     pub fn covering(&self, path: &Path) -> Option<&Entry> {
         let on_the_way = || self.entries().filter(|mount| path.starts_with(&mount.path));
         let nearest = |mount: &&Entry| mount.path.as_os_str().len();
-        let mut current = on_the_way().filter(|mount| self.parent(mount).is_none()).min_by_key(nearest)?;
-        while let Some(next) =
-            on_the_way().filter(|it| it.parent == current.id && it.id != current.id).min_by_key(nearest)
+        let mut current = on_the_way()
+            .filter(|mount| self.parent(mount).is_none())
+            .min_by_key(nearest)?;
+        while let Some(next) = on_the_way()
+            .filter(|it| it.parent == current.id && it.id != current.id)
+            .min_by_key(nearest)
         {
             current = next;
         }
@@ -84,7 +97,8 @@ impl Table {
 
     /// Whether its path leads to it, and not to a mount that hides it.
     pub fn is_visible(&self, mount: &Entry) -> bool {
-        self.covering(&mount.path).is_some_and(|top| top.id == mount.id)
+        self.covering(&mount.path)
+            .is_some_and(|top| top.id == mount.id)
     }
 
     /// The directory that `path` names, underneath anything that is mounted right on it.
@@ -95,24 +109,41 @@ impl Table {
     /// The path from `place` down to the mount, if it is mounted at or below there.
     pub fn below(&self, mount: &Entry, place: &Place) -> Option<PathBuf> {
         self.lineage(mount).find_map(|link| {
-            let parent = self.parent(link).filter(|parent| parent.device == place.device)?;
+            let parent = self
+                .parent(link)
+                .filter(|parent| parent.device == place.device)?;
             let point = Place::new(parent, &link.path)?;
             let rest = mount.path.strip_prefix(&link.path).ok()?;
-            Some(point.path.strip_prefix(&place.path).ok()?.components().chain(rest.components()).collect())
+            Some(
+                point
+                    .path
+                    .strip_prefix(&place.path)
+                    .ok()?
+                    .components()
+                    .chain(rest.components())
+                    .collect(),
+            )
         })
     }
 }
 
 impl Place {
     fn new(mount: &Entry, path: &Path) -> Option<Self> {
-        Some(Self { device: mount.device.clone(), path: mount.root.join(path.strip_prefix(&mount.path).ok()?) })
+        Some(Self {
+            device: mount.device.clone(),
+            path: mount.root.join(path.strip_prefix(&mount.path).ok()?),
+        })
     }
 }
 
 fn parse_line(line: &[u8]) -> Option<Entry> {
     let fields: Vec<&[u8]> = line.split(|byte| *byte == b' ').collect();
     let dash = 6 + fields.get(6..)?.iter().position(|field| *field == b"-")?;
-    let text = |index: usize| fields.get(index).map(|field| String::from_utf8_lossy(&unescape(field)).into_owned());
+    let text = |index: usize| {
+        fields
+            .get(index)
+            .map(|field| String::from_utf8_lossy(&unescape(field)).into_owned())
+    };
     let path = |index: usize| PathBuf::from(OsString::from_vec(unescape(fields[index])));
     Some(Entry {
         id: text(0)?.parse().ok()?,
@@ -133,7 +164,13 @@ fn unescape(mut field: &[u8]) -> Vec<u8> {
     loop {
         field = match field {
             [] => return bytes,
-            [b'\\', a @ b'0'..=b'3', b @ b'0'..=b'7', c @ b'0'..=b'7', rest @ ..] => {
+            [
+                b'\\',
+                a @ b'0'..=b'3',
+                b @ b'0'..=b'7',
+                c @ b'0'..=b'7',
+                rest @ ..,
+            ] => {
                 bytes.push((a - b'0') << 6 | (b - b'0') << 3 | (c - b'0'));
                 rest
             }
@@ -161,14 +198,20 @@ mod tests {
     fn mounts_are_found_below_a_place_by_whole_components() {
         let table = Table::parse(HOST).unwrap();
         let pod = table.place(Path::new("/var/lib/kubelet/pods/u")).unwrap();
-        let below: Vec<_> = table.entries().filter_map(|mount| table.below(mount, &pod)).collect();
+        let below: Vec<_> = table
+            .entries()
+            .filter_map(|mount| table.below(mount, &pod))
+            .collect();
         let shown: Vec<_> = below.iter().map(|path| path.to_string_lossy()).collect();
         assert_eq!(shown, ["volumes/a b\u{fffd}", "volumes/a b\u{fffd}/inner"]);
     }
 
     #[test]
     fn a_copy_is_found_under_any_path_and_a_lookalike_is_not() {
-        let pod = Table::parse(HOST).unwrap().place(Path::new("/var/lib/kubelet/pods/u")).unwrap();
+        let pod = Table::parse(HOST)
+            .unwrap()
+            .place(Path::new("/var/lib/kubelet/pods/u"))
+            .unwrap();
         let other = Table::parse(
             b"10 9 0:70 / / rw - overlay overlay rw
 11 10 8:2 /lib/kubelet/pods /p rw - xfs /dev/sda2 rw
@@ -177,15 +220,29 @@ mod tests {
 ",
         )
         .unwrap();
-        let copies: Vec<_> =
-            other.entries().filter(|mount| other.below(mount, &pod).is_some()).map(|it| it.id).collect();
+        let copies: Vec<_> = other
+            .entries()
+            .filter(|mount| other.below(mount, &pod).is_some())
+            .map(|it| it.id)
+            .collect();
         assert_eq!(copies, [12]);
     }
 
     #[test]
     fn a_mount_under_a_later_one_is_hidden() {
-        let table = Table::parse(&[HOST, b"6 2 0:53 / /var/lib/kubelet/pods rw - tmpfs tmpfs rw\n"].concat()).unwrap();
-        let visible: Vec<_> = table.entries().filter(|mount| table.is_visible(mount)).map(|it| it.id).collect();
+        let table = Table::parse(
+            &[
+                HOST,
+                b"6 2 0:53 / /var/lib/kubelet/pods rw - tmpfs tmpfs rw\n",
+            ]
+            .concat(),
+        )
+        .unwrap();
+        let visible: Vec<_> = table
+            .entries()
+            .filter(|mount| table.is_visible(mount))
+            .map(|it| it.id)
+            .collect();
         assert_eq!(visible, [1, 2, 6]);
     }
 

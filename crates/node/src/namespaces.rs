@@ -26,7 +26,10 @@ pub(crate) struct Namespace {
 
 impl Namespace {
     pub fn door(&self) -> Option<helper::Door> {
-        self.foreign.as_ref().map(|(file, _)| helper::Door { file: file.clone(), id: self.id.clone() })
+        self.foreign.as_ref().map(|(file, _)| helper::Door {
+            file: file.clone(),
+            id: self.id.clone(),
+        })
     }
 }
 
@@ -38,7 +41,9 @@ pub(crate) fn own_table(host: &Host) -> Result<Table> {
 /// Joins the namespaces of process 1, so that a pod with `hostPID` sees what SSH would.
 /// The kernel allows this only while the program has one thread.
 pub(crate) fn enter_host(host: &Host) -> Result<()> {
-    ["cgroup", "uts", "net", "mnt"].iter().try_for_each(|kind| enter(host, kind, &format!("/proc/1/ns/{kind}")))
+    ["cgroup", "uts", "net", "mnt"]
+        .iter()
+        .try_for_each(|kind| enter(host, kind, &format!("/proc/1/ns/{kind}")))
 }
 
 /// Joins the namespace that `file` stands for, unless we are in it already.
@@ -53,13 +58,23 @@ pub(crate) fn enter(host: &Host, kind: &str, file: &str) -> Result<()> {
 /// Every mount namespace that a process or a pinning mount keeps alive, ours first.
 pub(crate) fn all(host: &Host, tasks: &[Task]) -> Result<Vec<Namespace>> {
     let own = host.link("/proc/self/ns/mnt")?.unwrap_or_default();
-    let mut found = vec![Namespace { id: own.clone(), foreign: None, table: own_table(host)? }];
+    let mut found = vec![Namespace {
+        id: own.clone(),
+        foreign: None,
+        table: own_table(host)?,
+    }];
     let mut inhabitants: BTreeMap<PathBuf, Vec<(String, &Task)>> = BTreeMap::new();
     for task in tasks.iter().filter(|task| !task.is_dead()) {
         // A leader that has exited has no namespace, but its threads have.
-        let directories = if task.state == 'Z' { task.threads(host) } else { vec![format!("/proc/{}", task.id.pid)] };
+        let directories = if task.state == 'Z' {
+            task.threads(host)
+        } else {
+            vec![format!("/proc/{}", task.id.pid)]
+        };
         for directory in directories {
-            if let Some(id) = link_unless_exited(host, task, &format!("{directory}/ns/mnt"))?.filter(|id| *id != own) {
+            if let Some(id) = link_unless_exited(host, task, &format!("{directory}/ns/mnt"))?
+                .filter(|id| *id != own)
+            {
                 inhabitants.entry(id).or_default().push((directory, task));
             }
         }
@@ -82,15 +97,31 @@ pub(crate) fn all(host: &Host, tasks: &[Task]) -> Result<Vec<Namespace>> {
 
 /// procfs answers "permission denied" for a process that goes while it is being read.
 fn link_unless_exited(host: &Host, task: &Task, path: &str) -> Result<Option<PathBuf>> {
-    host.link(path).or_else(|error| if crate::process::is_alive(host, task.id)? { Err(error) } else { Ok(None) })
+    host.link(path).or_else(|error| {
+        if crate::process::is_alive(host, task.id)? {
+            Err(error)
+        } else {
+            Ok(None)
+        }
+    })
 }
 
 fn table_of(host: &Host, id: &Path, directory: &str, task: &Task) -> Result<Option<Table>> {
-    let (file, path) = (format!("{directory}/ns/mnt"), format!("{directory}/mountinfo"));
+    let (file, path) = (
+        format!("{directory}/ns/mnt"),
+        format!("{directory}/mountinfo"),
+    );
     let root = link_unless_exited(host, task, &format!("{directory}/root"))?;
     // A process sees only the mounts below its root, so one in a chroot cannot speak for its namespace.
     let bytes = if root.is_some_and(|root| root != Path::new("/")) {
-        helper::run(Some(&helper::Door { file: file.clone().into(), id: id.to_owned() }), &Job::ReadMounts).map(Some)
+        helper::run(
+            Some(&helper::Door {
+                file: file.clone().into(),
+                id: id.to_owned(),
+            }),
+            &Job::ReadMounts,
+        )
+        .map(Some)
     } else {
         match std::fs::read(host.path(&path)) {
             Err(error) if Errno::from_io_error(&error) == Some(Errno::INVAL) => Ok(None),
@@ -108,10 +139,19 @@ fn add_pinned(found: &mut Vec<Namespace>) -> Result<()> {
     let mut pinned = Vec::new();
     for namespace in &*found {
         let root = match &namespace.foreign {
-            Some((_, Keeper { process: Some(id), .. })) => PathBuf::from(format!("/proc/{}/root", id.pid)),
+            Some((
+                _,
+                Keeper {
+                    process: Some(id), ..
+                },
+            )) => PathBuf::from(format!("/proc/{}/root", id.pid)),
             _ => PathBuf::from("/"),
         };
-        for pin in namespace.table.entries().filter(|mount| mount.root.to_string_lossy().starts_with("mnt:[")) {
+        for pin in namespace
+            .table
+            .entries()
+            .filter(|mount| mount.root.to_string_lossy().starts_with("mnt:["))
+        {
             if known.insert(pin.root.clone()) {
                 let door = helper::Door {
                     file: root.join(pin.path.strip_prefix("/").unwrap_or(&pin.path)),
@@ -123,7 +163,11 @@ fn add_pinned(found: &mut Vec<Namespace>) -> Result<()> {
                     name: format!("the namespace pinned at {}", pin.path.display()),
                     pod: None,
                 };
-                pinned.push(Namespace { id: door.id, foreign: Some((door.file, keeper)), table });
+                pinned.push(Namespace {
+                    id: door.id,
+                    foreign: Some((door.file, keeper)),
+                    table,
+                });
             }
         }
     }

@@ -32,9 +32,17 @@ pub(crate) struct Task {
 impl Task {
     /// The process with this number, if there is one.
     pub fn read(host: &Host, pid: u32) -> Result<Option<Self>> {
-        let Some(mut task) = Self::stat(host, &format!("/proc/{pid}"))? else { return Ok(None) };
-        let cgroups = host.text(format!("/proc/{pid}/cgroup"))?.unwrap_or_default();
-        task.cgroups = cgroups.lines().filter_map(|line| line.splitn(3, ':').nth(2)).map(str::to_owned).collect();
+        let Some(mut task) = Self::stat(host, &format!("/proc/{pid}"))? else {
+            return Ok(None);
+        };
+        let cgroups = host
+            .text(format!("/proc/{pid}/cgroup"))?
+            .unwrap_or_default();
+        task.cgroups = cgroups
+            .lines()
+            .filter_map(|line| line.splitn(3, ':').nth(2))
+            .map(str::to_owned)
+            .collect();
         task.cgroups.dedup();
         Ok(Some(task))
     }
@@ -42,8 +50,12 @@ impl Task {
     /// The process or thread whose procfs directory this is, without its cgroups.
     pub fn stat(host: &Host, directory: &str) -> Result<Option<Self>> {
         let path = format!("{directory}/stat");
-        let Some(text) = host.text(&path)?.filter(|text| !text.is_empty()) else { return Ok(None) };
-        Self::parse(&text).map(Some).ok_or_else(|| Error::Refused(format!("cannot understand {path}")))
+        let Some(text) = host.text(&path)?.filter(|text| !text.is_empty()) else {
+            return Ok(None);
+        };
+        Self::parse(&text)
+            .map(Some)
+            .ok_or_else(|| Error::Refused(format!("cannot understand {path}")))
     }
 
     fn parse(stat: &str) -> Option<Self> {
@@ -51,7 +63,10 @@ impl Task {
         let (name, rest) = rest.rsplit_once(") ")?;
         let fields: Vec<&str> = rest.split(' ').collect();
         Some(Self {
-            id: ProcessId { pid: pid.parse().ok()?, started: fields.get(19)?.parse().ok()? },
+            id: ProcessId {
+                pid: pid.parse().ok()?,
+                started: fields.get(19)?.parse().ok()?,
+            },
             name: name.to_owned(),
             state: fields.first()?.chars().next()?,
             parent: fields.get(1)?.parse().ok()?,
@@ -76,63 +91,109 @@ impl Task {
 
     /// The UID of the pod whose cgroup it is in.
     pub fn pod(&self) -> Option<String> {
-        self.cgroups.iter().flat_map(|path| path.split('/')).find_map(pod_uid)
+        self.cgroups
+            .iter()
+            .flat_map(|path| path.split('/'))
+            .find_map(pod_uid)
     }
 
     pub fn keeper(&self) -> Keeper {
-        Keeper { process: Some(self.id), name: self.name.clone(), pod: self.pod() }
+        Keeper {
+            process: Some(self.id),
+            name: self.name.clone(),
+            pod: self.pod(),
+        }
     }
 
     /// The procfs directories of its threads.
     pub fn threads(&self, host: &Host) -> Vec<String> {
         let directory = format!("/proc/{}", self.id.pid);
-        let threads = if self.threads > 1 { host.names(format!("{directory}/task")).ok() } else { None };
+        let threads = if self.threads > 1 {
+            host.names(format!("{directory}/task")).ok()
+        } else {
+            None
+        };
         threads.map_or_else(
             || vec![directory.clone()],
-            |ids| ids.iter().map(|id| format!("{directory}/task/{id}")).collect(),
+            |ids| {
+                ids.iter()
+                    .map(|id| format!("{directory}/task/{id}"))
+                    .collect()
+            },
         )
     }
 
     pub fn has_sigkill_pending(&self, host: &Host) -> bool {
-        let status = host.hint(format!("/proc/{}/status", self.id.pid)).unwrap_or_default();
+        let status = host
+            .hint(format!("/proc/{}/status", self.id.pid))
+            .unwrap_or_default();
         status
             .lines()
-            .filter_map(|line| line.strip_prefix("SigPnd:").or_else(|| line.strip_prefix("ShdPnd:")))
-            .any(|mask| u64::from_str_radix(mask.trim(), 16).is_ok_and(|mask| mask & SIGKILL_BIT != 0))
+            .filter_map(|line| {
+                line.strip_prefix("SigPnd:")
+                    .or_else(|| line.strip_prefix("ShdPnd:"))
+            })
+            .any(|mask| {
+                u64::from_str_radix(mask.trim(), 16).is_ok_and(|mask| mask & SIGKILL_BIT != 0)
+            })
     }
 
     /// Its command line. Only for finding files and ids: it never leaves the node.
     pub fn arguments(&self, host: &Host) -> Result<Vec<String>> {
         let (host, path) = (host.clone(), format!("/proc/{}/cmdline", self.id.pid));
-        let text = deadline::within(deadline::READ, &format!("reading {path}"), move || host.text(path))?;
-        Ok(text.unwrap_or_default().split('\0').map(str::to_owned).collect())
+        let text = deadline::within(deadline::READ, &format!("reading {path}"), move || {
+            host.text(path)
+        })?;
+        Ok(text
+            .unwrap_or_default()
+            .split('\0')
+            .map(str::to_owned)
+            .collect())
     }
 }
 
 /// Every process that is not a kernel thread.
 pub(crate) fn table(host: &Host) -> Result<Vec<Task>> {
     let host = host.clone();
-    deadline::within(Duration::from_secs(10), "reading the process table", move || {
-        let mut tasks = Vec::new();
-        for pid in host.names("/proc")?.iter().filter_map(|name| name.parse().ok()) {
-            tasks.extend(Task::read(&host, pid)?.filter(|task| !task.is_kernel_thread()));
-        }
-        if tasks.iter().any(|task| task.id.pid == 1) {
-            Ok(tasks)
-        } else {
-            Err(Error::Refused("/proc does not show process 1, so it hides processes".to_owned()))
-        }
-    })
+    deadline::within(
+        Duration::from_secs(10),
+        "reading the process table",
+        move || {
+            let mut tasks = Vec::new();
+            for pid in host
+                .names("/proc")?
+                .iter()
+                .filter_map(|name| name.parse().ok())
+            {
+                tasks.extend(Task::read(&host, pid)?.filter(|task| !task.is_kernel_thread()));
+            }
+            if tasks.iter().any(|task| task.id.pid == 1) {
+                Ok(tasks)
+            } else {
+                Err(Error::Refused(
+                    "/proc does not show process 1, so it hides processes".to_owned(),
+                ))
+            }
+        },
+    )
 }
 
 pub(crate) fn is_alive(host: &Host, id: ProcessId) -> Result<bool> {
-    Ok(Task::stat(host, &format!("/proc/{}", id.pid))?.is_some_and(|task| task.id == id && !task.is_dead()))
+    Ok(Task::stat(host, &format!("/proc/{}", id.pid))?
+        .is_some_and(|task| task.id == id && !task.is_dead()))
 }
 
 /// Safety rule 6: signals this process, and never a later one with its number. Returns whether it was there.
 pub(crate) fn signal(host: &Host, id: ProcessId, signal: Signal) -> Result<bool> {
-    let Some(pid) = i32::try_from(id.pid).ok().filter(|pid| *pid > 1).and_then(Pid::from_raw) else {
-        return Err(Error::Refused(format!("process {} is never signalled", id.pid)));
+    let Some(pid) = i32::try_from(id.pid)
+        .ok()
+        .filter(|pid| *pid > 1)
+        .and_then(Pid::from_raw)
+    else {
+        return Err(Error::Refused(format!(
+            "process {} is never signalled",
+            id.pid
+        )));
     };
     // The descriptor comes first: if the start time matches afterwards, it is a descriptor of that very process.
     let descriptor = pidfd_open(pid, PidfdFlags::empty());
@@ -147,20 +208,29 @@ pub(crate) fn signal(host: &Host, id: ProcessId, signal: Signal) -> Result<bool>
     };
     match sent {
         Err(Errno::SRCH) => Ok(false),
-        other => other.map(|()| true).at("signal", format!("process {}", id.pid)),
+        other => other
+            .map(|()| true)
+            .at("signal", format!("process {}", id.pid)),
     }
 }
 
 /// The value of `--name=value` or `--name value`. k3s nests the kubelet's in `--kubelet-arg`.
 pub(crate) fn option(arguments: &[String], name: &str) -> Option<String> {
     let nested = format!("{}=", name.trim_start_matches('-'));
-    arguments.iter().enumerate().rev().find_map(|(index, argument)| {
-        if argument == name {
-            return arguments.get(index + 1).cloned();
-        }
-        let bare = argument.strip_prefix("--kubelet-arg=").unwrap_or(argument).trim_start_matches('-');
-        bare.strip_prefix(&nested).map(str::to_owned)
-    })
+    arguments
+        .iter()
+        .enumerate()
+        .rev()
+        .find_map(|(index, argument)| {
+            if argument == name {
+                return arguments.get(index + 1).cloned();
+            }
+            let bare = argument
+                .strip_prefix("--kubelet-arg=")
+                .unwrap_or(argument)
+                .trim_start_matches('-');
+            bare.strip_prefix(&nested).map(str::to_owned)
+        })
 }
 
 #[cfg(test)]
@@ -176,7 +246,10 @@ mod tests {
     #[test]
     fn a_name_cannot_forge_the_fields_after_it() {
         let task = Task::parse(&stat("x) Z 1 (y\n", 'S', 1)).unwrap();
-        assert_eq!((task.name.as_str(), task.state, task.id.started), ("x) Z 1 (y\n", 'S', 555));
+        assert_eq!(
+            (task.name.as_str(), task.state, task.id.started),
+            ("x) Z 1 (y\n", 'S', 555)
+        );
     }
 
     #[test]
@@ -190,10 +263,16 @@ mod tests {
         let host = Host::at("/");
         let mut child = Command::new("sleep").arg("600").spawn().unwrap();
         let id = Task::read(&host, child.id()).unwrap().unwrap().id;
-        let earlier = ProcessId { started: id.started - 1, ..id };
+        let earlier = ProcessId {
+            started: id.started - 1,
+            ..id
+        };
         let hit_wrongly = signal(&host, earlier, Signal::TERM).unwrap();
         assert!(signal(&host, id, Signal::KILL).unwrap());
-        assert_eq!(std::os::unix::process::ExitStatusExt::signal(&child.wait().unwrap()), Some(9));
+        assert_eq!(
+            std::os::unix::process::ExitStatusExt::signal(&child.wait().unwrap()),
+            Some(9)
+        );
         assert!(!hit_wrongly);
     }
 }

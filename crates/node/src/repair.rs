@@ -7,8 +7,8 @@ use std::time::Duration;
 use rustix::process::Signal;
 use unwedge_protocol::view::{ProcessId, Role};
 use unwedge_protocol::{
-    Action, DEFAULT_GRACE_SECONDS, Daemon, FailureKind, Order, OrderState, Outcome, PodTarget, Progress, Which,
-    is_api_uid,
+    Action, DEFAULT_GRACE_SECONDS, Daemon, FailureKind, Order, OrderState, Outcome, PodTarget,
+    Progress, Which, is_api_uid,
 };
 
 use crate::census::{Census, SharedCensus};
@@ -45,7 +45,10 @@ struct Repair<'a> {
 impl Node {
     /// Carries out the orders, and waits for as long as the longest grace period takes.
     pub fn repair(&self, orders: &[Order]) -> Vec<Outcome> {
-        self.carry_out(orders, None).into_iter().map(Outcome::from).collect()
+        self.carry_out(orders, None)
+            .into_iter()
+            .map(Outcome::from)
+            .collect()
     }
 
     /// Safety rule 9: carries out the orders, but leaves a pod that is still using its grace period after a moment to
@@ -66,20 +69,39 @@ impl Node {
                 Ok(()) => OrderState::Finished,
                 Err(why) => OrderState::Failed(FailureKind::Forbidden, why.to_string()),
             };
-            repairs.push(Repair { node: self, pod, listed, census: &shared, patience, done: Vec::new(), state });
+            repairs.push(Repair {
+                node: self,
+                pod,
+                listed,
+                census: &shared,
+                patience,
+                done: Vec::new(),
+                state,
+            });
         }
 
-        for turn in 0..orders.iter().map(|order| order.actions.len()).max().unwrap_or(0) {
-            let ready = repairs.iter_mut().zip(orders).filter(|(repair, _)| repair.state == OrderState::Finished);
-            let work: Vec<_> = ready.filter_map(|(repair, order)| Some((repair, order.actions.get(turn)?))).collect();
+        for turn in 0..orders
+            .iter()
+            .map(|order| order.actions.len())
+            .max()
+            .unwrap_or(0)
+        {
+            let ready = repairs
+                .iter_mut()
+                .zip(orders)
+                .filter(|(repair, _)| repair.state == OrderState::Finished);
+            let work: Vec<_> = ready
+                .filter_map(|(repair, order)| Some((repair, order.actions.get(turn)?)))
+                .collect();
             if work.is_empty() {
                 break;
             }
 
             let census = shared.fresh(&self.host);
             // Unmounts take turns, or two pods could each leave a shared staging mount to the other.
-            let (unmounts, others): (Vec<_>, Vec<_>) =
-                work.into_iter().partition(|(_, action)| matches!(action, Action::Unmount(_)));
+            let (unmounts, others): (Vec<_>, Vec<_>) = work
+                .into_iter()
+                .partition(|(_, action)| matches!(action, Action::Unmount(_)));
             std::thread::scope(|scope| {
                 for (repair, action) in others {
                     scope.spawn(|| repair.take(census.as_deref(), action));
@@ -89,17 +111,24 @@ impl Node {
                 }
             });
         }
-        repairs.into_iter().map(|repair| Progress::new(repair.done, repair.state)).collect()
+        repairs
+            .into_iter()
+            .map(|repair| Progress::new(repair.done, repair.state))
+            .collect()
     }
 
     /// Safety rule 5: never a static pod, and never one that the API calls alive.
     fn check_allowed(&self, pod: &PodTarget, listed: &[&Listed]) -> Result<()> {
         validate(pod)?;
         if !is_api_uid(&pod.uid) || listed.iter().any(|listed| listed.from_api == Some(false)) {
-            return Err(Error::Refused("it is a static pod, which is never touched".to_owned()));
+            return Err(Error::Refused(
+                "it is a static pod, which is never touched".to_owned(),
+            ));
         }
         if self.is_live(&pod.uid) {
-            return Err(Error::Refused("it has not been deleted, and so is never touched".to_owned()));
+            return Err(Error::Refused(
+                "it has not been deleted, and so is never touched".to_owned(),
+            ));
         }
         Ok(())
     }
@@ -107,10 +136,18 @@ impl Node {
     /// Restarts a daemon with `command`, in which `{service}` stands for its name, or else through systemd.
     pub fn restart(&self, daemon: Daemon, command: Option<&str>) -> Result<String> {
         let limit = Duration::from_secs(120);
-        let service = if daemon == Daemon::Kubelet { "kubelet" } else { self.kubelet.flavour.service };
+        let service = if daemon == Daemon::Kubelet {
+            "kubelet"
+        } else {
+            self.kubelet.flavour.service
+        };
         if let Some(command) = command {
             let script = command.replace("{service}", service);
-            deadline::run(limit, "the restart command", Command::new("sh").args(["-c", &script]))?;
+            deadline::run(
+                limit,
+                "the restart command",
+                Command::new("sh").args(["-c", &script]),
+            )?;
             return Ok(format!("ran the restart command for {service}"));
         }
         if !self.host.exists("/run/systemd/system") {
@@ -128,21 +165,42 @@ impl Node {
             state.is_ok_and(|state| state.trim_ascii() == b"LoadState=loaded")
         };
         let is_active = |unit: &&&str| {
-            deadline::run(limit, "systemctl", Command::new("systemctl").args(["is-active", unit])).is_ok()
+            deadline::run(
+                limit,
+                "systemctl",
+                Command::new("systemctl").args(["is-active", unit]),
+            )
+            .is_ok()
         };
         let is_enabled = |unit: &&&str| {
-            deadline::run(limit, "systemctl", Command::new("systemctl").args(["is-enabled", unit])).is_ok()
+            deadline::run(
+                limit,
+                "systemctl",
+                Command::new("systemctl").args(["is-enabled", unit]),
+            )
+            .is_ok()
         };
         let bundled = daemon == Daemon::Kubelet || ["k3s", "rke2", "k0sworker"].contains(&service);
-        let units = if bundled { &KUBELET_UNITS[..] } else { &[service][..] };
+        let units = if bundled {
+            &KUBELET_UNITS[..]
+        } else {
+            &[service][..]
+        };
         let unit = units
             .iter()
             .find(is_active)
             .or_else(|| units.iter().find(is_enabled))
             .or_else(|| units.iter().find(is_loaded));
-        let unit =
-            unit.ok_or_else(|| Error::Refused(format!("systemd has no unit for {service}; give --restart-command")))?;
-        deadline::run(limit, "systemctl restart", Command::new("systemctl").args(["restart", unit]))?;
+        let unit = unit.ok_or_else(|| {
+            Error::Refused(format!(
+                "systemd has no unit for {service}; give --restart-command"
+            ))
+        })?;
+        deadline::run(
+            limit,
+            "systemctl restart",
+            Command::new("systemctl").args(["restart", unit]),
+        )?;
         Ok(format!("restarted {unit}"))
     }
 
@@ -158,7 +216,10 @@ impl Node {
         for (file, uid) in seals {
             // A worker that is stuck in a pull can lose its directory, but keeps its cgroup.
             let is_forgotten = self.kubelet_runs()
-                && self.host.metadata(self.kubelet.pod_directory(&uid))?.is_none()
+                && self
+                    .host
+                    .metadata(self.kubelet.pod_directory(&uid))?
+                    .is_none()
                 && census.layout.pod(&self.host, &uid).is_none()
                 && seal::was_known_or_is_old(&self.host, &file, &uid)?;
             if is_forgotten {
@@ -174,8 +235,15 @@ impl Node {
 impl Repair<'_> {
     /// Takes one action, and notes where that leaves the order.
     fn take(&mut self, census: Result<&Census, &Error>, action: &Action) {
-        if let Err(error) = census.map_err(Error::clone).and_then(|census| self.act(census, action)) {
-            let kind = if matches!(error, Error::Timeout(_)) { FailureKind::Timeout } else { FailureKind::Other };
+        if let Err(error) = census
+            .map_err(Error::clone)
+            .and_then(|census| self.act(census, action))
+        {
+            let kind = if matches!(error, Error::Timeout(_)) {
+                FailureKind::Timeout
+            } else {
+                FailureKind::Other
+            };
             self.state = OrderState::Failed(kind, error.to_string());
         }
     }
@@ -195,7 +263,12 @@ impl Repair<'_> {
         let (node, pod) = (self.node, self.pod);
         let cgroup = census.layout.pod(&node.host, &pod.uid);
         let members = members::members(&node.host, pod, cgroup.as_ref(), &census.tasks)?;
-        let escaped = node.escaped(census, pod, &node.ids(pod, &members, &self.listed), &members);
+        let escaped = node.escaped(
+            census,
+            pod,
+            &node.ids(pod, &members, &self.listed),
+            &members,
+        );
         Ok((members, escaped))
     }
 
@@ -205,12 +278,16 @@ impl Repair<'_> {
         // What cannot be read keeps the pod from being released, and need not keep it from being stopped.
         let mut escaped = escaped.unwrap_or_default();
 
-        let all = members.iter().chain(escaped.iter().map(|escaped| &escaped.task));
+        let all = members
+            .iter()
+            .chain(escaped.iter().map(|escaped| &escaped.task));
         let ids: BTreeSet<ProcessId> = all.map(|task| task.id).collect();
         if !ids.is_empty() {
             let host = &self.node.host;
             Notes::update(host, &self.pod.uid, |notes| {
-                notes.processes.retain(|id| process::is_alive(host, *id).unwrap_or(true));
+                notes
+                    .processes
+                    .retain(|id| process::is_alive(host, *id).unwrap_or(true));
                 notes.processes.extend(ids);
             })?;
         }
@@ -229,13 +306,21 @@ impl Repair<'_> {
         if let Some(runtime) = self.node.opaque_runtime(&ids, &self.listed, &census.tasks) {
             Notes::update(host, &pod.uid, |notes| notes.opaque_runtime = Some(runtime))?;
         }
-        if seal::block(host, kubelet, pod, !before.is_empty() || !escaped.is_empty())? {
+        if seal::block(
+            host,
+            kubelet,
+            pod,
+            !before.is_empty() || !escaped.is_empty(),
+        )? {
             self.done.push("blocked the log directory".to_owned());
         }
         if cgroup.as_ref().map(PodCgroup::thaw).transpose()? == Some(true) {
             self.done.push("thawed the cgroup".to_owned());
         }
-        Ok((members::members(host, pod, cgroup.as_ref(), &before)?, escaped))
+        Ok((
+            members::members(host, pod, cgroup.as_ref(), &before)?,
+            escaped,
+        ))
     }
 
     fn stop(&mut self, census: &Census) -> Result<()> {
@@ -244,7 +329,12 @@ impl Repair<'_> {
         let cgroup = census.layout.pod(host, &pod.uid);
         let grace = self.node.grace_seconds(pod, &running, &self.listed);
         let grace = Duration::from_secs(grace.unwrap_or(DEFAULT_GRACE_SECONDS));
-        let sandboxes: Vec<&str> = self.listed.iter().filter(|it| it.name.is_none()).map(|it| it.id.as_str()).collect();
+        let sandboxes: Vec<&str> = self
+            .listed
+            .iter()
+            .filter(|it| it.name.is_none())
+            .map(|it| it.id.as_str())
+            .collect();
         let workload = stop::workload(host, pod, &running, &escaped, &sandboxes);
         let shutdown = stop::ask_to_end(host, pod, &workload, grace, self.patience)?;
         self.done.extend(shutdown.describe(grace));
@@ -259,8 +349,12 @@ impl Repair<'_> {
         }
         match self.kill(cgroup.as_ref())? {
             0 => {}
-            1 => self.done.push("killed the 1 process that was left".to_owned()),
-            count => self.done.push(format!("killed the {count} processes that were left")),
+            1 => self
+                .done
+                .push("killed the 1 process that was left".to_owned()),
+            count => self
+                .done
+                .push(format!("killed the {count} processes that were left")),
         }
         // Last, so that a systemd that hangs costs the release and not the stop.
         cgroup.as_ref().map_or(Ok(()), PodCgroup::pin_block)
@@ -277,14 +371,19 @@ impl Repair<'_> {
                 return Ok(count);
             }
         }
-        Err(Error::Refused("its processes outside its cgroup fork as fast as they are killed".to_owned()))
+        Err(Error::Refused(
+            "its processes outside its cgroup fork as fast as they are killed".to_owned(),
+        ))
     }
 
     /// Taking a shim or a mount from a running workload ends it with no warning.
     fn check_stopped(&self, census: &Census) -> Result<()> {
         let (members, escaped) = self.processes(census)?;
         if let Some(task) = members.first() {
-            return Err(Error::Refused(format!("process {} ({}) of the pod still exists", task.id.pid, task.name)));
+            return Err(Error::Refused(format!(
+                "process {} ({}) of the pod still exists",
+                task.id.pid, task.name
+            )));
         }
         match escaped?.first() {
             Some(Escaped { task, .. }) => Err(Error::Refused(format!(
@@ -299,11 +398,18 @@ impl Repair<'_> {
         self.check_stopped(census)?;
         let host = &self.node.host;
         let ids = self.node.ids(self.pod, &[], &self.listed);
-        for (_, shim) in runtime::shims(host, &census.tasks).into_iter().filter(|(id, _)| ids.contains(id)) {
-            let serves_another =
-                |task: &Task| task.parent == shim.id.pid && task.pod().is_some_and(|uid| uid != self.pod.uid);
+        for (_, shim) in runtime::shims(host, &census.tasks)
+            .into_iter()
+            .filter(|(id, _)| ids.contains(id))
+        {
+            let serves_another = |task: &Task| {
+                task.parent == shim.id.pid && task.pod().is_some_and(|uid| uid != self.pod.uid)
+            };
             if census.tasks.iter().any(serves_another) {
-                return Err(Error::Refused(format!("shim {} also serves another pod", shim.id.pid)));
+                return Err(Error::Refused(format!(
+                    "shim {} also serves another pod",
+                    shim.id.pid
+                )));
             }
             if process::signal(host, shim.id, Signal::KILL)? {
                 self.done.push(format!("ended shim {}", shim.id.pid));
@@ -322,18 +428,29 @@ impl Repair<'_> {
             let namespaces = namespaces::all(host, &census.tasks)?;
             let remembered = Notes::read(host, &pod.uid)?.volumes;
             let survey = node.survey(pod, &census.tasks, &namespaces, &remembered, &ids)?;
-            if survey.volumes.iter().any(|volume| !remembered.contains(volume)) {
-                Notes::update(host, &pod.uid, |notes| notes.volumes.extend(survey.volumes.iter().cloned()))?;
+            if survey
+                .volumes
+                .iter()
+                .any(|volume| !remembered.contains(volume))
+            {
+                Notes::update(host, &pod.uid, |notes| {
+                    notes.volumes.extend(survey.volumes.iter().cloned())
+                })?;
             }
             let is_chosen = |it: &_| unmount::is_chosen(it, which, node.foreign_mounts_block());
             let chosen: Vec<_> = survey.mounts.iter().copied().filter(is_chosen).collect();
             // The bound is for a kubelet that mounts as fast as we unmount.
-            let Some((owned, job)) = unmount::next(&survey.mounts, &chosen, &failed).filter(|_| count < 10_000) else {
+            let Some((owned, job)) =
+                unmount::next(&survey.mounts, &chosen, &failed).filter(|_| count < 10_000)
+            else {
                 break chosen.first().map(|it| it.mount.path.clone());
             };
-            let is_repeat = previous.replace((owned.mount.id, job.clone())) == Some((owned.mount.id, job.clone()));
+            let is_repeat = previous.replace((owned.mount.id, job.clone()))
+                == Some((owned.mount.id, job.clone()));
             match helper::run(owned.namespace.door().as_ref(), &job) {
-                Ok(_) if matches!(job, Job::Isolate(_)) => drop(is_repeat && failed.insert(owned.mount.id)),
+                Ok(_) if matches!(job, Job::Isolate(_)) => {
+                    drop(is_repeat && failed.insert(owned.mount.id))
+                }
                 Ok(_) => {
                     count += 1;
                     if owned.role == Role::Staging && owned.namespace.foreign.is_none() {
@@ -352,7 +469,10 @@ impl Repair<'_> {
             }
         };
         if count > 0 {
-            self.done.push(format!("unmounted {count} {}", if count == 1 { "mount" } else { "mounts" }));
+            self.done.push(format!(
+                "unmounted {count} {}",
+                if count == 1 { "mount" } else { "mounts" }
+            ));
         }
         if !staging.is_empty() && node.kubelet_runs() {
             self.done.push(
@@ -361,8 +481,12 @@ impl Repair<'_> {
             );
         }
         let Some(path) = left else { return Ok(()) };
-        let unreachable =
-            || Error::Refused(format!("{} cannot be unmounted without touching another mount", path.display()));
+        let unreachable = || {
+            Error::Refused(format!(
+                "{} cannot be unmounted without touching another mount",
+                path.display()
+            ))
+        };
         Err(errors.into_iter().next().unwrap_or_else(unreachable))
     }
 
@@ -371,19 +495,34 @@ impl Repair<'_> {
         let (node, host) = (self.node, &self.node.host);
         let namespaces = census.namespaces.as_deref().map_err(Error::clone)?;
         let remembered = Notes::read(host, &self.pod.uid)?.volumes;
-        let survey = node.survey(self.pod, &census.tasks, namespaces, &remembered, &BTreeSet::new())?;
+        let survey = node.survey(
+            self.pod,
+            &census.tasks,
+            namespaces,
+            &remembered,
+            &BTreeSet::new(),
+        )?;
         let holders = OpenFiles::read(host, &census.tasks)?.holders(&survey.mounts);
-        let holds =
-            |task: &&Task| asked.contains(&task.id) && holders.values().flatten().any(|it| it.process == Some(task.id));
+        let holds = |task: &&Task| {
+            asked.contains(&task.id)
+                && holders
+                    .values()
+                    .flatten()
+                    .any(|it| it.process == Some(task.id))
+        };
         for task in census.tasks.iter().filter(holds) {
             if node.is_daemon(task) || task.pod().is_some_and(|uid| !is_api_uid(&uid)) {
-                return Err(Error::Refused(format!("the holder is {}, which stop-holder does not end", task.name)));
+                return Err(Error::Refused(format!(
+                    "the holder is {}, which stop-holder does not end",
+                    task.name
+                )));
             }
             for signal in [Signal::TERM, Signal::KILL] {
                 process::signal(host, task.id, signal)?;
                 deadline::until(Duration::from_secs(10), || stop::all_gone(host, [task.id]))?;
             }
-            self.done.push(format!("ended process {} ({})", task.id.pid, task.name));
+            self.done
+                .push(format!("ended process {} ({})", task.id.pid, task.name));
         }
         Ok(())
     }

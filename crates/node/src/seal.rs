@@ -39,7 +39,9 @@ impl Notes {
     }
 
     pub fn read(host: &Host, uid: &str) -> Result<Self> {
-        let Some(bytes) = host.bytes(Self::path(uid))? else { return Ok(Self::default()) };
+        let Some(bytes) = host.bytes(Self::path(uid))? else {
+            return Ok(Self::default());
+        };
         serde_json::from_slice(&bytes).at("understand", Self::path(uid))
     }
 
@@ -49,7 +51,9 @@ impl Notes {
         fs::create_dir_all(&folder).at("create", &folder)?;
         // Two runs may work on one pod, and neither may lose what the other noted.
         let lock = fs::File::open(&folder).at("open", &folder)?;
-        if !crate::deadline::until(std::time::Duration::from_secs(10), || Ok(lock.try_lock().is_ok()))? {
+        if !crate::deadline::until(std::time::Duration::from_secs(10), || {
+            Ok(lock.try_lock().is_ok())
+        })? {
             return Err(Error::Timeout(format!("locking {}", folder.display())));
         }
         let mut notes = Self::read(host, uid)?;
@@ -57,7 +61,9 @@ impl Notes {
         let path = host.path(Self::path(uid));
         let draft = path.with_extension("new");
         let bytes = serde_json::to_vec(&notes).at("encode", &path)?;
-        fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, &path)).at("write", &path)?;
+        fs::write(&draft, bytes)
+            .and_then(|()| fs::rename(&draft, &path))
+            .at("write", &path)?;
         Ok(notes)
     }
 }
@@ -68,7 +74,9 @@ fn aside(kubelet: &Kubelet, uid: &str) -> PathBuf {
 }
 
 fn log_directory(kubelet: &Kubelet, pod: &PodTarget) -> PathBuf {
-    kubelet.pod_logs.join(format!("{}_{}_{}", pod.namespace, pod.name, pod.uid))
+    kubelet
+        .pod_logs
+        .join(format!("{}_{}_{}", pod.namespace, pod.name, pod.uid))
 }
 
 /// The namespace, name and UID in the name of a log directory.
@@ -80,18 +88,26 @@ pub(crate) fn parse_name(name: &str) -> Option<(&str, &str, &str)> {
 }
 
 pub(crate) fn is_blocked(host: &Host, kubelet: &Kubelet, pod: &PodTarget) -> Result<bool> {
-    Ok(host.metadata(log_directory(kubelet, pod))?.is_some_and(|entry| entry.is_file()))
+    Ok(host
+        .metadata(log_directory(kubelet, pod))?
+        .is_some_and(|entry| entry.is_file()))
 }
 
 /// Moves the log directory aside and puts a file in its place. Returns whether that was still to do.
-pub(crate) fn block(host: &Host, kubelet: &Kubelet, pod: &PodTarget, has_processes: bool) -> Result<bool> {
+pub(crate) fn block(
+    host: &Host,
+    kubelet: &Kubelet,
+    pod: &PodTarget,
+    has_processes: bool,
+) -> Result<bool> {
     let shown = log_directory(kubelet, pod);
     let (place, aside) = (host.path(&shown), host.path(aside(kubelet, &pod.uid)));
     let found = host.metadata(&shown)?;
     if found.as_ref().is_some_and(fs::Metadata::is_file) {
         return Ok(false);
     }
-    let is_plausible = host.exists(&kubelet.pod_logs) && (kubelet.pod_logs_confirmed || !has_processes);
+    let is_plausible =
+        host.exists(&kubelet.pod_logs) && (kubelet.pod_logs_confirmed || !has_processes);
     if found.is_none() && !is_plausible && !aside.exists() {
         return Err(Error::Refused(format!(
             "the pod's log directory is not {}, so it cannot be sealed",
@@ -103,7 +119,11 @@ pub(crate) fn block(host: &Host, kubelet: &Kubelet, pod: &PodTarget, has_process
 
     // An exchange leaves no moment in which the kubelet could make the directory anew.
     let exchanged = found.is_some()
-        && fs::OpenOptions::new().append(true).create(true).open(&aside).is_ok()
+        && fs::OpenOptions::new()
+            .append(true)
+            .create(true)
+            .open(&aside)
+            .is_ok()
         && renameat_with(CWD, &aside, CWD, &place, RenameFlags::EXCHANGE).is_ok();
     if !exchanged {
         if aside.is_file() {
@@ -112,15 +132,25 @@ pub(crate) fn block(host: &Host, kubelet: &Kubelet, pod: &PodTarget, has_process
         let mut attempts = 0..8;
         while let Err(error) = fs::File::create_new(&place) {
             let (Some(attempt), true) = (attempts.next(), place.is_dir()) else {
-                return if place.is_file() { Ok(false) } else { Err(error).at("create", &shown) };
+                return if place.is_file() {
+                    Ok(false)
+                } else {
+                    Err(error).at("create", &shown)
+                };
             };
             let spare = aside.with_file_name(format!(".unwedge_sealed{attempt}_{}", pod.uid));
-            unless_gone(fs::rename(&place, if aside.exists() { &spare } else { &aside })).at("move aside", &shown)?;
+            unless_gone(fs::rename(
+                &place,
+                if aside.exists() { &spare } else { &aside },
+            ))
+            .at("move aside", &shown)?;
         }
     }
     // The seal has to outlast a power cut that comes after the release.
     let folder = host.path(&kubelet.pod_logs);
-    fs::File::open(&folder).and_then(|folder| folder.sync_all()).at("flush", &folder)?;
+    fs::File::open(&folder)
+        .and_then(|folder| folder.sync_all())
+        .at("flush", &folder)?;
     Ok(true)
 }
 
@@ -129,8 +159,12 @@ pub(crate) fn all(host: &Host, kubelet: &Kubelet) -> Result<Vec<(PathBuf, String
     let mut seals = Vec::new();
     for name in host.names(&kubelet.pod_logs)? {
         let path = kubelet.pod_logs.join(&name);
-        let is_empty_file = host.metadata(&path)?.is_some_and(|entry| entry.is_file() && entry.len() == 0);
-        if let Some((.., uid)) = parse_name(&name).filter(|(.., uid)| is_empty_file && is_api_uid(uid)) {
+        let is_empty_file = host
+            .metadata(&path)?
+            .is_some_and(|entry| entry.is_file() && entry.len() == 0);
+        if let Some((.., uid)) =
+            parse_name(&name).filter(|(.., uid)| is_empty_file && is_api_uid(uid))
+        {
             seals.push((path, uid.to_owned()));
         }
     }
@@ -139,8 +173,11 @@ pub(crate) fn all(host: &Host, kubelet: &Kubelet) -> Result<Vec<(PathBuf, String
 
 /// Whether a kubelet that has no trace of the pod must have forgotten it, and is not about to hear of it.
 pub(crate) fn was_known_or_is_old(host: &Host, seal: &Path, uid: &str) -> Result<bool> {
-    let made = host.metadata(seal)?.and_then(|entry| Timestamp::try_from(entry.modified().ok()?).ok());
-    let is_old = made.is_some_and(|made| Timestamp::now().duration_since(made) > SignedDuration::from_hours(24));
+    let made = host
+        .metadata(seal)?
+        .and_then(|entry| Timestamp::try_from(entry.modified().ok()?).ok());
+    let is_old = made
+        .is_some_and(|made| Timestamp::now().duration_since(made) > SignedDuration::from_hours(24));
     Ok(is_old || Notes::read(host, uid)?.known_to_kubelet)
 }
 
@@ -152,11 +189,23 @@ pub(crate) fn clear(host: &Host, seal: &Path, uid: &str) -> Result<()> {
 }
 
 /// The kubelet's own clean-up of logs may take a seal away before [`clear`] does.
-pub(crate) fn clear_spent_notes(host: &Host, kubelet: &Kubelet, seals: &[(PathBuf, String)]) -> Result<()> {
-    for uid in host.names("/run/unwedge")?.iter().filter_map(|name| name.strip_suffix(".json")) {
+pub(crate) fn clear_spent_notes(
+    host: &Host,
+    kubelet: &Kubelet,
+    seals: &[(PathBuf, String)],
+) -> Result<()> {
+    for uid in host
+        .names("/run/unwedge")?
+        .iter()
+        .filter_map(|name| name.strip_suffix(".json"))
+    {
         let is_sealed = seals.iter().any(|(_, sealed)| sealed == uid);
-        if !is_sealed && !host.exists(kubelet.pod_directory(uid)) && Notes::read(host, uid)?.known_to_kubelet {
-            unless_gone(fs::remove_file(host.path(Notes::path(uid)))).at("remove", Notes::path(uid))?;
+        if !is_sealed
+            && !host.exists(kubelet.pod_directory(uid))
+            && Notes::read(host, uid)?.known_to_kubelet
+        {
+            unless_gone(fs::remove_file(host.path(Notes::path(uid))))
+                .at("remove", Notes::path(uid))?;
         }
     }
     Ok(())
@@ -164,5 +213,7 @@ pub(crate) fn clear_spent_notes(host: &Host, kubelet: &Kubelet, seals: &[(PathBu
 
 /// Whether the kubelet ever made the pod's log directory, which it does only after mounting all its volumes.
 pub(crate) fn had_log_directory(host: &Host, kubelet: &Kubelet, pod: &PodTarget) -> bool {
-    [log_directory(kubelet, pod), aside(kubelet, &pod.uid)].iter().any(|path| host.path(path).is_dir())
+    [log_directory(kubelet, pod), aside(kubelet, &pod.uid)]
+        .iter()
+        .any(|path| host.path(path).is_dir())
 }

@@ -25,7 +25,9 @@ pub fn run() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().skip(1).collect();
     let result = match arguments.split_first() {
         Some((flag, rest)) if flag == helper::FLAG => helper::main(rest),
-        Some(_) => Err(Error::Refused("this program is started by unwedge, and takes no arguments".to_owned())),
+        Some(_) => Err(Error::Refused(
+            "this program is started by unwedge, and takes no arguments".to_owned(),
+        )),
         None => serve(&Host::at("/")),
     };
     match result {
@@ -38,15 +40,24 @@ pub fn run() -> ExitCode {
 }
 
 fn serve(host: &Host) -> Result<()> {
-    let hello = Hello { unwedge_node_protocol: PROTOCOL, version: env!("CARGO_PKG_VERSION").to_owned() };
-    send(&Greeting { hello, abilities: Abilities::ALL })?;
+    let hello = Hello {
+        unwedge_node_protocol: PROTOCOL,
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+    };
+    send(&Greeting {
+        hello,
+        abilities: Abilities::ALL,
+    })?;
     if !rustix::process::geteuid().is_root() {
-        return Err(Error::Refused("the node program needs root; run it as root, or end --via with sudo".to_owned()));
+        return Err(Error::Refused(
+            "the node program needs root; run it as root, or end --via with sudo".to_owned(),
+        ));
     }
     namespaces::enter_host(host)?;
     enter_kubelet(host)?;
     for line in io::stdin().lock().lines() {
-        let request = serde_json::from_str(&line.at("read", "a request")?).at("understand", "a request")?;
+        let request =
+            serde_json::from_str(&line.at("read", "a request")?).at("understand", "a request")?;
         let open = |site| Node::open(host.clone(), site);
         match request {
             Request::Identify => answer(install::identify(host)),
@@ -67,15 +78,25 @@ fn serve(host: &Host) -> Result<()> {
 fn enter_kubelet(host: &Host) -> Result<()> {
     // The usual way to read the table takes a thread, after which no namespace could be entered. `comm` never blocks.
     let mut tasks = Vec::new();
-    for pid in host.names("/proc")?.iter().filter_map(|name| name.parse::<u32>().ok()) {
-        if host.hint(format!("/proc/{pid}/comm")).is_some_and(|name| name == "kubelet") {
+    for pid in host
+        .names("/proc")?
+        .iter()
+        .filter_map(|name| name.parse::<u32>().ok())
+    {
+        if host
+            .hint(format!("/proc/{pid}/comm"))
+            .is_some_and(|name| name == "kubelet")
+        {
             tasks.extend(Task::read(host, pid)?);
         }
     }
     let pinned = "/run/kubens/mnt";
     match install::running_kubelets(host, &tasks)[..] {
         [kubelet] => namespaces::enter(host, "mnt", &format!("/proc/{}/ns/mnt", kubelet.id.pid)),
-        [] if namespaces::own_table(host)?.entries().any(|mount| mount.path == *pinned) => {
+        [] if namespaces::own_table(host)?
+            .entries()
+            .any(|mount| mount.path == *pinned) =>
+        {
             namespaces::enter(host, "mnt", pinned)
         }
         _ => Ok(()),
@@ -91,5 +112,7 @@ fn send(message: &impl Serialize) -> Result<()> {
     let mut line = serde_json::to_vec(message).at("encode", "an answer")?;
     line.push(b'\n');
     let mut out = io::stdout().lock();
-    out.write_all(&line).and_then(|()| out.flush()).at("write", "an answer")
+    out.write_all(&line)
+        .and_then(|()| out.flush())
+        .at("write", "an answer")
 }

@@ -52,9 +52,13 @@ impl Shutdown {
         let seconds = grace.as_secs();
         match self {
             Self::Needless | Self::Continues => None,
-            Self::Begun => Some(format!("sent the stop signal; it has up to {seconds}s to end")),
+            Self::Begun => Some(format!(
+                "sent the stop signal; it has up to {seconds}s to end"
+            )),
             Self::Ended => Some("sent the stop signal, and the containers ended".to_owned()),
-            Self::Expired => Some(format!("sent the stop signal and waited out the grace period of {seconds}s")),
+            Self::Expired => Some(format!(
+                "sent the stop signal and waited out the grace period of {seconds}s"
+            )),
         }
     }
 }
@@ -73,29 +77,56 @@ pub(crate) fn ask_to_end(
     let mut notes = Notes::read(host, &pod.uid)?;
     let is_first = notes.signalled.is_empty();
     // Once a container's first process has ended, the oldest that it left behind would pass for its leader.
-    let is_leftover = |leader: &&Leader| notes.leaders.get(&leader.container).is_some_and(|id| *id != leader.process);
-    let workload: Vec<&Leader> = workload.iter().filter(|leader| !is_leftover(leader)).collect();
+    let is_leftover = |leader: &&Leader| {
+        notes
+            .leaders
+            .get(&leader.container)
+            .is_some_and(|id| *id != leader.process)
+    };
+    let workload: Vec<&Leader> = workload
+        .iter()
+        .filter(|leader| !is_leftover(leader))
+        .collect();
 
-    let mut shutdown = if workload.is_empty() { Shutdown::Needless } else { Shutdown::Ended };
+    let mut shutdown = if workload.is_empty() {
+        Shutdown::Needless
+    } else {
+        Shutdown::Ended
+    };
     for group in workload.chunk_by(|one, other| one.turn == other.turn) {
         for leader in group {
             if !notes.signalled.contains_key(&leader.container) {
                 // Noted afterwards: a crash in between then costs a second signal, and not the only one.
                 process::signal(host, leader.process, leader.signal)?;
                 notes = Notes::update(host, &pod.uid, |notes| {
-                    notes.signalled.insert(leader.container.clone(), Timestamp::now());
-                    notes.leaders.insert(leader.container.clone(), leader.process);
+                    notes
+                        .signalled
+                        .insert(leader.container.clone(), Timestamp::now());
+                    notes
+                        .leaders
+                        .insert(leader.container.clone(), leader.process);
                 })?;
             }
         }
 
         let first = notes.signalled.values().min();
-        let latest = group.iter().filter_map(|leader| notes.signalled.get(&leader.container)).max();
+        let latest = group
+            .iter()
+            .filter_map(|leader| notes.signalled.get(&leader.container))
+            .max();
         let left = left_of(grace, first).max(left_of(LEAST_GRACE, latest));
-        let limit = patience.map_or(left, |patience| left.min(patience.saturating_sub(start.elapsed())));
-        if !deadline::until(limit, || all_gone(host, group.iter().map(|leader| leader.process)))? {
+        let limit = patience.map_or(left, |patience| {
+            left.min(patience.saturating_sub(start.elapsed()))
+        });
+        if !deadline::until(limit, || {
+            all_gone(host, group.iter().map(|leader| leader.process))
+        })? {
             if limit < left {
-                return Ok(if is_first { Shutdown::Begun } else { Shutdown::Continues });
+                return Ok(if is_first {
+                    Shutdown::Begun
+                } else {
+                    Shutdown::Continues
+                });
             }
             shutdown = Shutdown::Expired;
         }
@@ -118,36 +149,67 @@ pub(crate) fn workload(
     sandboxes: &[&str],
 ) -> Vec<Leader> {
     let has_parent_in_pod = |task: &Task| {
-        let mut all = running.iter().chain(escaped.iter().map(|escaped| &escaped.task));
+        let mut all = running
+            .iter()
+            .chain(escaped.iter().map(|escaped| &escaped.task));
         all.any(|other| other.id.pid == task.parent && !runtime::is_supervisor(other))
     };
-    let inside = leaders(running).into_iter().map(|(id, task)| (id.to_owned(), Some(id), task));
-    let outside = escaped.iter().filter(|escaped| !has_parent_in_pod(&escaped.task)).map(|escaped| {
-        let ProcessId { pid, started } = escaped.task.id;
-        (format!("process-{pid}-{started}"), escaped.container.as_deref(), &escaped.task)
-    });
+    let inside = leaders(running)
+        .into_iter()
+        .map(|(id, task)| (id.to_owned(), Some(id), task));
+    let outside = escaped
+        .iter()
+        .filter(|escaped| !has_parent_in_pod(&escaped.task))
+        .map(|escaped| {
+            let ProcessId { pid, started } = escaped.task.id;
+            (
+                format!("process-{pid}-{started}"),
+                escaped.container.as_deref(),
+                &escaped.task,
+            )
+        });
 
     let mut workload = Vec::new();
     for (key, id, task) in inside.chain(outside) {
         let bundle = id.and_then(|id| Bundle::read(host, id));
         // The sandbox goes last: where the pod shares a process namespace, its end kills everything else.
         let is_sandbox = id.is_some_and(|id| sandboxes.contains(&id))
-            || bundle.as_ref().map_or(task.name == "pause", Bundle::is_sandbox);
+            || bundle
+                .as_ref()
+                .map_or(task.name == "pause", Bundle::is_sandbox);
         // The runtime kills only after the signal and the grace period, so a dying process has had both.
         if is_sandbox || task.is_exiting() || task.has_sigkill_pending(host) {
             continue;
         }
 
-        let name = id.and_then(|id| pod.containers.get(id)).map(String::as_str).or_else(|| bundle.as_ref()?.name());
-        let turn = pod.sidecars.iter().rev().position(|sidecar| Some(sidecar.as_str()) == name).map_or(0, |at| at + 1);
-        let signal = id.map_or(Signal::TERM, |id| runtime::stop_signal(host, id, bundle.as_ref()));
-        workload.push(Leader { container: key, process: task.id, signal, turn });
+        let name = id
+            .and_then(|id| pod.containers.get(id))
+            .map(String::as_str)
+            .or_else(|| bundle.as_ref()?.name());
+        let turn = pod
+            .sidecars
+            .iter()
+            .rev()
+            .position(|sidecar| Some(sidecar.as_str()) == name)
+            .map_or(0, |at| at + 1);
+        let signal = id.map_or(Signal::TERM, |id| {
+            runtime::stop_signal(host, id, bundle.as_ref())
+        });
+        workload.push(Leader {
+            container: key,
+            process: task.id,
+            signal,
+            turn,
+        });
     }
     workload.sort_by_key(|leader| leader.turn);
     workload
 }
 
-pub(crate) fn all_gone(host: &Host, processes: impl IntoIterator<Item = ProcessId>) -> Result<bool> {
+pub(crate) fn all_gone(
+    host: &Host,
+    processes: impl IntoIterator<Item = ProcessId>,
+) -> Result<bool> {
     for id in processes {
         if process::is_alive(host, id)? {
             return Ok(false);
@@ -167,7 +229,10 @@ pub(crate) fn kill(
     let alive = || -> Result<Vec<Task>> {
         let mut alive = Vec::new();
         let outside = escaped.iter().map(|escaped| escaped.task.clone());
-        for task in members(host, pod, cgroup, known)?.into_iter().chain(outside) {
+        for task in members(host, pod, cgroup, known)?
+            .into_iter()
+            .chain(outside)
+        {
             alive.extend(process::is_alive(host, task.id)?.then_some(task));
         }
         Ok(alive)
@@ -176,12 +241,16 @@ pub(crate) fn kill(
     let count = left.len();
     deadline::until(KILL, || {
         cgroup.map(PodCgroup::kill).transpose()?;
-        left.iter().try_for_each(|task| process::signal(host, task.id, Signal::KILL).map(drop))?;
+        left.iter()
+            .try_for_each(|task| process::signal(host, task.id, Signal::KILL).map(drop))?;
         left = alive()?;
         Ok(left.is_empty())
     })?;
     match left.iter().find(|task| task.state == 'D').or(left.first()) {
-        Some(task) => Err(Error::Refused(format!("process {} ({}) outlives SIGKILL", task.id.pid, task.name))),
+        Some(task) => Err(Error::Refused(format!(
+            "process {} ({}) outlives SIGKILL",
+            task.id.pid, task.name
+        ))),
         None => Ok(count),
     }
 }

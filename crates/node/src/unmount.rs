@@ -17,7 +17,8 @@ pub(crate) fn is_chosen(owned: &Owned<'_>, which: Which, foreign_mounts_block: b
         _ if owned.role == Role::Bystander => false,
         Which::All => matters,
         Which::Leaked => {
-            (owned.role == Role::Stray && matters) || (is_copy && foreign_mounts_block && owned.role != Role::Staging)
+            (owned.role == Role::Stray && matters)
+                || (is_copy && foreign_mounts_block && owned.role != Role::Staging)
         }
         Which::Memory => owned.role == Role::Volume && !owned.persistent && !is_copy,
     }
@@ -25,33 +26,54 @@ pub(crate) fn is_chosen(owned: &Owned<'_>, which: Which, foreign_mounts_block: b
 
 /// The next job and the mount that it is for, or `None` if all of `chosen` that is left has `failed` or waits for one
 /// that has. The tables are read anew after each job, because one unmount can take many copies with it.
-pub(crate) fn next<'a>(all: &[Owned<'a>], chosen: &[Owned<'a>], failed: &BTreeSet<u64>) -> Option<(Owned<'a>, Job)> {
+pub(crate) fn next<'a>(
+    all: &[Owned<'a>],
+    chosen: &[Owned<'a>],
+    failed: &BTreeSet<u64>,
+) -> Option<(Owned<'a>, Job)> {
     let mut leaves: Vec<&Owned<'a>> = chosen
         .iter()
-        .filter(|it| !failed.contains(&it.mount.id) && it.namespace.table.children(it.mount).next().is_none())
+        .filter(|it| {
+            !failed.contains(&it.mount.id) && it.namespace.table.children(it.mount).next().is_none()
+        })
         .filter(|it| it.namespace.table.is_visible(it.mount))
         .collect();
     // The pod's own mounts come before staging, and originals before the copies that would go with them.
     leaves.sort_by_key(|it| (it.role == Role::Staging, it.namespace.foreign.is_some()));
-    leaves.into_iter().find_map(|leaf| Some((*leaf, job_for(all, leaf)?)))
+    leaves
+        .into_iter()
+        .find_map(|leaf| Some((*leaf, job_for(all, leaf)?)))
 }
 
 fn job_for(all: &[Owned<'_>], leaf: &Owned<'_>) -> Option<Job> {
-    let is_ours = |id: u64| all.iter().any(|it| it.mount.id == id && it.role != Role::Bystander);
+    let is_ours = |id: u64| {
+        all.iter()
+            .any(|it| it.mount.id == id && it.role != Role::Bystander)
+    };
     let table = &leaf.namespace.table;
     // An unmount reaches the same spot in every peer of the parent. If the parent is the disk that the pod's directory
     // is on, those are copies of this very mount. If it is a bind of some host directory, one is the host's own.
-    if let Some(parent) = table.parent(leaf.mount).filter(|parent| is_ours(parent.id) && parent.shared.is_some()) {
+    if let Some(parent) = table
+        .parent(leaf.mount)
+        .filter(|parent| is_ours(parent.id) && parent.shared.is_some())
+    {
         if table.is_visible(parent) {
             return Some(Job::Isolate(parent.path.clone()));
         }
         // The leaf covers its parent, which therefore cannot be named. It may go only if no peer is a stranger.
-        if table.entries().any(|peer| peer.shared == parent.shared && !is_ours(peer.id)) {
+        if table
+            .entries()
+            .any(|peer| peer.shared == parent.shared && !is_ours(peer.id))
+        {
             return None;
         }
     }
     let path = leaf.mount.path.clone();
-    Some(if leaf.persistent { Job::Unmount(path) } else { Job::Detach(path) })
+    Some(if leaf.persistent {
+        Job::Unmount(path)
+    } else {
+        Job::Detach(path)
+    })
 }
 
 #[cfg(test)]
@@ -65,34 +87,58 @@ mod tests {
     /// The first job for a table whose mounts below `/pod` are the pod's, and whose others are of its volume.
     fn first_job(lines: &str) -> Option<Job> {
         let table = Table::parse(format!("{ROOT}{lines}").as_bytes()).unwrap();
-        let namespace = Namespace { id: "mnt:[1]".into(), foreign: None, table };
+        let namespace = Namespace {
+            id: "mnt:[1]".into(),
+            foreign: None,
+            table,
+        };
         let own = |mount| Owned {
             namespace: &namespace,
             mount,
-            role: if mount.path.starts_with("/pod") { Role::Volume } else { Role::Bystander },
+            role: if mount.path.starts_with("/pod") {
+                Role::Volume
+            } else {
+                Role::Bystander
+            },
             persistent: mount.fs_type != "tmpfs",
         };
         let all: Vec<_> = namespace.table.entries().skip(1).map(own).collect();
-        let chosen: Vec<_> = all.iter().copied().filter(|it| is_chosen(it, Which::All, false)).collect();
+        let chosen: Vec<_> = all
+            .iter()
+            .copied()
+            .filter(|it| is_chosen(it, Which::All, false))
+            .collect();
         next(&all, &chosen, &BTreeSet::new()).map(|(_, job)| job)
     }
 
     #[test]
     fn only_a_memory_volume_may_go_lazily() {
-        assert_eq!(first_job("2 1 7:0 / /pod/v rw - ext4 /dev/loop0 rw"), Some(Job::Unmount("/pod/v".into())));
-        assert_eq!(first_job("2 1 0:9 / /pod/v rw - tmpfs tmpfs rw"), Some(Job::Detach("/pod/v".into())));
+        assert_eq!(
+            first_job("2 1 7:0 / /pod/v rw - ext4 /dev/loop0 rw"),
+            Some(Job::Unmount("/pod/v".into()))
+        );
+        assert_eq!(
+            first_job("2 1 0:9 / /pod/v rw - tmpfs tmpfs rw"),
+            Some(Job::Detach("/pod/v".into()))
+        );
     }
 
     #[test]
     fn a_bystanders_mount_is_never_chosen() {
-        assert_eq!(first_job("2 1 7:0 / /mnt/peek rw - ext4 /dev/loop0 rw"), None);
+        assert_eq!(
+            first_job("2 1 7:0 / /mnt/peek rw - ext4 /dev/loop0 rw"),
+            None
+        );
     }
 
     #[test]
     fn a_bind_is_isolated_before_anything_below_it_goes() {
         let lines = "2 1 8:1 /data /pod/sub rw shared:1 - ext4 /dev/sda1 rw\n3 2 0:9 / /pod/sub/x rw - tmpfs tmpfs rw";
         assert_eq!(first_job(lines), Some(Job::Isolate("/pod/sub".into())));
-        assert_eq!(first_job(&lines.replace(" shared:1", "")), Some(Job::Detach("/pod/sub/x".into())));
+        assert_eq!(
+            first_job(&lines.replace(" shared:1", "")),
+            Some(Job::Detach("/pod/sub/x".into()))
+        );
     }
 
     #[test]

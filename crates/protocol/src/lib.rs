@@ -80,5 +80,7 @@ pub fn is_api_uid(text: &str) -> bool {
 /// Safety rule 3: only runtimes that are known to run the workload as the node's own processes can be seen into.
 pub fn is_transparent_handler(handler: &str) -> bool {
     ["", "runc", "crun", "youki", "docker", "high-performance"].contains(&handler)
-        || ["nvidia", "performance-"].iter().any(|prefix| handler.starts_with(prefix))
+        || ["nvidia", "performance-"]
+            .iter()
+            .any(|prefix| handler.starts_with(prefix))
 }

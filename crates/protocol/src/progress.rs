@@ -71,7 +71,12 @@ impl Progress {
 
 impl From<Outcome> for Progress {
     fn from(Outcome { done, error }: Outcome) -> Self {
-        Self::new(done, error.map_or(OrderState::Finished, |why| OrderState::Failed(FailureKind::Other, why)))
+        Self::new(
+            done,
+            error.map_or(OrderState::Finished, |why| {
+                OrderState::Failed(FailureKind::Other, why)
+            }),
+        )
     }
 }
 

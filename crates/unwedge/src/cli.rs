@@ -185,7 +185,11 @@ pub struct LiveFlags {
     #[arg(long, conflicts_with = "via", help_heading = "Reaching the nodes")]
     pub local: bool,
     /// The image for --via pod; any with a shell will do
-    #[arg(long, default_value = "busybox:1.37", help_heading = "Reaching the nodes")]
+    #[arg(
+        long,
+        default_value = "busybox:1.37",
+        help_heading = "Reaching the nodes"
+    )]
     pub image: String,
     /// The namespace for --via pod [default: the context's]
     #[arg(long, value_name = "NAMESPACE", value_parser = word, help_heading = "Reaching the nodes")]
@@ -209,7 +213,12 @@ pub struct LiveFlags {
     #[arg(long = "as", value_name = "USER", help_heading = "Cluster")]
     pub impersonate: Option<String>,
     /// Act as a member of this group
-    #[arg(long, value_name = "GROUP", requires = "impersonate", help_heading = "Cluster")]
+    #[arg(
+        long,
+        value_name = "GROUP",
+        requires = "impersonate",
+        help_heading = "Cluster"
+    )]
     pub as_group: Vec<String>,
     #[arg(long, requires = "impersonate", hide = true)]
     pub as_uid: Option<String>,
@@ -242,21 +251,38 @@ pub fn allow_help(lead: &str, is_taken: fn(OptIn) -> bool) -> String {
         let (usage, purpose) = opt_in.help();
         format!("- {usage}: {purpose}")
     };
-    let lines: Vec<String> = OptIn::ALL.iter().copied().filter(|opt_in| is_taken(*opt_in)).map(line).collect();
+    let lines: Vec<String> = OptIn::ALL
+        .iter()
+        .copied()
+        .filter(|opt_in| is_taken(*opt_in))
+        .map(line)
+        .collect();
     format!("{lead}:\n{}", lines.join("\n"))
 }
 
 pub fn duration(text: &str) -> Result<SignedDuration, String> {
-    let duration = if text == "0" { Ok(SignedDuration::ZERO) } else { text.parse() };
-    let is_sane =
-        |duration: &SignedDuration| (0..=i64::from(u32::MAX)).contains(&duration.as_secs()) && !duration.is_negative();
-    duration.ok().filter(is_sane).ok_or_else(|| "expected a duration such as 30s, 10m or 1h30m".to_owned())
+    let duration = if text == "0" {
+        Ok(SignedDuration::ZERO)
+    } else {
+        text.parse()
+    };
+    let is_sane = |duration: &SignedDuration| {
+        (0..=i64::from(u32::MAX)).contains(&duration.as_secs()) && !duration.is_negative()
+    };
+    duration
+        .ok()
+        .filter(is_sane)
+        .ok_or_else(|| "expected a duration such as 30s, 10m or 1h30m".to_owned())
 }
 
 /// An empty name would widen the scope to everything, which a script with an unset variable does not mean.
 pub fn word(text: &str) -> Result<String, String> {
     let is_name = !["", ".", ".."].contains(&text) && !text.contains(['/', '%']);
-    if is_name { Ok(text.to_owned()) } else { Err("expected a name".to_owned()) }
+    if is_name {
+        Ok(text.to_owned())
+    } else {
+        Err("expected a name".to_owned())
+    }
 }
 
 /// Every command and flag.
@@ -269,13 +295,18 @@ pub fn parse(arguments: impl Iterator<Item = OsString>) -> Command {
     let mut arguments: Vec<OsString> = arguments.collect();
     // These words are half of a command line, and nothing in them is meant for this run.
     if arguments.get(1).is_some_and(|word| word == "__complete") {
-        return Command::Complete { words: arguments.split_off(2) };
+        return Command::Complete {
+            words: arguments.split_off(2),
+        };
     }
     let cli = definition();
     let takes_value = |word: &str| {
         let is_called = |flag: &&clap::Arg| {
-            word.strip_prefix("--").is_some_and(|long| flag.get_long() == Some(long))
-                || flag.get_short().is_some_and(|short| word == format!("-{short}"))
+            word.strip_prefix("--")
+                .is_some_and(|long| flag.get_long() == Some(long))
+                || flag
+                    .get_short()
+                    .is_some_and(|short| word == format!("-{short}"))
         };
         cli.get_subcommands()
             .flat_map(clap::Command::get_arguments)
@@ -283,12 +314,22 @@ pub fn parse(arguments: impl Iterator<Item = OsString>) -> Command {
             .is_some_and(|flag| flag.get_action().takes_values() && !flag.is_require_equals_set())
     };
     let mut at = 1;
-    while let Some(flag) = arguments.get(at).and_then(|word| word.to_str()).filter(|word| word.starts_with('-')) {
+    while let Some(flag) = arguments
+        .get(at)
+        .and_then(|word| word.to_str())
+        .filter(|word| word.starts_with('-'))
+    {
         at += if takes_value(flag) { 2 } else { 1 };
     }
-    let is_about_program =
-        arguments.get(1).is_some_and(|word| ["-h", "--help", "-V", "--version"].iter().any(|flag| word == flag));
-    if arguments.get(at).is_some_and(|word| word == "help" || cli.find_subcommand(word).is_some()) {
+    let is_about_program = arguments.get(1).is_some_and(|word| {
+        ["-h", "--help", "-V", "--version"]
+            .iter()
+            .any(|flag| word == flag)
+    });
+    if arguments
+        .get(at)
+        .is_some_and(|word| word == "help" || cli.find_subcommand(word).is_some())
+    {
         arguments[1..=at].rotate_right(1);
     } else if !is_about_program {
         arguments.insert(1.min(arguments.len()), "why".into());
@@ -297,11 +338,13 @@ pub fn parse(arguments: impl Iterator<Item = OsString>) -> Command {
         |error| {
             let _ = error.print();
             // kubectl has no status 2.
-            std::process::exit(error.exit_code().min(if arguments.get(1).is_some_and(|word| word == "drain") {
-                1
-            } else {
-                2
-            }))
+            std::process::exit(error.exit_code().min(
+                if arguments.get(1).is_some_and(|word| word == "drain") {
+                    1
+                } else {
+                    2
+                },
+            ))
         },
         |cli| cli.command,
     )
@@ -318,12 +361,16 @@ mod tests {
     #[test]
     fn why_is_the_default_command() {
         assert!(matches!(parsed("unwedge"), Command::Why(_)));
-        assert!(matches!(parsed("unwedge -A pods"), Command::Why(why) if why.scope.words == ["pods"]));
+        assert!(
+            matches!(parsed("unwedge -A pods"), Command::Why(why) if why.scope.words == ["pods"])
+        );
     }
 
     #[test]
     fn a_flags_value_is_never_taken_for_the_command() {
-        assert!(matches!(parsed("unwedge -n fix"), Command::Why(why) if why.scope.namespace.as_deref() == Some("fix")));
+        assert!(
+            matches!(parsed("unwedge -n fix"), Command::Why(why) if why.scope.namespace.as_deref() == Some("fix"))
+        );
         assert!(
             matches!(parsed("unwedge --context why fix -y"), Command::Fix(fix) if fix.live.context.as_deref() == Some("why"))
         );

@@ -13,10 +13,24 @@ use crate::cli::Collect;
 use crate::{Status, console, why};
 
 pub async fn run(collect: &Collect) -> Result<Status> {
-    let facts = why::observe(&collect.live, &collect.scope.scope(Namespaces::Permitted, collect.hazards)).await?;
-    let dated = || PathBuf::from(facts.taken.strftime("unwedge-%Y%m%dT%H%M%SZ.json").to_string());
-    let path =
-        collect.output.clone().or_else(|| std::io::stdout().is_terminal().then(dated)).filter(|path| path != "-");
+    let facts = why::observe(
+        &collect.live,
+        &collect.scope.scope(Namespaces::Permitted, collect.hazards),
+    )
+    .await?;
+    let dated = || {
+        PathBuf::from(
+            facts
+                .taken
+                .strftime("unwedge-%Y%m%dT%H%M%SZ.json")
+                .to_string(),
+        )
+    };
+    let path = collect
+        .output
+        .clone()
+        .or_else(|| std::io::stdout().is_terminal().then(dated))
+        .filter(|path| path != "-");
     let mut bytes = Vec::new();
     bundle::write(&facts, &mut bytes)?;
     let Some(path) = path else {
@@ -25,7 +39,10 @@ pub async fn run(collect: &Collect) -> Result<Status> {
     };
     std::fs::write(&path, bytes).with_context(|| format!("cannot write {}", path.display()))?;
     let report = diagnose(&facts).report();
-    let (findings, gaps) = (count(report.findings.len(), "finding"), count(report.gaps.len(), "gap"));
+    let (findings, gaps) = (
+        count(report.findings.len(), "finding"),
+        count(report.gaps.len(), "gap"),
+    );
     console::eprint(&format!(
         "Saved, with {findings} and {gaps}. Read it with: unwedge why -f {}\n",
         quote(&path.to_string_lossy())

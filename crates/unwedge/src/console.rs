@@ -75,7 +75,11 @@ impl Console {
 
     /// A repair goes on even if nobody can read about it.
     pub fn say(&self, text: &str) {
-        if self.is_aside { eprint(text) } else { drop(print(text)) }
+        if self.is_aside {
+            eprint(text)
+        } else {
+            drop(print(text))
+        }
     }
 
     pub async fn confirm(&self, question: &str) -> bool {
@@ -83,7 +87,10 @@ impl Console {
             return true;
         }
         eprint(&format!("{question} [y/N] "));
-        let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next()?.ok()).await.ok().flatten();
+        let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next()?.ok())
+            .await
+            .ok()
+            .flatten();
         self.was_unanswered.set(answer.is_none());
         eprint("\n");
         answer.is_some_and(|answer| ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
@@ -98,12 +105,18 @@ impl Operator for Console {
 
     fn record(&self, entries: &[Entry]) -> io::Result<()> {
         let written = self.journal.record(entries);
-        for entry in entries.iter().filter(|entry| entry.state != State::Intended) {
+        for entry in entries
+            .iter()
+            .filter(|entry| entry.state != State::Intended)
+        {
             self.say(&render::entry(entry));
         }
-        self.entries
-            .borrow_mut()
-            .extend(entries.iter().filter(|entry| written.is_ok() || entry.state != State::Intended).cloned());
+        self.entries.borrow_mut().extend(
+            entries
+                .iter()
+                .filter(|entry| written.is_ok() || entry.state != State::Intended)
+                .cloned(),
+        );
         written
     }
 

@@ -17,14 +17,20 @@ pub fn run(explain: &Explain) -> Result<Status> {
     let mut text = String::new();
     match (explain.cause, explain.markdown) {
         (Some(cause), is_markdown) => page(&mut text, cause, is_markdown)?,
-        (None, false) => causes.iter().try_for_each(|cause| writeln!(text, "{cause:40}{}", cause.page().title))?,
+        (None, false) => causes
+            .iter()
+            .try_for_each(|cause| writeln!(text, "{cause:40}{}", cause.page().title))?,
         (None, true) => {
             writeln!(
                 text,
                 "# Causes\n\nThis page is the output of `unwedge explain --markdown`.\n\n| Cause | In short |\n|---|---|"
             )?;
-            causes.iter().try_for_each(|cause| writeln!(text, "| [`{cause}`](#{cause}) | {} |", cause.page().title))?;
-            causes.iter().try_for_each(|cause| writeln!(text).and_then(|()| page(&mut text, *cause, true)))?;
+            causes.iter().try_for_each(|cause| {
+                writeln!(text, "| [`{cause}`](#{cause}) | {} |", cause.page().title)
+            })?;
+            causes.iter().try_for_each(|cause| {
+                writeln!(text).and_then(|()| page(&mut text, *cause, true))
+            })?;
         }
     }
     console::print(&text)?;

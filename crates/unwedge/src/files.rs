@@ -16,9 +16,14 @@ const QUICK: Duration = Duration::from_millis(500);
 
 pub fn read(why: &Why) -> Result<Vec<Facts>> {
     if why.scope.selector.is_some() {
-        bail!("-l does not work with -f, because logs and tables have no labels; use -n, --node or names");
+        bail!(
+            "-l does not work with -f, because logs and tables have no labels; use -n, --node or names"
+        );
     }
-    let (start, total) = (Instant::now(), why.files.iter().map(|path| size(path)).sum());
+    let (start, total) = (
+        Instant::now(),
+        why.files.iter().map(|path| size(path)).sum(),
+    );
     let bar = ProgressBar::with_draw_target(Some(total), ProgressDrawTarget::hidden());
     bar.set_style(ProgressStyle::with_template(if total > 0 {
         "{wide_bar} {bytes} of {total_bytes}"
@@ -34,7 +39,11 @@ pub fn read(why: &Why) -> Result<Vec<Facts>> {
     };
     let mut reader = Reader::new(Limits::default(), &progress);
     let read = |path: &std::path::PathBuf| {
-        if path == "-" { reader.read_stream("stdin", &mut io::stdin().lock()) } else { reader.read_path(path) }
+        if path == "-" {
+            reader.read_stream("stdin", &mut io::stdin().lock())
+        } else {
+            reader.read_path(path)
+        }
     };
     let result = why.files.iter().try_for_each(read);
     bar.finish_and_clear();
@@ -44,8 +53,13 @@ pub fn read(why: &Why) -> Result<Vec<Facts>> {
         facts.overdue = why.scope.overdue.unwrap_or(facts.overdue);
         facts.hazards |= why.hazards;
         let before = unwedge_core::diagnose(facts).affected().count();
-        facts.objects.iter_mut().for_each(|object| narrow(object, &why.scope));
-        if let hidden @ 1.. = before.saturating_sub(unwedge_core::diagnose(facts).affected().count()) {
+        facts
+            .objects
+            .iter_mut()
+            .for_each(|object| narrow(object, &why.scope));
+        if let hidden @ 1.. =
+            before.saturating_sub(unwedge_core::diagnose(facts).affected().count())
+        {
             facts.gap(format!(
                 "the scope that was given leaves out {}",
                 unwedge_core::text::count(hidden, "stuck object")
@@ -72,12 +86,25 @@ fn size(path: &Path) -> u64 {
 
 /// What the input does not say of an object is no reason to leave it out.
 fn narrow(object: &mut Object, scope: &ScopeFlags) {
-    let namespace = if object.is("Namespace") { Some(object.id.name.as_str()) } else { object.id.namespace.as_deref() };
-    let differs = |asked: &Option<String>, actual: Option<&str>| {
-        asked.as_deref().zip(actual).is_some_and(|(asked, actual)| asked != actual)
+    let namespace = if object.is("Namespace") {
+        Some(object.id.name.as_str())
+    } else {
+        object.id.namespace.as_deref()
     };
-    let is_kind = |word: &String| word.trim_end_matches('s').eq_ignore_ascii_case(&object.id.kind);
-    let is_named = scope.words.iter().any(|word| word.rsplit('/').next() == Some(&object.id.name));
+    let differs = |asked: &Option<String>, actual: Option<&str>| {
+        asked
+            .as_deref()
+            .zip(actual)
+            .is_some_and(|(asked, actual)| asked != actual)
+    };
+    let is_kind = |word: &String| {
+        word.trim_end_matches('s')
+            .eq_ignore_ascii_case(&object.id.kind)
+    };
+    let is_named = scope
+        .words
+        .iter()
+        .any(|word| word.rsplit('/').next() == Some(&object.id.name));
     let is_asked = match &scope.words[..] {
         [] => true,
         [word] => is_named || is_kind(word),

@@ -43,9 +43,19 @@ struct Planned<'a> {
 }
 
 pub async fn run(fix: &Fix) -> Result<Status> {
-    let console = Console::new(Journal::new(fix.repair.journal.clone()), fix.yes, fix.output != Format::Text);
-    let status = match fix.live.connect(fix.repair.restart_command.as_deref()).await? {
-        Ok(cluster) => live::guarded(&cluster, Box::pin(in_cluster(fix, &console, &cluster))).await?,
+    let console = Console::new(
+        Journal::new(fix.repair.journal.clone()),
+        fix.yes,
+        fix.output != Format::Text,
+    );
+    let status = match fix
+        .live
+        .connect(fix.repair.restart_command.as_deref())
+        .await?
+    {
+        Ok(cluster) => {
+            live::guarded(&cluster, Box::pin(in_cluster(fix, &console, &cluster))).await?
+        }
         Err(error) if fix.live.local && error.is_no_server() => {
             live::interruptible(alone(fix, &console, &error)).await?
         }
@@ -59,7 +69,10 @@ pub async fn run(fix: &Fix) -> Result<Status> {
 
 async fn in_cluster(fix: &Fix, console: &Console, cluster: &Cluster) -> Result<Status> {
     let scope = scope(fix, cluster);
-    let policy = Policy { allowed: fix.repair.allow.clone(), fenced: fix.fenced.iter().cloned().collect() };
+    let policy = Policy {
+        allowed: fix.repair.allow.clone(),
+        fenced: fix.fenced.iter().cloned().collect(),
+    };
     console.name_cluster(cluster.api.name());
     let repair = Repair::new(cluster, console, &policy).only_causes(fix.cause.clone());
     let facts = cluster.observe(&scope).await?;
@@ -69,25 +82,40 @@ async fn in_cluster(fix: &Fix, console: &Console, cluster: &Cluster) -> Result<S
         return conclude(
             fix,
             console,
-            &Ending { facts, ..Ending::default() },
+            &Ending {
+                facts,
+                ..Ending::default()
+            },
             Some(&treatments),
             elsewhere(fix, cluster, &scope).await.as_deref(),
         );
     }
     let ending = repair.run(&scope, facts).await?;
-    conclude(fix, console, &ending, None, elsewhere(fix, cluster, &scope).await.as_deref())
+    conclude(
+        fix,
+        console,
+        &ending,
+        None,
+        elsewhere(fix, cluster, &scope).await.as_deref(),
+    )
 }
 
 /// A node has no namespace, so naming one takes in all of them.
 fn scope(fix: &Fix, cluster: &Cluster) -> Scope {
     let is_by_node = fix.scope.node.is_some() || !fix.fenced.is_empty();
     let mut scope = fix.scope.scope(
-        if is_by_node { Namespaces::Permitted } else { Namespaces::One(cluster.api.default_namespace().to_owned()) },
+        if is_by_node {
+            Namespaces::Permitted
+        } else {
+            Namespaces::One(cluster.api.default_namespace().to_owned())
+        },
         false,
     );
-    if let ([node], None, true) =
-        (&fix.fenced[..], &scope.node, scope.words.is_empty() && scope.namespaces == Namespaces::Permitted)
-    {
+    if let ([node], None, true) = (
+        &fix.fenced[..],
+        &scope.node,
+        scope.words.is_empty() && scope.namespaces == Namespaces::Permitted,
+    ) {
         scope.node = Some(node.clone());
     } else if scope.node.is_none() && scope.namespaces == Namespaces::Permitted {
         scope.namespaces = Namespaces::One(cluster.api.default_namespace().to_owned());
@@ -108,7 +136,10 @@ async fn fence(fix: &Fix, console: &Console, cluster: &Cluster) -> Result<bool> 
             continue;
         }
         if !console
-            .confirm(&format!("Is {} switched off, so that nothing on it can be running?", plain(&fencing.node)))
+            .confirm(&format!(
+                "Is {} switched off, so that nothing on it can be running?",
+                plain(&fencing.node)
+            ))
             .await
         {
             return Ok(false);
@@ -119,9 +150,10 @@ async fn fence(fix: &Fix, console: &Console, cluster: &Cluster) -> Result<bool> 
 }
 
 async fn elsewhere(fix: &Fix, cluster: &Cluster, scope: &Scope) -> Option<String> {
-    let (Namespaces::One(namespace), true) =
-        (&scope.namespaces, fix.scope.namespace.is_none() && scope.words.is_empty())
-    else {
+    let (Namespaces::One(namespace), true) = (
+        &scope.namespaces,
+        fix.scope.namespace.is_none() && scope.words.is_empty(),
+    ) else {
         return None;
     };
     let others = cluster.deletions_outside(namespace).await;
@@ -134,14 +166,28 @@ async fn elsewhere(fix: &Fix, cluster: &Cluster, scope: &Scope) -> Option<String
 }
 
 async fn alone(fix: &Fix, console: &Console, why: &Error) -> Result<Status> {
-    let pod = Standalone::open(&fix.live.programs()?, &fix.scope.scope(Namespaces::Permitted, false), why).await?;
-    let mut ending = Ending { facts: pod.facts.clone(), ..Ending::default() };
+    let pod = Standalone::open(
+        &fix.live.programs()?,
+        &fix.scope.scope(Namespaces::Permitted, false),
+        why,
+    )
+    .await?;
+    let mut ending = Ending {
+        facts: pod.facts.clone(),
+        ..Ending::default()
+    };
     if fix.dry_run {
         return conclude(fix, console, &ending, Some(&[pod.treatment()?]), None);
     }
     console.say("The API server cannot say whether this pod is deleted. Once it is stopped it never starts again.\n");
     if pod.stop(console).await? {
-        ending.facts = Facts { gaps: ending.facts.gaps, ..Facts { taken: ending.facts.taken, ..Facts::default() } };
+        ending.facts = Facts {
+            gaps: ending.facts.gaps,
+            ..Facts {
+                taken: ending.facts.taken,
+                ..Facts::default()
+            }
+        };
         ending.aftermath.insert(
             "the pod is stopped, but not released; run fix again once the API server can be reached".to_owned(),
         );
@@ -173,8 +219,14 @@ fn conclude(
         return Ok(status);
     }
     if !steps.is_empty() {
-        console.say(&format!("\nThe journal is {}\n\n", plain(&console.journal.path().to_string_lossy())));
-    } else if !report.findings.is_empty() && plan.is_none_or(<[_]>::is_empty) && !ending.was_declined {
+        console.say(&format!(
+            "\nThe journal is {}\n\n",
+            plain(&console.journal.path().to_string_lossy())
+        ));
+    } else if !report.findings.is_empty()
+        && plan.is_none_or(<[_]>::is_empty)
+        && !ending.was_declined
+    {
         console.say("Nothing was changed: no remedy is both permitted and within reach.\n\n");
     }
     report.notes.extend(aftermath);
@@ -190,7 +242,12 @@ fn conclude(
 }
 
 fn planned(treatment: &Treatment) -> Planned<'_> {
-    let Treatment { object, verdict, remedy, .. } = treatment;
+    let Treatment {
+        object,
+        verdict,
+        remedy,
+        ..
+    } = treatment;
     let steps = |remedy: &Remedy| remedy.steps.iter().map(ToString::to_string).collect();
     Planned {
         object: &object.id,
@@ -212,11 +269,25 @@ fn status(report: &Report, ending: &Ending) -> Status {
             Visit::NotTried | Visit::Seen(_) => false,
         })
     };
-    let is_barred =
-        |error: &Error| matches!(error, Error::Journal(_) | Error::Unreachable { .. }) || error.is_lack_of_permission();
-    let is_left = |id: &Reference| report.findings.iter().any(|finding| finding.subjects.contains(id));
-    if report.findings.iter().filter_map(|it| it.node.as_ref()).any(is_missed)
-        || ending.failures.iter().any(|(id, error)| is_barred(error) && is_left(id))
+    let is_barred = |error: &Error| {
+        matches!(error, Error::Journal(_) | Error::Unreachable { .. })
+            || error.is_lack_of_permission()
+    };
+    let is_left = |id: &Reference| {
+        report
+            .findings
+            .iter()
+            .any(|finding| finding.subjects.contains(id))
+    };
+    if report
+        .findings
+        .iter()
+        .filter_map(|it| it.node.as_ref())
+        .any(is_missed)
+        || ending
+            .failures
+            .iter()
+            .any(|(id, error)| is_barred(error) && is_left(id))
     {
         Status::Failed
     } else if !ending.aftermath.is_empty() {

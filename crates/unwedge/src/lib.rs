@@ -32,8 +32,11 @@ enum Status {
 /// Runs the program with the process's arguments.
 pub fn main() -> ExitCode {
     let command = cli::parse(std::env::args_os());
-    let status =
-        tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
+    let status = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .map_err(Into::into)
+        .and_then(|runtime| {
             let status = runtime.block_on(run(command));
             // A prompt may still be waiting for its line.
             runtime.shutdown_background();

@@ -18,17 +18,30 @@ impl ScopeFlags {
             None => otherwise,
         };
         let (words, labels, node) = (self.words.clone(), self.selector.clone(), self.node.clone());
-        Scope { words, namespaces, labels, node, overdue: self.overdue.unwrap_or(OVERDUE), hazards }
+        Scope {
+            words,
+            namespaces,
+            labels,
+            node,
+            overdue: self.overdue.unwrap_or(OVERDUE),
+            hazards,
+        }
     }
 }
 
 impl LiveFlags {
     pub fn programs(&self) -> Result<Programs> {
-        Ok(self.node_binary.as_deref().map_or_else(|| Ok(Programs::embedded(EMBEDDED)), Programs::from_file)?)
+        Ok(self
+            .node_binary
+            .as_deref()
+            .map_or_else(|| Ok(Programs::embedded(EMBEDDED)), Programs::from_file)?)
     }
 
     /// The outer error is about the flags, and the inner one about the API server.
-    pub async fn connect(&self, restart_command: Option<&str>) -> Result<Result<Cluster, unwedge_cluster::Error>> {
+    pub async fn connect(
+        &self,
+        restart_command: Option<&str>,
+    ) -> Result<Result<Cluster, unwedge_cluster::Error>> {
         let template = self
             .via
             .as_deref()
@@ -54,12 +67,25 @@ impl LiveFlags {
             deadline: self.request_timeout.map(jiff::SignedDuration::unsigned_abs),
         };
         Ok(Api::connect(&connection).await.map(|api| {
-            let namespace = self.via_namespace.clone().unwrap_or_else(|| api.default_namespace().to_owned());
-            let pod = self.via.is_some().then(|| Via::Pod { image: self.image.clone(), namespace });
-            let via = template.map(Via::Command).or(pod).or(self.local.then_some(Via::Local));
+            let namespace = self
+                .via_namespace
+                .clone()
+                .unwrap_or_else(|| api.default_namespace().to_owned());
+            let pod = self.via.is_some().then(|| Via::Pod {
+                image: self.image.clone(),
+                namespace,
+            });
+            let via = template
+                .map(Via::Command)
+                .or(pod)
+                .or(self.local.then_some(Via::Local));
             Cluster::new(
                 api,
-                via.map(|via| Access { via, programs, restart_command: restart_command.map(str::to_owned) }),
+                via.map(|via| Access {
+                    via,
+                    programs,
+                    restart_command: restart_command.map(str::to_owned),
+                }),
             )
         }))
     }
@@ -67,27 +93,48 @@ impl LiveFlags {
     /// The flags that a printed command needs to reach the same cluster and its nodes.
     pub fn suffix(&self) -> Suffix {
         let flags = |pairs: &[(&str, Option<String>)]| -> String {
-            pairs.iter().filter_map(|(flag, value)| Some([" ", flag, " ", &quote(value.as_ref()?)].concat())).collect()
+            pairs
+                .iter()
+                .filter_map(|(flag, value)| {
+                    Some([" ", flag, " ", &quote(value.as_ref()?)].concat())
+                })
+                .collect()
         };
-        let path = |path: &Option<std::path::PathBuf>| path.as_ref().map(|path| path.display().to_string());
-        let groups: Vec<_> = self.as_group.iter().map(|group| ("--as-group", Some(group.clone()))).collect();
+        let path = |path: &Option<std::path::PathBuf>| {
+            path.as_ref().map(|path| path.display().to_string())
+        };
+        let groups: Vec<_> = self
+            .as_group
+            .iter()
+            .map(|group| ("--as-group", Some(group.clone())))
+            .collect();
         let cluster = flags(&[
             ("--kubeconfig", path(&self.kubeconfig)),
             ("--context", self.context.clone()),
             ("--cluster", self.cluster.clone()),
-            ("--server", self.server.as_deref().map(unwedge_core::text::redact)),
+            (
+                "--server",
+                self.server.as_deref().map(unwedge_core::text::redact),
+            ),
             ("--user", self.user.clone()),
             ("--as", self.impersonate.clone()),
         ]);
         let nodes = flags(&[
             ("--via", self.via.clone()),
-            ("--image", Some(self.image.clone()).filter(|_| self.via.as_deref() == Some("pod"))),
+            (
+                "--image",
+                Some(self.image.clone()).filter(|_| self.via.as_deref() == Some("pod")),
+            ),
             ("--via-namespace", self.via_namespace.clone()),
             ("--node-binary", path(&self.node_binary)),
         ]);
         Suffix {
             cluster: cluster + &flags(&groups),
-            nodes: if self.local { format!(" --local{nodes}") } else { nodes },
+            nodes: if self.local {
+                format!(" --local{nodes}")
+            } else {
+                nodes
+            },
             is_live: true,
         }
     }
@@ -129,11 +176,18 @@ pub async fn interruptible<T>(work: impl Future<Output = Result<T>>) -> Result<T
 pub async fn interruption() -> std::io::Result<()> {
     use tokio::signal::unix::{SignalKind, signal};
 
-    let mut kinds = vec![SignalKind::interrupt(), SignalKind::terminate(), SignalKind::quit()];
+    let mut kinds = vec![
+        SignalKind::interrupt(),
+        SignalKind::terminate(),
+        SignalKind::quit(),
+    ];
     if !ignores_hangup() {
         kinds.push(SignalKind::hangup());
     }
-    let mut signals = kinds.into_iter().map(signal).collect::<std::io::Result<Vec<_>>>()?;
+    let mut signals = kinds
+        .into_iter()
+        .map(signal)
+        .collect::<std::io::Result<Vec<_>>>()?;
     futures::future::select_all(signals.iter_mut().map(|signal| Box::pin(signal.recv()))).await;
     Ok(())
 }
@@ -141,7 +195,10 @@ pub async fn interruption() -> std::io::Result<()> {
 /// Whether the program runs under `nohup`, which a handler would undo. Safe Rust cannot ask, but a child inherits it.
 #[cfg(unix)]
 fn ignores_hangup() -> bool {
-    std::process::Command::new("sh").args(["-c", "kill -HUP $$"]).output().is_ok_and(|shell| shell.status.success())
+    std::process::Command::new("sh")
+        .args(["-c", "kill -HUP $$"])
+        .output()
+        .is_ok_and(|shell| shell.status.success())
 }
 
 #[cfg(not(unix))]

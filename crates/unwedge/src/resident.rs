@@ -99,7 +99,10 @@ impl Operator for Log {
 
     fn save(&self, _: &Reference, object: &Value) -> io::Result<String> {
         Self::write(&json!({"saved": unwedge_files::journal::restorable(object).0}))?;
-        Ok("to restore it, give the field `saved` of the line above to: kubectl apply -f -".to_owned())
+        Ok(
+            "to restore it, give the field `saved` of the line above to: kubectl apply -f -"
+                .to_owned(),
+        )
     }
 
     fn warn(&self, text: &str) {
@@ -108,9 +111,14 @@ impl Operator for Log {
 }
 
 /// Runs `work` beside the server of metrics, until it fails or the process is told to end.
-async fn reside(metrics: &Metrics, listen: SocketAddr, work: impl Future<Output = Result<()>>) -> Result<Status> {
-    let listener =
-        TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}; give another --listen"))?;
+async fn reside(
+    metrics: &Metrics,
+    listen: SocketAddr,
+    work: impl Future<Output = Result<()>>,
+) -> Result<Status> {
+    let listener = TcpListener::bind(listen)
+        .await
+        .with_context(|| format!("cannot listen on {listen}; give another --listen"))?;
     tokio::select! {
         Ok(()) = live::interruption() => {}
         () = metrics.serve(listener) => {}
@@ -124,7 +132,13 @@ pub async fn agent(mut flags: AgentFlags) -> Result<Status> {
         bail!("an agent works on its own machine, and takes no --via");
     }
     flags.live.local = true;
-    let (cluster, metrics) = (flags.live.connect(flags.restart_command.as_deref()).await??, Metrics::of_agent());
+    let (cluster, metrics) = (
+        flags
+            .live
+            .connect(flags.restart_command.as_deref())
+            .await??,
+        Metrics::of_agent(),
+    );
     let agent = Agent::new(&cluster, &Log, &metrics, flags.node, flags.allow);
     let work = async {
         Box::pin(agent.run()).await;
@@ -137,15 +151,35 @@ pub async fn controller(flags: ControllerFlags) -> Result<Status> {
     if flags.live.via.is_some() || flags.live.local {
         bail!("a controller reaches the nodes through their agents, and takes no --via or --local");
     }
-    let Behaviour { mode, allow, overdue, max_per_node, max_per_cluster, max_failed_nodes, brake } = flags.behaviour;
-    let caps = Caps { per_node: max_per_node, per_cluster: max_per_cluster, failed_nodes: max_failed_nodes };
+    let Behaviour {
+        mode,
+        allow,
+        overdue,
+        max_per_node,
+        max_per_cluster,
+        max_failed_nodes,
+        brake,
+    } = flags.behaviour;
+    let caps = Caps {
+        per_node: max_per_node,
+        per_cluster: max_per_cluster,
+        failed_nodes: max_failed_nodes,
+    };
     let (cluster, metrics) = (flags.live.connect(None).await??, Metrics::of_controller());
     let controller = Controller::new(
         &cluster,
         &Log,
         &metrics,
-        Settings { repairs: mode == Mode::Repair, allowed: allow, overdue, caps },
+        Settings {
+            repairs: mode == Mode::Repair,
+            allowed: allow,
+            overdue,
+            caps,
+        },
     )
     .with_brake(brake.brake());
-    reside(&metrics, flags.listen, async { Ok(Box::pin(controller.run()).await?) }).await
+    reside(&metrics, flags.listen, async {
+        Ok(Box::pin(controller.run()).await?)
+    })
+    .await
 }

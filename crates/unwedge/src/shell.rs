@@ -21,26 +21,52 @@ pub fn completion(shell: Shell) -> Result<Status> {
 pub fn complete(mut words: Vec<OsString>) -> Result<Status> {
     const NO_SPACE: u8 = 2;
     const NO_FILES: u8 = 4;
-    let last = words.pop().unwrap_or_default().to_string_lossy().into_owned();
+    let last = words
+        .pop()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned();
     let definition = cli::definition();
-    let has_command = words.iter().any(|word| definition.find_subcommand(word).is_some());
+    let has_command = words
+        .iter()
+        .any(|word| definition.find_subcommand(word).is_some());
     if !has_command && (!words.is_empty() || last.starts_with('-')) {
         words.insert(0, "why".into());
     }
-    let line: Vec<OsString> = ["unwedge".into()].into_iter().chain(words).chain([(&last).into()]).collect();
+    let line: Vec<OsString> = ["unwedge".into()]
+        .into_iter()
+        .chain(words)
+        .chain([(&last).into()])
+        .collect();
     let (index, folder) = (line.len() - 1, std::env::current_dir().ok());
-    let candidates = clap_complete::engine::complete(&mut cli::definition(), line, index, folder.as_deref());
+    let candidates =
+        clap_complete::engine::complete(&mut cli::definition(), line, index, folder.as_deref());
     // The shell's script puts `--flag=` back itself.
-    let flag = last.split_inclusive('=').next().filter(|it| it.starts_with('-') && it.ends_with('=')).unwrap_or("");
+    let flag = last
+        .split_inclusive('=')
+        .next()
+        .filter(|it| it.starts_with('-') && it.ends_with('='))
+        .unwrap_or("");
     let (mut answer, mut directives) = (String::new(), NO_FILES);
     for candidate in candidates.unwrap_or_default() {
         let word = candidate.get_value().to_string_lossy();
         if word.contains(char::is_control) || (word.starts_with('-') && !last.starts_with('-')) {
             continue;
         }
-        directives |= if word.ends_with(std::path::is_separator) { NO_SPACE } else { 0 };
-        let help = candidate.get_help().map(ToString::to_string).unwrap_or_default();
-        let line = format!("{}\t{}", word.strip_prefix(flag).unwrap_or(&word), help.lines().next().unwrap_or(""));
+        directives |= if word.ends_with(std::path::is_separator) {
+            NO_SPACE
+        } else {
+            0
+        };
+        let help = candidate
+            .get_help()
+            .map(ToString::to_string)
+            .unwrap_or_default();
+        let line = format!(
+            "{}\t{}",
+            word.strip_prefix(flag).unwrap_or(&word),
+            help.lines().next().unwrap_or("")
+        );
         writeln!(answer, "{}", line.trim_end_matches('\t'))?;
     }
     console::print(&format!("{answer}:{directives}\n"))?;

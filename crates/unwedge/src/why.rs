@@ -11,12 +11,22 @@ use crate::{Status, console, files, live, render};
 
 pub async fn run(why: &Why) -> Result<Status> {
     let all = match why.files[..] {
-        [] => vec![observe(&why.live, &why.scope.scope(Namespaces::Permitted, why.hazards)).await?],
+        [] => vec![
+            observe(
+                &why.live,
+                &why.scope.scope(Namespaces::Permitted, why.hazards),
+            )
+            .await?,
+        ],
         _ => files::read(why)?,
     };
     let mut report = Report::empty();
-    all.iter().for_each(|facts| report.merge(diagnose(facts).report()));
-    let suffix = live::Suffix { is_live: why.files.is_empty(), ..why.live.suffix() };
+    all.iter()
+        .for_each(|facts| report.merge(diagnose(facts).report()));
+    let suffix = live::Suffix {
+        is_live: why.files.is_empty(),
+        ..why.live.suffix()
+    };
     console::print(&render::report(&report, why.output, &suffix)?)?;
     Ok(status(&report))
 }
@@ -32,9 +42,16 @@ pub fn status(report: &Report) -> Status {
 
 pub async fn observe(flags: &LiveFlags, scope: &Scope) -> Result<Facts> {
     match flags.connect(None).await? {
-        Ok(cluster) => live::guarded(&cluster, async { Ok(Box::pin(cluster.observe(scope)).await?) }).await,
+        Ok(cluster) => {
+            live::guarded(&cluster, async {
+                Ok(Box::pin(cluster.observe(scope)).await?)
+            })
+            .await
+        }
         Err(error) if flags.local && error.is_no_server() => {
-            Ok(Standalone::open(&flags.programs()?, scope, &error).await?.facts)
+            Ok(Standalone::open(&flags.programs()?, scope, &error)
+                .await?
+                .facts)
         }
         Err(error) => Err(error.into()),
     }

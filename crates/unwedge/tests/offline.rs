@@ -5,29 +5,48 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 fn repository(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../..")
+        .join(path)
 }
 
 /// The exit status, and all that was printed.
 fn run(line: &str, input: &[u8]) -> (i32, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_unwedge"));
-    command.args(line.split(' ')).current_dir(repository("")).env("KUBECONFIG", "/no/such/kubeconfig");
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    command
+        .args(line.split(' '))
+        .current_dir(repository(""))
+        .env("KUBECONFIG", "/no/such/kubeconfig");
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     let _ = child.stdin.take().unwrap().write_all(input);
     let output = child.wait_with_output().unwrap();
-    (output.status.code().unwrap(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    (
+        output.status.code().unwrap(),
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+    )
 }
 
 #[track_caller]
 fn assert_says(line: &str, input: &[u8], status: i32, words: &str) {
     let (actual, text) = run(line, input);
-    assert!(actual == status && text.contains(words), "{line}: status {actual}: {text}");
+    assert!(
+        actual == status && text.contains(words),
+        "{line}: status {actual}: {text}"
+    );
 }
 
 #[test]
 fn the_manuals_page_of_causes_is_current() {
     let page = std::fs::read_to_string(repository("docs/causes.md")).unwrap();
-    assert!(run("explain --markdown", b"") == (0, page), "run: unwedge explain --markdown >docs/causes.md");
+    assert!(
+        run("explain --markdown", b"") == (0, page),
+        "run: unwedge explain --markdown >docs/causes.md"
+    );
 }
 
 #[test]
@@ -36,22 +55,36 @@ fn every_opt_in_is_in_the_help_and_in_the_manual() {
     for opt_in in unwedge_core::remedy::OptIn::ALL {
         let (usage, _) = opt_in.help();
         assert_says("fix --help", b"", 0, &format!("- {usage}: "));
-        assert!(manual.contains(&format!("`{usage}`")), "docs/commands.md lacks {usage}");
+        assert!(
+            manual.contains(&format!("`{usage}`")),
+            "docs/commands.md lacks {usage}"
+        );
     }
 
     let (_, agent) = run("agent --help", b"");
-    assert!(agent.contains("- stop-holder: ") && !agent.contains("leak-address"), "{agent}");
+    assert!(
+        agent.contains("- stop-holder: ") && !agent.contains("leak-address"),
+        "{agent}"
+    );
 }
 
 #[test]
 fn the_readmes_example_is_what_the_program_prints() {
     let (status, text) = run("why -f examples/incident.json", b"");
     let readme = std::fs::read_to_string(repository("README.md")).unwrap();
-    let shown = readme.split("```text\n").nth(1).unwrap().split("```").next().unwrap();
+    let shown = readme
+        .split("```text\n")
+        .nth(1)
+        .unwrap()
+        .split("```")
+        .next()
+        .unwrap();
     assert!(
         status == 1
             && shown.lines().count() > 5
-            && shown.lines().all(|line| text.contains(line.trim_end_matches(" …"))),
+            && shown
+                .lines()
+                .all(|line| text.contains(line.trim_end_matches(" …"))),
         "{text}"
     );
 }
@@ -60,8 +93,13 @@ fn the_readmes_example_is_what_the_program_prints() {
 fn a_bundle_of_version_1_opens_whole() {
     fn is_kept(old: &serde_json::Value, new: &serde_json::Value) -> bool {
         match old {
-            serde_json::Value::Object(fields) => fields.iter().all(|(key, value)| is_kept(value, &new[key])),
-            serde_json::Value::Array(items) => items.iter().enumerate().all(|(at, item)| is_kept(item, &new[at])),
+            serde_json::Value::Object(fields) => {
+                fields.iter().all(|(key, value)| is_kept(value, &new[key]))
+            }
+            serde_json::Value::Array(items) => items
+                .iter()
+                .enumerate()
+                .all(|(at, item)| is_kept(item, &new[at])),
             _ => old == new,
         }
     }
@@ -71,15 +109,27 @@ fn a_bundle_of_version_1_opens_whole() {
         &serde_json::from_slice::<serde_json::Value>(&sample).unwrap()["facts"],
         &serde_json::to_value(facts).unwrap()
     ));
-    let report: serde_json::Value = serde_json::from_str(&run("why -o json -f -", &sample).1).unwrap();
-    assert_eq!((&report["version"], report["findings"].as_array().unwrap().len()), (&1.into(), 17));
+    let report: serde_json::Value =
+        serde_json::from_str(&run("why -o json -f -", &sample).1).unwrap();
+    assert_eq!(
+        (
+            &report["version"],
+            report["findings"].as_array().unwrap().len()
+        ),
+        (&1.into(), 17)
+    );
 }
 
 #[test]
 fn bad_input_is_named() {
     let bundle = std::fs::read(repository("examples/incident.json")).unwrap();
     assert_says("why -f -", &bundle[..bundle.len() / 2], 2, "damaged bundle");
-    assert_says("why -f -", br#"{"unwedge_bundle": 99, "facts": 1}"#, 2, "upgrade unwedge");
+    assert_says(
+        "why -f -",
+        br#"{"unwedge_bundle": 99, "facts": 1}"#,
+        2,
+        "upgrade unwedge",
+    );
     assert_says("why -f missing.json", b"", 2, "missing.json");
     assert_says("why", b"", 2, "give --kubeconfig or set KUBECONFIG");
     assert_says("why --overdue soon", b"", 2, "such as 30s");
@@ -92,7 +142,10 @@ fn bad_input_is_named() {
 
 #[test]
 fn a_server_that_is_not_there_is_named() {
-    let address = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+    let address = std::net::TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap();
     assert_says(
         &format!("why --server http://{address}"),
         b"",
@@ -103,9 +156,14 @@ fn a_server_that_is_not_there_is_named() {
 
 #[test]
 fn the_plugin_is_the_same_program() {
-    let output =
-        Command::new(env!("CARGO_BIN_EXE_kubectl-unwedge")).args(["explain", "cgroup-frozen"]).output().unwrap();
-    assert_eq!(String::from_utf8(output.stdout).unwrap(), run("explain cgroup-frozen", b"").1);
+    let output = Command::new(env!("CARGO_BIN_EXE_kubectl-unwedge"))
+        .args(["explain", "cgroup-frozen"])
+        .output()
+        .unwrap();
+    assert_eq!(
+        String::from_utf8(output.stdout).unwrap(),
+        run("explain cgroup-frozen", b"").1
+    );
 }
 
 #[cfg(unix)]
@@ -125,20 +183,35 @@ fn a_command_has_a_manual_page() {
     assert_says(&format!("man {}/man1", folder.path().display()), b"", 0, "");
     let page = std::fs::read_to_string(folder.path().join("man1/unwedge-drain.1")).unwrap();
     assert!(page.contains(r"\-\-stall\-timeout"), "{page}");
-    assert_says("man README.md", b"", 2, "cannot write the manual pages to README.md");
+    assert_says(
+        "man README.md",
+        b"",
+        2,
+        "cannot write the manual pages to README.md",
+    );
 }
 
 #[test]
 fn kubectl_gets_the_last_word_completed() {
     for (line, expected) in [
-        ("dr", "drain\tDrain nodes as kubectl does, but explain, repair and always end\n:4\n"),
+        (
+            "dr",
+            "drain\tDrain nodes as kubectl does, but explain, repair and always end\n:4\n",
+        ),
         ("why -o ", "text\njson\nmarkdown\nhtml\n:4\n"),
         ("--output=j", "json\n:4\n"),
-        ("fix --fen", "--fenced\tDeclare that this silent node is switched off; sets the out-of-service taint\n:4\n"),
+        (
+            "fix --fen",
+            "--fenced\tDeclare that this silent node is switched off; sets the out-of-service taint\n:4\n",
+        ),
         ("-A -f exam", "examples/\n:6\n"),
         ("fix --yes ", ":4\n"),
         ("--help --no-such-flag -- x", ":4\n"),
     ] {
-        assert_eq!(run(&format!("__complete {line}"), b""), (0, expected.to_owned()), "{line}");
+        assert_eq!(
+            run(&format!("__complete {line}"), b""),
+            (0, expected.to_owned()),
+            "{line}"
+        );
     }
 }

@@ -23,20 +23,32 @@ fn recordings() -> Vec<PathBuf> {
 
 fn report(recording: &Path, format: &str) -> String {
     let mut command = Command::new(env!("CARGO_BIN_EXE_unwedge"));
-    let output = command.args(["why", "-o", format, "-f"]).arg(recording).output().unwrap();
-    assert_eq!(output.status.code(), Some(1), "{}: {output:?}", recording.display());
+    let output = command
+        .args(["why", "-o", format, "-f"])
+        .arg(recording)
+        .output()
+        .unwrap();
+    assert_eq!(
+        output.status.code(),
+        Some(1),
+        "{}: {output:?}",
+        recording.display()
+    );
     String::from_utf8(output.stdout).unwrap()
 }
 
 fn snapshot_of(recording: &Path) -> PathBuf {
     let name = recording.with_extension("txt");
-    Path::new(CRATE).join("tests/snapshots").join(name.file_name().unwrap())
+    Path::new(CRATE)
+        .join("tests/snapshots")
+        .join(name.file_name().unwrap())
 }
 
 #[test]
 fn every_recording_is_reported_as_before() {
     for recording in recordings() {
-        let [text, markdown, html] = ["text", "markdown", "html"].map(|format| report(&recording, format));
+        let [text, markdown, html] =
+            ["text", "markdown", "html"].map(|format| report(&recording, format));
         // The head is the same on every page.
         let (head, body) = html.split_once("<body>\n").unwrap();
         expect_file!["snapshots/head.html"].assert_eq(head);
@@ -48,7 +60,10 @@ fn every_recording_is_reported_as_before() {
 
 #[test]
 fn no_snapshot_outlives_its_recording() {
-    let wanted: BTreeSet<PathBuf> = recordings().iter().map(|recording| snapshot_of(recording)).collect();
+    let wanted: BTreeSet<PathBuf> = recordings()
+        .iter()
+        .map(|recording| snapshot_of(recording))
+        .collect();
     let mut spare = files("tests/snapshots");
     spare.retain(|snapshot| !wanted.contains(snapshot) && !snapshot.ends_with("head.html"));
     assert_eq!(spare, Vec::<PathBuf>::new());

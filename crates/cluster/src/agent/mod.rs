@@ -40,7 +40,13 @@ pub struct Agent<'a, O> {
 
 impl<'a, O: Operator> Agent<'a, O> {
     /// `allowed` names the opt-in steps that it takes if it is asked to.
-    pub fn new(cluster: &'a Cluster, operator: &'a O, metrics: &'a Metrics, node: String, allowed: Vec<Allow>) -> Self {
+    pub fn new(
+        cluster: &'a Cluster,
+        operator: &'a O,
+        metrics: &'a Metrics,
+        node: String,
+        allowed: Vec<Allow>,
+    ) -> Self {
         let (leaving, may_have_ghosts) = (RefCell::default(), Cell::new(true));
         Self {
             cluster,
@@ -59,6 +65,11 @@ impl<'a, O: Operator> Agent<'a, O> {
 
     /// Never ends. It keeps nothing that a restart would lose.
     pub async fn run(&self) {
-        join3(self.follow_pods(), self.keep_publishing(), self.serve_repairs()).await;
+        join3(
+            self.follow_pods(),
+            self.keep_publishing(),
+            self.serve_repairs(),
+        )
+        .await;
     }
 }

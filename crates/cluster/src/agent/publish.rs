@@ -59,19 +59,26 @@ impl<O: Operator> Agent<'_, O> {
                     self.may_have_ghosts.set(true);
                 }
                 Change::Put(json) => {
-                    let Some((uid, pod)) = read(&json) else { continue };
+                    let Some((uid, pod)) = read(&json) else {
+                        continue;
+                    };
                     leaving.insert(uid, pod);
                 }
                 Change::Gone(json) => {
                     let pod = Object::from_json(&Resource::pods(), &json);
                     self.opt_outs.borrow_mut().lose(&pod);
-                    let was_late = leaving
-                        .remove(&pod.id.uid)
-                        .is_some_and(|it| it.deletion.is_some_and(|it| it.grace_seconds > 0) && self.is_late(&it));
-                    self.may_have_ghosts
-                        .set(self.may_have_ghosts.get() || was_late || !pod.pod().is_some_and(Pod::is_terminal));
+                    let was_late = leaving.remove(&pod.id.uid).is_some_and(|it| {
+                        it.deletion.is_some_and(|it| it.grace_seconds > 0) && self.is_late(&it)
+                    });
+                    self.may_have_ghosts.set(
+                        self.may_have_ghosts.get()
+                            || was_late
+                            || !pod.pod().is_some_and(Pod::is_terminal),
+                    );
                 }
-                Change::Trouble(error) => self.operator.warn(&format!("cannot watch the node's pods: {error}")),
+                Change::Trouble(error) => self
+                    .operator
+                    .warn(&format!("cannot watch the node's pods: {error}")),
             }
             self.changed.notify_one();
         }
@@ -79,9 +86,18 @@ impl<O: Operator> Agent<'_, O> {
 
     /// A pod that its kubelet has just finished has a deadline of now, and is gone a moment later.
     fn is_late(&self, pod: &Object) -> bool {
-        let (now, has_ended) = (self.cluster.api.now(), pod.deletion.is_some_and(|it| it.grace_seconds == 0));
-        let is_late = pod.is_past_deadline(now, if has_ended { HOOK } else { SignedDuration::ZERO })
-            || pod.lingering_hook(now, HOOK).is_some();
+        let (now, has_ended) = (
+            self.cluster.api.now(),
+            pod.deletion.is_some_and(|it| it.grace_seconds == 0),
+        );
+        let is_late = pod.is_past_deadline(
+            now,
+            if has_ended {
+                HOOK
+            } else {
+                SignedDuration::ZERO
+            },
+        ) || pod.lingering_hook(now, HOOK).is_some();
         is_late && pod.pod().is_some_and(|pod| pod.mirror_of.is_none())
     }
 
@@ -90,15 +106,21 @@ impl<O: Operator> Agent<'_, O> {
         loop {
             let (is_empty, is_news) = {
                 let published = self.published.lock().await;
-                let is_unreported = |pod: &Object| self.is_late(pod) && !published.pods.contains(&pod.id.uid);
-                (published.pods.is_empty(), self.leaving.borrow().values().any(is_unreported))
+                let is_unreported =
+                    |pod: &Object| self.is_late(pod) && !published.pods.contains(&pod.id.uid);
+                (
+                    published.pods.is_empty(),
+                    self.leaving.borrow().values().any(is_unreported),
+                )
             };
             if is_news || self.may_have_ghosts.get() || Instant::now() >= next_look {
-                self.may_have_ghosts.set(self.may_have_ghosts.get() || is_empty);
+                self.may_have_ghosts
+                    .set(self.may_have_ghosts.get() || is_empty);
                 let (again, rest) = match self.publish().await {
                     Ok(again) => (again, QUICK / 2),
                     Err(error) => {
-                        self.operator.warn(&format!("cannot report on the node: {error}"));
+                        self.operator
+                            .warn(&format!("cannot report on the node: {error}"));
                         (SLOW / 2, SLOW / 2)
                     }
                 };
@@ -116,14 +138,22 @@ impl<O: Operator> Agent<'_, O> {
     }
 
     /// The pods with their volumes identified, and the node as the API has it.
-    pub(super) async fn prepare(&self, cluster: &Cluster, pods: Vec<Object>) -> (Vec<Object>, NodeFacts) {
+    pub(super) async fn prepare(
+        &self,
+        cluster: &Cluster,
+        pods: Vec<Object>,
+    ) -> (Vec<Object>, NodeFacts) {
         let scope = Scope::everything(SignedDuration::ZERO);
         let mut reader = Reader::new(cluster, &scope);
-        pods.into_iter().for_each(|pod| _ = reader.add(pod, Interest::Named));
+        pods.into_iter()
+            .for_each(|pod| _ = reader.add(pod, Interest::Named));
         reader.read_volumes().await;
         reader.read_nodes([self.node.clone()]).await;
         reader.facts.objects.retain(|object| object.pod().is_some());
-        (reader.facts.objects, reader.facts.nodes.remove(&self.node).unwrap_or_default())
+        (
+            reader.facts.objects,
+            reader.facts.nodes.remove(&self.node).unwrap_or_default(),
+        )
     }
 
     /// Looks, and writes if that is due. Returns when to look again.
@@ -134,12 +164,22 @@ impl<O: Operator> Agent<'_, O> {
             self.recall_opt_outs().await?;
         }
         let mut sought = self.opt_outs.borrow().gone();
-        let late = self.leaving.borrow().values().filter(|pod| self.is_late(pod)).cloned().collect();
+        let late = self
+            .leaving
+            .borrow()
+            .values()
+            .filter(|pod| self.is_late(pod))
+            .cloned()
+            .collect();
         let (pods, node) = self.prepare(&cluster, late).await;
         self.may_have_ghosts.set(false);
-        let mut report = cluster.visit(&self.node, &node, &pods, Some(|_: &Object| true)).await?;
+        let mut report = cluster
+            .visit(&self.node, &node, &pods, Some(|_: &Object| true))
+            .await?;
         sought.retain(|uid| report.blind.is_none() && pods.iter().all(|pod| pod.id.uid != *uid));
-        self.opt_outs.borrow_mut().restore(&mut report.ghosts, &sought);
+        self.opt_outs
+            .borrow_mut()
+            .restore(&mut report.ghosts, &sought);
         abridge(&mut report.view);
         if report.view.seals > 0 {
             Sessions::new(&cluster).clear_seals().await;
@@ -147,16 +187,34 @@ impl<O: Operator> Agent<'_, O> {
         self.last_report.replace(Some(report.clone()));
         self.metrics.set_reported(report.view.pods.len());
         let gist = report.gist();
-        let heartbeat = if gist.is_empty() { IDLE } else { NodeReport::HEARTBEAT.unsigned_abs() };
+        let heartbeat = if gist.is_empty() {
+            IDLE
+        } else {
+            NodeReport::HEARTBEAT.unsigned_abs()
+        };
         if gist != published.gist || published.at.is_none_or(|at| at.elapsed() >= heartbeat) {
             self.write(&report, &node).await?;
-            let changed = if gist == published.gist { published.changed } else { Some(Instant::now()) };
+            let changed = if gist == published.gist {
+                published.changed
+            } else {
+                Some(Instant::now())
+            };
             let pods = report.view.pods.keys().cloned().collect();
-            *published = Published { gist, pods, at: Some(Instant::now()), changed };
+            *published = Published {
+                gist,
+                pods,
+                at: Some(Instant::now()),
+                changed,
+            };
         }
         Ok(match (report.view.pods.len(), report.view.seals) {
             (0, 0) => IDLE,
-            _ if published.changed.is_some_and(|changed| changed.elapsed() < SLOW * 3) => QUICK,
+            _ if published
+                .changed
+                .is_some_and(|changed| changed.elapsed() < SLOW * 3) =>
+            {
+                QUICK
+            }
             (0, _) => SLOW * 3,
             _ => SLOW,
         })
@@ -164,7 +222,12 @@ impl<O: Operator> Agent<'_, O> {
 
     /// Only the last report of the agent before this one knows which ghosts had the annotation.
     async fn recall_opt_outs(&self) -> Result<()> {
-        let last = self.cluster.api.get(&NodeReport::resource(), None, &self.node).await?.unwrap_or_default();
+        let last = self
+            .cluster
+            .api
+            .get(&NodeReport::resource(), None, &self.node)
+            .await?
+            .unwrap_or_default();
         for ghost in Vec::<Object>::deserialize(&last["report"]["ghosts"]).unwrap_or_default() {
             self.opt_outs.borrow_mut().lose(&ghost);
         }
@@ -185,7 +248,10 @@ impl<O: Operator> Agent<'_, O> {
         });
         let mut call = Call::with_body(
             Method::PATCH,
-            format!("{}?fieldManager=unwedge&force=true", path(&resource, None, Some(&self.node))),
+            format!(
+                "{}?fieldManager=unwedge&force=true",
+                path(&resource, None, Some(&self.node))
+            ),
             &object,
         );
         call.headers = vec![(http::header::CONTENT_TYPE, "application/apply-patch+yaml")];

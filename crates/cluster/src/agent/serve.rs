@@ -54,7 +54,10 @@ impl<O: Operator> Agent<'_, O> {
     /// A long repair holds up neither another nor the question whether the agent is alive.
     pub(super) async fn serve_repairs(&self) {
         let labels = Some(format!("{NODE}={}", label(&self.node)));
-        let query = Query { labels, ..Query::new(RepairSpec::resource(), None) };
+        let query = Query {
+            labels,
+            ..Query::new(RepairSpec::resource(), None)
+        };
         let begun = RefCell::new(BTreeSet::new());
         let pending = RefCell::new(Vec::new());
 
@@ -62,23 +65,41 @@ impl<O: Operator> Agent<'_, O> {
             let requests = match change {
                 Change::Reset(all) => all,
                 Change::Put(json) => vec![json],
-                Change::Gone(json) => return drop(begun.borrow_mut().take(&Reference::from_json("Repair", &json))),
-                Change::Trouble(error) => return self.operator.warn(&format!("cannot watch the repairs: {error}")),
+                Change::Gone(json) => {
+                    return drop(
+                        begun
+                            .borrow_mut()
+                            .take(&Reference::from_json("Repair", &json)),
+                    );
+                }
+                Change::Trouble(error) => {
+                    return self
+                        .operator
+                        .warn(&format!("cannot watch the repairs: {error}"));
+                }
             };
             let is_new = |json: &Value| {
                 json.get("status").is_none()
                     && json["spec"]["node"] == *self.node
-                    && begun.borrow_mut().insert(Reference::from_json("Repair", json))
+                    && begun
+                        .borrow_mut()
+                        .insert(Reference::from_json("Repair", json))
             };
 
             let is_first = pending.borrow().is_empty();
-            pending.borrow_mut().extend(requests.into_iter().filter(is_new));
+            pending
+                .borrow_mut()
+                .extend(requests.into_iter().filter(is_new));
             if is_first && !pending.borrow().is_empty() {
                 tokio::time::sleep(GATHERING).await;
                 self.serve(pending.take()).await;
             }
         };
-        self.cluster.api.follow(query).for_each_concurrent(None, take).await;
+        self.cluster
+            .api
+            .follow(query)
+            .for_each_concurrent(None, take)
+            .await;
     }
 
     async fn serve(&self, requests: Vec<Value>) {
@@ -94,26 +115,39 @@ impl<O: Operator> Agent<'_, O> {
                 Err(refusal) => at_once.push((id, refusal)),
             }
         }
-        together(at_once.into_iter().map(|(id, progress)| self.answer(id, progress, None))).await;
+        together(
+            at_once
+                .into_iter()
+                .map(|(id, progress)| self.answer(id, progress, None)),
+        )
+        .await;
 
         // The engine gives a pod one treatment at a time, so a second request about it waits for the next turn.
         while !jobs.is_empty() {
             let mut pods = BTreeSet::new();
-            let mut turn: Vec<Job> = jobs.extract_if(.., |job| pods.insert(job.spec.pod_uid.clone())).collect();
+            let mut turn: Vec<Job> = jobs
+                .extract_if(.., |job| pods.insert(job.spec.pod_uid.clone()))
+                .collect();
             if let Err(error) = self.carry_out(&mut turn).await {
-                together(turn.into_iter().map(|job| self.conclude(job, failure(&error), None))).await;
+                together(
+                    turn.into_iter()
+                        .map(|job| self.conclude(job, failure(&error), None)),
+                )
+                .await;
             }
         }
     }
 
     /// The request, or else its refusal.
     fn admit(&self, spec: &Value) -> Result<RepairSpec, Progress> {
-        let spec = RepairSpec::deserialize(spec).map_err(|error| failure(format!("refused: {error}")))?;
+        let spec =
+            RepairSpec::deserialize(spec).map_err(|error| failure(format!("refused: {error}")))?;
         match spec.admit(&self.allowed, self.cluster.api.now()) {
             Ok(_) => Ok(spec),
-            Err(why @ Declined::NotAllowed(_)) => {
-                Err(Progress::failed(FailureKind::Forbidden, format!("refused: {why}")))
-            }
+            Err(why @ Declined::NotAllowed(_)) => Err(Progress::failed(
+                FailureKind::Forbidden,
+                format!("refused: {why}"),
+            )),
             Err(why) => Err(failure(format!("refused: {why}"))),
         }
     }
@@ -122,7 +156,10 @@ impl<O: Operator> Agent<'_, O> {
     async fn carry_out(&self, jobs: &mut Vec<Job>) -> Result<()> {
         let scene = self.set_scene(jobs).await?;
         let link = Sessions::new(&scene.cluster);
-        let policy = Policy { allowed: self.allowed.clone(), ..Policy::default() };
+        let policy = Policy {
+            allowed: self.allowed.clone(),
+            ..Policy::default()
+        };
         let mut executor = Executor::new(&link, self.operator, &policy);
 
         for job in std::mem::take(jobs) {
@@ -131,7 +168,10 @@ impl<O: Operator> Agent<'_, O> {
                     executor.start(treatment, &scene.facts);
                     jobs.push(job);
                 }
-                Err(why) => self.conclude(job, failure(format!("refused: {why}")), None).await,
+                Err(why) => {
+                    self.conclude(job, failure(format!("refused: {why}")), None)
+                        .await
+                }
             }
         }
         while !executor.is_idle() {
@@ -147,62 +187,144 @@ impl<O: Operator> Agent<'_, O> {
         let cluster = self.cluster.with_own_connections();
         let listed = NodePods::read(&cluster.api, &self.node).await?;
         let is_asked = |pod: &Object| jobs.iter().any(|job| job.spec.pod_uid == pod.id.uid);
-        let (mut pods, mut node) =
-            self.prepare(&cluster, listed.0.iter().filter(|pod| is_asked(pod)).cloned().collect()).await;
+        let (mut pods, mut node) = self
+            .prepare(
+                &cluster,
+                listed
+                    .0
+                    .iter()
+                    .filter(|pod| is_asked(pod))
+                    .cloned()
+                    .collect(),
+            )
+            .await;
         if pods.len() < jobs.len() {
-            pods.extend(cluster.visit(&self.node, &node, &[], Some(is_asked)).await?.ghosts);
+            pods.extend(
+                cluster
+                    .visit(&self.node, &node, &[], Some(is_asked))
+                    .await?
+                    .ghosts,
+            );
         }
-        let machine = cluster.nodes.reach(&cluster.api, &self.node, node.record.as_ref(), &listed.uids()).await?;
+        let machine = cluster
+            .nodes
+            .reach(
+                &cluster.api,
+                &self.node,
+                node.record.as_ref(),
+                &listed.uids(),
+            )
+            .await?;
 
         // The last report is what the requests were planned from, so it gives the journal their cause.
         let mut report = self.last_report.borrow().clone();
         for pod in &mut pods {
             pod.mark_shared_volumes(&listed.0);
-            pod.messages = report.as_mut().and_then(|report| report.messages.remove(&pod.id.uid)).unwrap_or_default();
+            pod.messages = report
+                .as_mut()
+                .and_then(|report| report.messages.remove(&pod.id.uid))
+                .unwrap_or_default();
         }
         if let Some(report) = report {
-            node = NodeFacts { visit: Visit::Seen(Box::new(report.view)), neighbours: report.neighbours, ..node };
+            node = NodeFacts {
+                visit: Visit::Seen(Box::new(report.view)),
+                neighbours: report.neighbours,
+                ..node
+            };
         }
 
         let nodes = [(self.node.clone(), node)].into();
-        let facts = Facts { taken: cluster.api.now(), objects: pods, nodes, ..Facts::default() };
-        Ok(Scene { site: listed.site(machine.kubelet()), cluster, facts })
+        let facts = Facts {
+            taken: cluster.api.now(),
+            objects: pods,
+            nodes,
+            ..Facts::default()
+        };
+        Ok(Scene {
+            site: listed.site(machine.kubelet()),
+            cluster,
+            facts,
+        })
     }
 
     /// What a request comes to, if its pod is doomed and the agent may end the holders that it names.
     async fn treatment(&self, scene: &Scene, job: &Job) -> Result<Treatment> {
-        let pod = scene.facts.objects.iter().find(|pod| pod.id.uid == job.spec.pod_uid);
-        let pod = pod.ok_or_else(|| Error::Unsafe("the node has no such pod, and no such ghost".to_owned()))?;
-        let doomed = Doomed::check(pod, scene.cluster.api.now()).map_err(|spared| Error::Unsafe(spared.to_string()))?;
+        let pod = scene
+            .facts
+            .objects
+            .iter()
+            .find(|pod| pod.id.uid == job.spec.pod_uid);
+        let pod = pod.ok_or_else(|| {
+            Error::Unsafe("the node has no such pod, and no such ghost".to_owned())
+        })?;
+        let doomed = Doomed::check(pod, scene.cluster.api.now())
+            .map_err(|spared| Error::Unsafe(spared.to_string()))?;
 
         let mut steps: Vec<Step> = job.spec.steps().collect();
         for step in &mut steps {
             if let Step::OnNode(Action::StopHolders(asked)) = step {
-                let view = scene.cluster.inspect(&self.node, &scene.site, [pod]).await?.view;
-                let holders = view.pods.get(&pod.id.uid).map(|view| allowed_holders(asked, view, &self.allowed));
-                *asked = holders.transpose().map_err(|why| Error::Unsafe(why.to_string()))?.unwrap_or_default();
+                let view = scene
+                    .cluster
+                    .inspect(&self.node, &scene.site, [pod])
+                    .await?
+                    .view;
+                let holders = view
+                    .pods
+                    .get(&pod.id.uid)
+                    .map(|view| allowed_holders(asked, view, &self.allowed));
+                *asked = holders
+                    .transpose()
+                    .map_err(|why| Error::Unsafe(why.to_string()))?
+                    .unwrap_or_default();
             }
         }
-        Ok(Treatment::requested(&scene.facts, pod, doomed, steps, &self.allowed))
+        Ok(Treatment::requested(
+            &scene.facts,
+            pod,
+            doomed,
+            steps,
+            &self.allowed,
+        ))
     }
 
     /// Answers the jobs whose treatments have ended, each with a fresh view of its pod.
-    async fn report(&self, scene: &Scene, finished: Vec<Finished>, jobs: &mut Vec<Job>) -> Result<()> {
+    async fn report(
+        &self,
+        scene: &Scene,
+        finished: Vec<Finished>,
+        jobs: &mut Vec<Job>,
+    ) -> Result<()> {
         let pods = finished.iter().map(|finished| &finished.treatment.object);
-        let mut node = scene.cluster.inspect(&self.node, &scene.site, pods).await?.view;
+        let mut node = scene
+            .cluster
+            .inspect(&self.node, &scene.site, pods)
+            .await?
+            .view;
         crate::observe::visit::redact_sources(&mut node);
         abridge(&mut node);
         let mut views = std::mem::take(&mut node.pods);
 
         // Whoever asked will look at the report next.
-        if finished.iter().any(|finished| !finished.treatment.remedy.steps.is_empty()) {
+        if finished
+            .iter()
+            .any(|finished| !finished.treatment.remedy.steps.is_empty())
+        {
             let _ = self.publish().await;
         }
 
         let mut answers = Vec::new();
-        for Finished { treatment, done, result, .. } in finished {
+        for Finished {
+            treatment,
+            done,
+            result,
+            ..
+        } in finished
+        {
             let uid = &treatment.object.id.uid;
-            let view = NodeView { pods: views.remove_entry(uid).into_iter().collect(), ..node.clone() };
+            let view = NodeView {
+                pods: views.remove_entry(uid).into_iter().collect(),
+                ..node.clone()
+            };
             let state = match result {
                 Ok(()) => OrderState::Finished,
                 Err(Error::Unsafe(why)) => OrderState::Failed(FailureKind::Forbidden, redact(&why)),
@@ -218,7 +340,12 @@ impl<O: Operator> Agent<'_, O> {
 
     async fn conclude(&self, job: Job, progress: Progress, view: Option<NodeView>) {
         if job.spec.steps().any(|step| matches!(step, Step::OnNode(_))) {
-            self.metrics.count_repair(if progress.state == OrderState::Finished { "succeeded" } else { "failed" });
+            self.metrics
+                .count_repair(if progress.state == OrderState::Finished {
+                    "succeeded"
+                } else {
+                    "failed"
+                });
         }
         self.answer(job.id, progress, view).await;
     }
@@ -226,12 +353,17 @@ impl<O: Operator> Agent<'_, O> {
     async fn answer(&self, id: Reference, progress: Progress, view: Option<NodeView>) {
         let api = &self.cluster.api;
         let status = Answer::new(id.uid.clone(), progress, view);
-        let mut call =
-            Call::patch(&RepairSpec::resource(), &id, [json!({"op": "add", "path": "/status", "value": status})]);
+        let mut call = Call::patch(
+            &RepairSpec::resource(),
+            &id,
+            [json!({"op": "add", "path": "/status", "value": status})],
+        );
         call.path.push_str("/status");
 
         match crate::api::ride_out(async || api.send(&call).await).await {
-            Err(error) if error.code() != Some(404) => self.operator.warn(&format!("cannot answer {id}: {error}")),
+            Err(error) if error.code() != Some(404) => {
+                self.operator.warn(&format!("cannot answer {id}: {error}"))
+            }
             _ => {}
         }
     }

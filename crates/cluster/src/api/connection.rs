@@ -45,31 +45,49 @@ pub struct Connection {
 impl Connection {
     pub(crate) async fn config(&self) -> Result<Config> {
         let server = self.server.as_deref().map(|url| {
-            let url = if url.contains("://") { url.to_owned() } else { format!("https://{url}") };
-            url.parse::<http::Uri>().map_err(|error| Error::Usage(format!("--server: {error}")))
+            let url = if url.contains("://") {
+                url.to_owned()
+            } else {
+                format!("https://{url}")
+            };
+            url.parse::<http::Uri>()
+                .map_err(|error| Error::Usage(format!("--server: {error}")))
         });
         let mut config = match (self.load().await, server.transpose()?) {
             (Ok(mut config), server) => {
                 config.cluster_url = server.unwrap_or(config.cluster_url);
                 config
             }
-            (Err(_), Some(server)) if self.kubeconfig.is_none() && self.context.is_none() => Config::new(server),
+            (Err(_), Some(server)) if self.kubeconfig.is_none() && self.context.is_none() => {
+                Config::new(server)
+            }
             (Err(error), _) => return Err(Error::Config(describe(&error))),
         };
         if self.token.is_some() || self.identity.is_some() {
             config.auth_info = kube::config::AuthInfo::default();
             config.auth_info.token = self.token.clone().map(Into::into);
-            (config.auth_info.client_certificate, config.auth_info.client_key) = self.identity.clone().unzip();
+            (
+                config.auth_info.client_certificate,
+                config.auth_info.client_key,
+            ) = self.identity.clone().unzip();
         }
         if self.impersonate.is_some() {
             config.auth_info.impersonate.clone_from(&self.impersonate);
-            config.auth_info.impersonate_uid.clone_from(&self.impersonate_uid);
+            config
+                .auth_info
+                .impersonate_uid
+                .clone_from(&self.impersonate_uid);
             config.auth_info.impersonate_groups = Some(self.impersonate_groups.clone());
         }
         if let Some(file) = &self.authority {
-            let pem = std::fs::read(file)
-                .map_err(|error| Error::Usage(format!("--certificate-authority {}: {error}", file.display())))?;
-            (config.root_cert, config.root_cert_file) = (Some(crate::api::connection::from_pem(&pem)), None);
+            let pem = std::fs::read(file).map_err(|error| {
+                Error::Usage(format!(
+                    "--certificate-authority {}: {error}",
+                    file.display()
+                ))
+            })?;
+            (config.root_cert, config.root_cert_file) =
+                (Some(crate::api::connection::from_pem(&pem)), None);
         }
         config.tls_server_name = self.tls_server_name.clone().or(config.tls_server_name);
         config.accept_invalid_certs |= self.is_insecure;
@@ -81,17 +99,30 @@ impl Connection {
         if self.server.is_some() || self.cluster.is_some() {
             return None;
         }
-        let current =
-            || self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from).ok()?.current_context;
+        let current = || {
+            self.kubeconfig
+                .as_ref()
+                .map_or_else(Kubeconfig::read, Kubeconfig::read_from)
+                .ok()?
+                .current_context
+        };
         self.context.clone().or_else(current)
     }
 
     async fn load(&self) -> Result<Config, KubeconfigError> {
-        let is_explicit =
-            self.kubeconfig.is_some() || self.context.is_some() || std::env::var_os("KUBECONFIG").is_some();
-        let options =
-            KubeConfigOptions { context: self.context.clone(), cluster: self.cluster.clone(), user: self.user.clone() };
-        match self.kubeconfig.as_ref().map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
+        let is_explicit = self.kubeconfig.is_some()
+            || self.context.is_some()
+            || std::env::var_os("KUBECONFIG").is_some();
+        let options = KubeConfigOptions {
+            context: self.context.clone(),
+            cluster: self.cluster.clone(),
+            user: self.user.clone(),
+        };
+        match self
+            .kubeconfig
+            .as_ref()
+            .map_or_else(Kubeconfig::read, Kubeconfig::read_from)
+        {
             Ok(file) => Config::from_custom_kubeconfig(file, &options).await,
             Err(error) if is_explicit => Err(error),
             Err(error) => Config::incluster().map_err(|_| error),

@@ -33,59 +33,120 @@ pub(crate) struct Catalogue {
 }
 
 impl Kind {
-    fn new(group_version: &str, plural: String, kind: &Value, is_namespaced: bool, json: &Value) -> Option<Self> {
-        let (group, version) = group_version.rsplit_once('/').unwrap_or(("", group_version));
+    fn new(
+        group_version: &str,
+        plural: String,
+        kind: &Value,
+        is_namespaced: bool,
+        json: &Value,
+    ) -> Option<Self> {
+        let (group, version) = group_version
+            .rsplit_once('/')
+            .unwrap_or(("", group_version));
         let verbs = json["verbs"].strings();
         // The second group of events is another view of the first.
-        let is_wanted =
-            ["list", "delete"].iter().all(|verb| verbs.iter().any(|it| it == verb)) && group != "events.k8s.io";
-        let resource = Resource { group: group.to_owned(), version: version.to_owned(), plural, kind: kind.string() };
-        is_wanted.then(|| Self { resource, is_namespaced, short_names: json["shortNames"].strings() })
+        let is_wanted = ["list", "delete"]
+            .iter()
+            .all(|verb| verbs.iter().any(|it| it == verb))
+            && group != "events.k8s.io";
+        let resource = Resource {
+            group: group.to_owned(),
+            version: version.to_owned(),
+            plural,
+            kind: kind.string(),
+        };
+        is_wanted.then(|| Self {
+            resource,
+            is_namespaced,
+            short_names: json["shortNames"].strings(),
+        })
     }
 
     /// Pods, which need no discovery.
     pub fn pods() -> Self {
-        Self { resource: Resource::pods(), is_namespaced: true, short_names: vec!["po".to_owned()] }
+        Self {
+            resource: Resource::pods(),
+            is_namespaced: true,
+            short_names: vec!["po".to_owned()],
+        }
     }
 
     /// Whether `word` is one of kubectl's names for it.
     pub fn is_called(&self, word: &str) -> bool {
-        let (word, Resource { group, version, plural, kind }) = (word.to_lowercase(), &self.resource);
+        let (
+            word,
+            Resource {
+                group,
+                version,
+                plural,
+                kind,
+            },
+        ) = (word.to_lowercase(), &self.resource);
         let (name, qualifier) = word.split_once('.').unwrap_or((&word, ""));
-        let is_name = name == plural || kind.eq_ignore_ascii_case(name) || self.short_names.iter().any(|it| it == name);
+        let is_name = name == plural
+            || kind.eq_ignore_ascii_case(name)
+            || self.short_names.iter().any(|it| it == name);
         is_name && (group.starts_with(qualifier) || qualifier == format!("{version}.{group}"))
     }
 
     pub fn query(&self, namespace: Option<&str>) -> Query {
-        Query::new(self.resource.clone(), namespace.filter(|_| self.is_namespaced))
+        Query::new(
+            self.resource.clone(),
+            namespace.filter(|_| self.is_namespaced),
+        )
     }
 }
 
 impl Catalogue {
     pub async fn read(api: &Api) -> Result<Self> {
-        let (core, others) = (Call::get("/api", AGGREGATED), Call::get("/apis", AGGREGATED));
+        let (core, others) = (
+            Call::get("/api", AGGREGATED),
+            Call::get("/apis", AGGREGATED),
+        );
         let (core, others) = try_join(api.json(&core), api.json(&others)).await?;
         let mut catalogue = Self::default();
         for group in core["items"].items().chain(others["items"].items()) {
-            group["versions"]
-                .items()
-                .for_each(|version| catalogue.add_aggregated(&group["metadata"]["name"].string(), version));
+            group["versions"].items().for_each(|version| {
+                catalogue.add_aggregated(&group["metadata"]["name"].string(), version)
+            });
         }
         // Before Kubernetes 1.27 each group has to be asked.
-        let named =
-            others["groups"].items().flat_map(|group| group["versions"].items()).map(|it| it["groupVersion"].string());
-        let versions: Vec<String> = core["versions"].strings().into_iter().chain(named).collect();
+        let named = others["groups"]
+            .items()
+            .flat_map(|group| group["versions"].items())
+            .map(|it| it["groupVersion"].string());
+        let versions: Vec<String> = core["versions"]
+            .strings()
+            .into_iter()
+            .chain(named)
+            .collect();
         let ask = async |version: &String| {
-            let path = format!("/{}/{version}", if version.contains('/') { "apis" } else { "api" });
-            api.json(&Call { deadline: Some(SHORT_DEADLINE), ..Call::get(path, JSON) }).await
+            let path = format!(
+                "/{}/{version}",
+                if version.contains('/') { "apis" } else { "api" }
+            );
+            api.json(&Call {
+                deadline: Some(SHORT_DEADLINE),
+                ..Call::get(path, JSON)
+            })
+            .await
         };
-        for (version, answer) in versions.iter().zip(join_all(versions.iter().map(ask)).await) {
+        for (version, answer) in versions
+            .iter()
+            .zip(join_all(versions.iter().map(ask)).await)
+        {
             let Ok(answer) = answer else {
                 catalogue.stale.push(version.clone());
                 continue;
             };
             for it in answer["resources"].items() {
-                catalogue.add(Kind::new(version, it["name"].string(), &it["kind"], it["namespaced"] == true, it));
+                catalogue.add(Kind::new(
+                    version,
+                    it["name"].string(),
+                    &it["kind"],
+                    it["namespaced"] == true,
+                    it,
+                ));
             }
         }
         Ok(catalogue)
@@ -110,9 +171,10 @@ impl Catalogue {
     /// Versions come best first, so the first of a type is kept.
     fn add(&mut self, kind: Option<Kind>) {
         let is_new = |kind: &Kind| {
-            self.kinds
-                .iter()
-                .all(|it| (&it.resource.group, &it.resource.plural) != (&kind.resource.group, &kind.resource.plural))
+            self.kinds.iter().all(|it| {
+                (&it.resource.group, &it.resource.plural)
+                    != (&kind.resource.group, &kind.resource.plural)
+            })
         };
         let kind = kind.filter(is_new);
         self.kinds.extend(kind);
@@ -124,6 +186,8 @@ impl Catalogue {
 
     pub fn of_owner(&self, api_version: &str, kind: &str) -> Option<&Kind> {
         let group = api_version.rsplit_once('/').map_or("", |(group, _)| group);
-        self.kinds.iter().find(|it| it.resource.kind == kind && it.resource.group == group)
+        self.kinds
+            .iter()
+            .find(|it| it.resource.kind == kind && it.resource.group == group)
     }
 }

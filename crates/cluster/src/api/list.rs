@@ -27,7 +27,13 @@ pub(crate) struct Query {
 
 impl Query {
     pub fn new(resource: Resource, namespace: Option<&str>) -> Self {
-        Self { resource, namespace: namespace.map(str::to_owned), labels: None, fields: None, deadline: None }
+        Self {
+            resource,
+            namespace: namespace.map(str::to_owned),
+            labels: None,
+            fields: None,
+            deadline: None,
+        }
     }
 
     pub fn pods_on(node: &str) -> Self {
@@ -35,16 +41,34 @@ impl Query {
     }
 
     pub fn with_field(self, field: &str, value: &str) -> Self {
-        let value = value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-        Self { fields: Some(format!("{field}={value}")), ..self }
+        let value = value
+            .replace('\\', r"\\")
+            .replace(',', r"\,")
+            .replace('=', r"\=");
+        Self {
+            fields: Some(format!("{field}={value}")),
+            ..self
+        }
     }
 
     pub fn url(&self, parameters: &[(&str, &str)]) -> String {
-        let selectors = [("labelSelector", &self.labels), ("fieldSelector", &self.fields)];
-        let selectors = selectors.into_iter().filter_map(|(key, value)| Some((key, value.as_deref()?)));
-        let pairs = selectors.chain(parameters.iter().copied()).filter(|(_, value)| !value.is_empty());
-        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(pairs).finish();
-        format!("{}?{query}", path(&self.resource, self.namespace.as_deref(), None))
+        let selectors = [
+            ("labelSelector", &self.labels),
+            ("fieldSelector", &self.fields),
+        ];
+        let selectors = selectors
+            .into_iter()
+            .filter_map(|(key, value)| Some((key, value.as_deref()?)));
+        let pairs = selectors
+            .chain(parameters.iter().copied())
+            .filter(|(_, value)| !value.is_empty());
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(pairs)
+            .finish();
+        format!(
+            "{}?{query}",
+            path(&self.resource, self.namespace.as_deref(), None)
+        )
     }
 }
 
@@ -137,7 +161,9 @@ impl Stub {
             deleted: metadata["deletionTimestamp"].text().map(|_| Nothing {}),
             owners: metadata["ownerReferences"]
                 .items()
-                .map(|owner| OwnerStub { uid: owner["uid"].string().into() })
+                .map(|owner| OwnerStub {
+                    uid: owner["uid"].string().into(),
+                })
                 .collect(),
         }
     }
@@ -145,18 +171,32 @@ impl Stub {
 
 /// The `Status` that a request for protobuf is refused with.
 pub(crate) fn protobuf_status(body: &[u8]) -> Option<Value> {
-    let status = Status::decode(Envelope::decode(body.strip_prefix(PROTOBUF_MAGIC)?).ok()?.raw).ok()?;
+    let status = Status::decode(
+        Envelope::decode(body.strip_prefix(PROTOBUF_MAGIC)?)
+            .ok()?
+            .raw,
+    )
+    .ok()?;
     Some(json!({ "message": status.message }))
 }
 
 fn json_page(body: &[u8]) -> Result<Value> {
-    let page: Value = serde_json::from_slice(body).map_err(|error| Error::Garbled(error.to_string()))?;
-    if page.get("items").is_some() { Ok(page) } else { Err(Error::Garbled("a list has no items field".to_owned())) }
+    let page: Value =
+        serde_json::from_slice(body).map_err(|error| Error::Garbled(error.to_string()))?;
+    if page.get("items").is_some() {
+        Ok(page)
+    } else {
+        Err(Error::Garbled("a list has no items field".to_owned()))
+    }
 }
 
 impl Api {
     /// What `keep` makes of each object.
-    pub(crate) async fn list<T>(&self, query: &Query, keep: impl FnMut(&Value) -> Option<T>) -> Result<Vec<T>> {
+    pub(crate) async fn list<T>(
+        &self,
+        query: &Query,
+        keep: impl FnMut(&Value) -> Option<T>,
+    ) -> Result<Vec<T>> {
         Ok(self.list_at(query, keep).await?.0)
     }
 
@@ -178,7 +218,11 @@ impl Api {
     }
 
     /// The objects whose metadata passes `keep`. Nothing else of them is sent.
-    pub(crate) async fn scan(&self, query: &Query, keep: impl Fn(&Stub) -> bool) -> Result<Vec<Stub>> {
+    pub(crate) async fn scan(
+        &self,
+        query: &Query,
+        keep: impl Fn(&Stub) -> bool,
+    ) -> Result<Vec<Stub>> {
         let read = |body: Bytes, kept: &mut Vec<Stub>| {
             if !body.starts_with(PROTOBUF_MAGIC) {
                 let page = json_page(&body)?;
@@ -189,7 +233,12 @@ impl Api {
             let page = Envelope::decode(body.slice(PROTOBUF_MAGIC.len()..))
                 .and_then(|envelope| StubList::decode(&envelope.raw[..]));
             let page = page.map_err(|error| Error::Garbled(error.to_string()))?;
-            kept.extend(page.items.into_iter().map(|item| item.metadata).filter(&keep));
+            kept.extend(
+                page.items
+                    .into_iter()
+                    .map(|item| item.metadata)
+                    .filter(&keep),
+            );
             Ok(page.metadata.next)
         };
         self.pages(query, METADATA, "2000", read).await

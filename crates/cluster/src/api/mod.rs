@@ -67,16 +67,34 @@ impl Call {
 
     /// A body that is a list is a JSON patch.
     pub fn with_body(method: Method, path: impl Into<String>, body: &Value) -> Self {
-        let mut call = Self { method, body: body.to_string().into_bytes(), ..Self::get(path, JSON) };
-        call.headers.push((header::CONTENT_TYPE, if body.is_array() { "application/json-patch+json" } else { JSON }));
+        let mut call = Self {
+            method,
+            body: body.to_string().into_bytes(),
+            ..Self::get(path, JSON)
+        };
+        call.headers.push((
+            header::CONTENT_TYPE,
+            if body.is_array() {
+                "application/json-patch+json"
+            } else {
+                JSON
+            },
+        ));
         call
     }
 
     pub fn request(&self) -> Result<Request<Vec<u8>>> {
         let request = Request::builder().method(&self.method).uri(&self.path);
-        let request = request.header(header::USER_AGENT, concat!("unwedge/", env!("CARGO_PKG_VERSION")));
-        let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, *value));
-        request.body(self.body.clone()).map_err(|error| Error::Usage(format!("cannot ask for {}: {error}", self.path)))
+        let request = request.header(
+            header::USER_AGENT,
+            concat!("unwedge/", env!("CARGO_PKG_VERSION")),
+        );
+        let request = self.headers.iter().fold(request, |request, (name, value)| {
+            request.header(name, *value)
+        });
+        request
+            .body(self.body.clone())
+            .map_err(|error| Error::Usage(format!("cannot ask for {}: {error}", self.path)))
     }
 }
 
@@ -100,12 +118,19 @@ impl Api {
             context: connection.context_name(),
             server: unwedge_core::text::redact(&config.cluster_url.to_string()),
             namespace: config.default_namespace.clone(),
-            deadline: connection.deadline.filter(|it| !it.is_zero()).unwrap_or(DEFAULT_DEADLINE),
-            client: kube::Client::try_from(config).map_err(|error| Error::Config(describe(&error)))?,
+            deadline: connection
+                .deadline
+                .filter(|it| !it.is_zero())
+                .unwrap_or(DEFAULT_DEADLINE),
+            client: kube::Client::try_from(config)
+                .map_err(|error| Error::Config(describe(&error)))?,
             clock: Arc::default(),
         };
         match api
-            .send(&Call { deadline: Some(api.deadline.min(Duration::from_secs(15))), ..Call::get("/version", JSON) })
+            .send(&Call {
+                deadline: Some(api.deadline.min(Duration::from_secs(15))),
+                ..Call::get("/version", JSON)
+            })
             .await
         {
             Err(error) if error.code() != Some(403) => Err(error),
@@ -116,7 +141,10 @@ impl Api {
     /// Safety rule 11: which cluster this is, for a plan.
     pub fn name(&self) -> String {
         let server = self.server.trim_end_matches('/');
-        self.context.as_ref().map_or_else(|| server.to_owned(), |context| format!("{context} ({server})"))
+        self.context.as_ref().map_or_else(
+            || server.to_owned(),
+            |context| format!("{context} ({server})"),
+        )
     }
 
     /// The context's namespace.
@@ -127,7 +155,9 @@ impl Api {
     /// The time by the server's clock, which set the deadlines. It errs on the early side.
     pub fn now(&self) -> Timestamp {
         let clock = *self.clock.lock().unwrap_or_else(PoisonError::into_inner);
-        clock.and_then(|(time, seen)| time.checked_add(seen.elapsed()).ok()).unwrap_or_else(Timestamp::now)
+        clock
+            .and_then(|(time, seen)| time.checked_add(seen.elapsed()).ok())
+            .unwrap_or_else(Timestamp::now)
     }
 
     /// Sends a request, again if the server is throttling, and a read also if the connection breaks.
@@ -136,7 +166,11 @@ impl Api {
     }
 
     /// The same for a request whose justification can go stale. `is_justified` is asked before every attempt.
-    pub(crate) async fn send_while(&self, call: &Call, is_justified: impl Fn() -> bool) -> Result<Bytes> {
+    pub(crate) async fn send_while(
+        &self,
+        call: &Call,
+        is_justified: impl Fn() -> bool,
+    ) -> Result<Bytes> {
         let deadline = call.deadline.unwrap_or(self.deadline);
         let attempts = async {
             let mut attempt = 0;
@@ -149,8 +183,14 @@ impl Api {
                 // A server that has never answered is more likely the wrong one than one that is restarting.
                 let has_answered = call.path != "/version";
                 let pause = match &result {
-                    Err(Error::Refused { code: 429, causes, .. }) if causes.is_empty() => retry_after.unwrap_or(1),
-                    Err(Error::Unreachable { .. }) if call.method == Method::GET && has_answered && attempt < 4 => 1,
+                    Err(Error::Refused {
+                        code: 429, causes, ..
+                    }) if causes.is_empty() => retry_after.unwrap_or(1),
+                    Err(Error::Unreachable { .. })
+                        if call.method == Method::GET && has_answered && attempt < 4 =>
+                    {
+                        1
+                    }
                     _ => return result,
                 };
                 if attempt == MOST_ATTEMPTS {
@@ -160,7 +200,9 @@ impl Api {
             }
         };
         let late = |_| self.unreachable(format!("no answer within {}s", deadline.as_secs()));
-        tokio::time::timeout(deadline, attempts).await.map_err(late)?
+        tokio::time::timeout(deadline, attempts)
+            .await
+            .map_err(late)?
     }
 
     async fn attempt(&self, call: &Call) -> (Result<Bytes>, Option<u64>) {
@@ -178,47 +220,87 @@ impl Api {
             if let Some(date) = field(header::DATE).filter(|_| !call.path.contains("/proxy/")) {
                 self.set_clock(date);
             }
-            let body = body.collect().await.map_err(|error| self.unreachable(describe(&error)))?.to_bytes();
-            if head.status.is_success() { Ok(body) } else { Err(status::refusal(head.status.as_u16(), &body)) }
+            let body = body
+                .collect()
+                .await
+                .map_err(|error| self.unreachable(describe(&error)))?
+                .to_bytes();
+            if head.status.is_success() {
+                Ok(body)
+            } else {
+                Err(status::refusal(head.status.as_u16(), &body))
+            }
         };
         (result.await, retry_after)
     }
 
     fn set_clock(&self, date: &str) {
-        let Ok(shown) = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date) else { return };
+        let Ok(shown) = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(date) else {
+            return;
+        };
         let known = self.now();
         let mut clock = self.clock.lock().unwrap_or_else(PoisonError::into_inner);
         // The header has whole seconds, so an estimate a little ahead of it is the better one.
-        if clock.is_none() || !(0..2).contains(&known.duration_since(shown).as_secs()) || known < shown {
+        if clock.is_none()
+            || !(0..2).contains(&known.duration_since(shown).as_secs())
+            || known < shown
+        {
             *clock = Some((shown, Instant::now()));
         }
     }
 
     pub(crate) fn unreachable(&self, cause: String) -> Error {
-        Error::Unreachable { server: self.server.clone(), cause }
+        Error::Unreachable {
+            server: self.server.clone(),
+            cause,
+        }
     }
 
     pub(crate) async fn json(&self, call: &Call) -> Result<Value> {
-        serde_json::from_slice(&self.send(call).await?).map_err(|error| Error::Garbled(error.to_string()))
+        serde_json::from_slice(&self.send(call).await?)
+            .map_err(|error| Error::Garbled(error.to_string()))
     }
 
     /// An object, or `None` if it does not exist.
-    pub(crate) async fn get(&self, resource: &Resource, namespace: Option<&str>, name: &str) -> Result<Option<Value>> {
-        match self.json(&Call::get(path(resource, namespace, Some(name)), JSON)).await {
+    pub(crate) async fn get(
+        &self,
+        resource: &Resource,
+        namespace: Option<&str>,
+        name: &str,
+    ) -> Result<Option<Value>> {
+        match self
+            .json(&Call::get(path(resource, namespace, Some(name)), JSON))
+            .await
+        {
             Err(error) if error.code() == Some(404) => Ok(None),
             result => result.map(Some),
         }
     }
 
     /// A claim and its volume, which is null if the claim is not bound.
-    pub(crate) async fn claim_and_volume(&self, namespace: Option<&str>, name: &str) -> Result<Option<(Value, Value)>> {
-        let Some(claim) = self.get(&Resource::claims(), namespace, name).await? else { return Ok(None) };
-        let Some(volume) = claim["spec"]["volumeName"].text() else { return Ok(Some((claim, Value::Null))) };
-        Ok(self.get(&Resource::volumes(), None, &volume).await?.map(|volume| (claim, volume)))
+    pub(crate) async fn claim_and_volume(
+        &self,
+        namespace: Option<&str>,
+        name: &str,
+    ) -> Result<Option<(Value, Value)>> {
+        let Some(claim) = self.get(&Resource::claims(), namespace, name).await? else {
+            return Ok(None);
+        };
+        let Some(volume) = claim["spec"]["volumeName"].text() else {
+            return Ok(Some((claim, Value::Null)));
+        };
+        Ok(self
+            .get(&Resource::volumes(), None, &volume)
+            .await?
+            .map(|volume| (claim, volume)))
     }
 
     /// This very object, or `None` if it is gone or another has taken its name.
-    pub(crate) async fn get_same(&self, resource: &Resource, id: &Reference) -> Result<Option<Value>> {
+    pub(crate) async fn get_same(
+        &self,
+        resource: &Resource,
+        id: &Reference,
+    ) -> Result<Option<Value>> {
         Ok(self
             .get(resource, id.namespace.as_deref(), &id.name)
             .await?
@@ -241,11 +323,27 @@ pub(crate) async fn ride_out<T>(mut request: impl AsyncFnMut() -> Result<T>) -> 
 
 /// The path of a collection or an object. Names are escaped, so that none can lead elsewhere.
 pub(crate) fn path(resource: &Resource, namespace: Option<&str>, name: Option<&str>) -> String {
-    let escape = |word: &str| form_urlencoded::byte_serialize(word.as_bytes()).collect::<String>().replace('+', "%20");
-    let root = if resource.group.is_empty() { "api" } else { "apis" };
-    let namespace = namespace.map(|namespace| format!("/namespaces/{}", escape(namespace))).unwrap_or_default();
-    let name = name.map(|name| format!("/{}", escape(name))).unwrap_or_default();
-    format!("/{root}/{}{namespace}/{}{name}", resource.api_version(), resource.plural)
+    let escape = |word: &str| {
+        form_urlencoded::byte_serialize(word.as_bytes())
+            .collect::<String>()
+            .replace('+', "%20")
+    };
+    let root = if resource.group.is_empty() {
+        "api"
+    } else {
+        "apis"
+    };
+    let namespace = namespace
+        .map(|namespace| format!("/namespaces/{}", escape(namespace)))
+        .unwrap_or_default();
+    let name = name
+        .map(|name| format!("/{}", escape(name)))
+        .unwrap_or_default();
+    format!(
+        "/{root}/{}{namespace}/{}{name}",
+        resource.api_version(),
+        resource.plural
+    )
 }
 
 /// The path of this object.

@@ -42,15 +42,29 @@ struct Watch<'a> {
 
 /// A type as kube describes it.
 pub(crate) fn api_resource(resource: &Resource) -> ApiResource {
-    let Resource { group, version, plural, kind } = resource.clone();
-    ApiResource { group, version, api_version: resource.api_version(), kind, plural }
+    let Resource {
+        group,
+        version,
+        plural,
+        kind,
+    } = resource.clone();
+    ApiResource {
+        group,
+        version,
+        api_version: resource.api_version(),
+        kind,
+        plural,
+    }
 }
 
 impl Api {
     /// Follows a collection in all namespaces for ever, for a daemon. After a failure it backs off with jitter, so that
     /// thousands of agents do not meet a recovering API server at once.
     pub(crate) fn follow(&self, query: Query) -> LocalBoxStream<'_, Change> {
-        let api = kube::Api::<DynamicObject>::all_with(self.client.clone(), &api_resource(&query.resource));
+        let api = kube::Api::<DynamicObject>::all_with(
+            self.client.clone(),
+            &api_resource(&query.resource),
+        );
         let config = watcher::Config {
             label_selector: query.labels,
             field_selector: query.fields,
@@ -76,10 +90,21 @@ impl Api {
 
     /// Follows a collection for a drain, which needs two things that [`Self::follow`] cannot do. It goes on from the
     /// `version` of a list that was made already, and it falls back to lists for a user who may not watch.
-    pub(crate) fn watch(&self, query: Query, version: Option<String>) -> LocalBoxStream<'_, Change> {
-        let watch = Watch { api: self, query, version, lines: None };
-        stream::unfold((watch, true), async |(mut watch, is_first)| Some((watch.next(is_first).await, (watch, false))))
-            .boxed_local()
+    pub(crate) fn watch(
+        &self,
+        query: Query,
+        version: Option<String>,
+    ) -> LocalBoxStream<'_, Change> {
+        let watch = Watch {
+            api: self,
+            query,
+            version,
+            lines: None,
+        };
+        stream::unfold((watch, true), async |(mut watch, is_first)| {
+            Some((watch.next(is_first).await, (watch, false)))
+        })
+        .boxed_local()
     }
 }
 
@@ -92,7 +117,11 @@ impl Watch<'_> {
                 self.open(&version).await;
             }
             let Some(lines) = &mut self.lines else { break };
-            let event: Value = match timeout(Duration::from_secs(u64::from(LIFETIME_SECONDS) + 15), lines.next()).await
+            let event: Value = match timeout(
+                Duration::from_secs(u64::from(LIFETIME_SECONDS) + 15),
+                lines.next(),
+            )
+            .await
             {
                 Ok(Some(Ok(line))) => serde_json::from_str(&line).unwrap_or_default(),
                 Ok(None) => {
@@ -114,7 +143,11 @@ impl Watch<'_> {
         if is_pause_due {
             sleep(PAUSE).await;
         }
-        match self.api.list_at(&self.query, |json| Some(json.clone())).await {
+        match self
+            .api
+            .list_at(&self.query, |json| Some(json.clone()))
+            .await
+        {
             Ok((items, version)) => {
                 self.version = Some(version);
                 Change::Reset(items)
@@ -132,7 +165,11 @@ impl Watch<'_> {
             ("timeoutSeconds", &lifetime),
         ]);
         if let Ok(request) = Call::get(url, JSON).request()
-            && let Ok(Ok(body)) = timeout(Duration::from_secs(15), self.api.client.request_stream(request)).await
+            && let Ok(Ok(body)) = timeout(
+                Duration::from_secs(15),
+                self.api.client.request_stream(request),
+            )
+            .await
         {
             self.lines = Some(Box::pin(body.lines()));
         }

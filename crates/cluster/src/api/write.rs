@@ -12,13 +12,22 @@ use crate::error::{Error, Result};
 
 impl Call {
     /// A JSON patch that applies to this very object, and to no later one with its name.
-    pub fn patch(resource: &Resource, id: &Reference, operations: impl IntoIterator<Item = Value>) -> Self {
+    pub fn patch(
+        resource: &Resource,
+        id: &Reference,
+        operations: impl IntoIterator<Item = Value>,
+    ) -> Self {
         let is_same = json!({"op": "test", "path": "/metadata/uid", "value": id.uid});
-        Self::with_body(Method::PATCH, path_of(resource, id), &[is_same].into_iter().chain(operations).collect())
+        Self::with_body(
+            Method::PATCH,
+            path_of(resource, id),
+            &[is_same].into_iter().chain(operations).collect(),
+        )
     }
 
     fn delete(resource: &Resource, id: &Reference, grace_seconds: Option<u64>) -> Self {
-        let options = json!({"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": id.uid}});
+        let options =
+            json!({"gracePeriodSeconds": grace_seconds, "preconditions": {"uid": id.uid}});
         Self::with_body(Method::DELETE, path_of(resource, id), &options)
     }
 }
@@ -58,7 +67,13 @@ impl Api {
     }
 
     /// Sets one annotation. A patch that names another UID than the object's is refused.
-    pub(crate) async fn annotate(&self, resource: &Resource, id: &Reference, key: &str, value: &str) -> Result<()> {
+    pub(crate) async fn annotate(
+        &self,
+        resource: &Resource,
+        id: &Reference,
+        key: &str,
+        value: &str,
+    ) -> Result<()> {
         let patch = json!({"metadata": {"uid": id.uid, "annotations": {key: value}}});
         let mut call = Call::with_body(Method::PATCH, path_of(resource, id), &patch);
         call.headers = vec![(http::header::CONTENT_TYPE, "application/merge-patch+json")];
@@ -67,7 +82,10 @@ impl Api {
 
     /// Deletes a pod that this program has made, and that has no volume.
     pub(crate) async fn delete_own_pod(&self, id: &Reference, grace_seconds: u64) -> Result<()> {
-        unless_gone(self.send(&Call::delete(&Resource::pods(), id, Some(grace_seconds))).await)
+        unless_gone(
+            self.send(&Call::delete(&Resource::pods(), id, Some(grace_seconds)))
+                .await,
+        )
     }
 
     /// Removes one of `metadata.finalizers`. `current` is the object as it was just read.
@@ -81,22 +99,37 @@ impl Api {
         target: &Finalizable<'_>,
         current: &Value,
     ) -> Result<()> {
-        let Step::RemoveFinalizer(name) = permit.step() else { return Err(misplaced(permit)) };
-        let Some(at) = current["metadata"]["finalizers"].items().position(|other| other == name) else { return Ok(()) };
+        let Step::RemoveFinalizer(name) = permit.step() else {
+            return Err(misplaced(permit));
+        };
+        let Some(at) = current["metadata"]["finalizers"]
+            .items()
+            .position(|other| other == name)
+        else {
+            return Ok(());
+        };
         let object = target.object(Timestamp::now()).ok_or(Error::Stale)?;
 
         let path = format!("/metadata/finalizers/{at}");
-        let operations = [json!({"op": "test", "path": path, "value": name}), json!({"op": "remove", "path": path})];
+        let operations = [
+            json!({"op": "test", "path": path, "value": name}),
+            json!({"op": "remove", "path": path}),
+        ];
         let call = Call::patch(&object.resource, &object.id, operations);
-        self.send_while(&call, || target.object(Timestamp::now()).is_some()).await.map(drop)
+        self.send_while(&call, || target.object(Timestamp::now()).is_some())
+            .await
+            .map(drop)
     }
 
     /// Removes a webhook, or an aggregated API that is still not available. `current` is its object as it was just read.
     pub(crate) async fn remove_extension(&self, permit: Permit<'_>, current: &Value) -> Result<()> {
         match permit.step() {
-            Step::Shared(SharedStep::RemoveWebhook(webhook)) => self.remove_webhook(webhook, current).await,
+            Step::Shared(SharedStep::RemoveWebhook(webhook)) => {
+                self.remove_webhook(webhook, current).await
+            }
             Step::Shared(SharedStep::RemoveApiService(id)) => {
-                DeadApi::from_json(current).ok_or_else(|| Error::Unsafe(format!("{id} is available again")))?;
+                DeadApi::from_json(current)
+                    .ok_or_else(|| Error::Unsafe(format!("{id} is available again")))?;
                 self.delete(&DeadApi::resource(), id).await
             }
             _ => Err(misplaced(permit)),
@@ -107,14 +140,26 @@ impl Api {
     async fn remove_webhook(&self, webhook: &Webhook, current: &Value) -> Result<()> {
         let resource = webhook.resource();
         let webhooks = current["webhooks"].items();
-        let Some(at) = webhooks.clone().position(|other| other["name"] == *webhook.name) else { return Ok(()) };
+        let Some(at) = webhooks
+            .clone()
+            .position(|other| other["name"] == *webhook.name)
+        else {
+            return Ok(());
+        };
         if webhooks.len() == 1 {
             return self.delete(&resource, &webhook.configuration).await;
         }
 
-        let check = json!({"op": "test", "path": format!("/webhooks/{at}/name"), "value": webhook.name});
+        let check =
+            json!({"op": "test", "path": format!("/webhooks/{at}/name"), "value": webhook.name});
         let remove = json!({"op": "remove", "path": format!("/webhooks/{at}")});
-        self.send(&Call::patch(&resource, &webhook.configuration, [check, remove])).await.map(drop)
+        self.send(&Call::patch(
+            &resource,
+            &webhook.configuration,
+            [check, remove],
+        ))
+        .await
+        .map(drop)
     }
 
     /// Tells `kubectl describe`. A terminating namespace takes no events, and the user may lack the right, so this may fail.
@@ -125,7 +170,8 @@ impl Api {
         reason: &str,
         message: &str,
     ) -> Result<()> {
-        self.post_named_event(None, resource, id, reason, message).await
+        self.post_named_event(None, resource, id, reason, message)
+            .await
     }
 
     pub(crate) async fn post_named_event(
@@ -136,7 +182,10 @@ impl Api {
         reason: &str,
         message: &str,
     ) -> Result<()> {
-        let (now, namespace) = (format!("{:.0}", self.now()), id.namespace.as_deref().unwrap_or("default"));
+        let (now, namespace) = (
+            format!("{:.0}", self.now()),
+            id.namespace.as_deref().unwrap_or("default"),
+        );
         let event = json!({
             "metadata": name.map_or_else(|| json!({"generateName": "unwedge-"}), |name| json!({"name": name})),
             "involvedObject": {"apiVersion": resource.api_version(), "kind": id.kind, "namespace": id.namespace, "name": id.name, "uid": id.uid},
@@ -144,8 +193,17 @@ impl Api {
             "source": {"component": "unwedge"}, "reportingComponent": "unwedge",
             "firstTimestamp": now, "lastTimestamp": now, "count": 1,
         });
-        let call = Call::with_body(Method::POST, path(&Resource::events(), Some(namespace), None), &event);
-        self.send(&Call { deadline: Some(std::time::Duration::from_secs(5)), ..call }).await.map(drop)
+        let call = Call::with_body(
+            Method::POST,
+            path(&Resource::events(), Some(namespace), None),
+            &event,
+        );
+        self.send(&Call {
+            deadline: Some(std::time::Duration::from_secs(5)),
+            ..call
+        })
+        .await
+        .map(drop)
     }
 }
 
@@ -164,9 +222,20 @@ mod tests {
 
     fn clearance(age: SignedDuration) -> Clearance {
         let metadata = json!({"namespace": "a", "name": "p", "uid": UID, "deletionTimestamp": "2020-01-01T00:00:00Z"});
-        let pod = Object::from_json(&Resource::pods(), &json!({"metadata": metadata, "spec": {"nodeName": "n"}}));
-        let machine = Machine { kubelets: vec![Installation::default()], ..Machine::default() };
-        let certificate = |_: &Installation| Some(Certificate { node: "n".to_owned(), is_trusted: true });
+        let pod = Object::from_json(
+            &Resource::pods(),
+            &json!({"metadata": metadata, "spec": {"nodeName": "n"}}),
+        );
+        let machine = Machine {
+            kubelets: vec![Installation::default()],
+            ..Machine::default()
+        };
+        let certificate = |_: &Installation| {
+            Some(Certificate {
+                node: "n".to_owned(),
+                is_trusted: true,
+            })
+        };
         let machine = Recognised::check("n", None, &[].into(), &machine, certificate).unwrap();
 
         let none = json!({"known": []});
@@ -178,7 +247,11 @@ mod tests {
                 "processes": none, "containers": none, "mounts": none, "held_devices": none,
             }},
         });
-        let attested = Attested::by_machine(&machine, serde_json::from_value(view).unwrap(), Timestamp::now() - age);
+        let attested = Attested::by_machine(
+            &machine,
+            serde_json::from_value(view).unwrap(),
+            Timestamp::now() - age,
+        );
         Clearance::check(&Doomed::check(&pod, Timestamp::now()).unwrap(), &attested).unwrap()
     }
 
@@ -186,15 +259,30 @@ mod tests {
     fn throttling() -> Api {
         let mut is_first = true;
         Api::standing_in(move |_, options| {
-            assert_eq!(options, json!({"gracePeriodSeconds": 0, "preconditions": {"uid": UID}}));
-            Some((if std::mem::take(&mut is_first) { 429 } else { 200 }, json!({})))
+            assert_eq!(
+                options,
+                json!({"gracePeriodSeconds": 0, "preconditions": {"uid": UID}})
+            );
+            Some((
+                if std::mem::take(&mut is_first) {
+                    429
+                } else {
+                    200
+                },
+                json!({}),
+            ))
         })
     }
 
     #[tokio::test]
     async fn a_throttled_release_is_sent_again_only_while_its_proof_is_fresh() {
-        throttling().release(&clearance(SignedDuration::ZERO)).await.unwrap();
-        let result = throttling().release(&clearance(Proof::LIFETIME - SignedDuration::from_secs(2))).await;
+        throttling()
+            .release(&clearance(SignedDuration::ZERO))
+            .await
+            .unwrap();
+        let result = throttling()
+            .release(&clearance(Proof::LIFETIME - SignedDuration::from_secs(2)))
+            .await;
         assert!(matches!(result, Err(Error::Stale)), "{result:?}");
     }
 }

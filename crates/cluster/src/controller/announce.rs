@@ -18,25 +18,35 @@ const REPEAT: Duration = Duration::from_secs(600);
 
 impl<O: Operator> Controller<'_, O> {
     pub(super) async fn announce(&self, facts: &Facts, report: &Report) {
-        self.announced.borrow_mut().retain(|_, when| when.elapsed() < REPEAT);
+        self.announced
+            .borrow_mut()
+            .retain(|_, when| when.elapsed() < REPEAT);
         let announce = async |object: &Object| {
-            let findings =
-                report.findings.iter().filter(|it| it.subjects.contains(&object.id) || it.blocks.contains(&object.id));
-            let (guesses, settled): (Vec<_>, Vec<_>) = findings.partition(|it| it.confidence == Confidence::Possible);
+            let findings = report
+                .findings
+                .iter()
+                .filter(|it| it.subjects.contains(&object.id) || it.blocks.contains(&object.id));
+            let (guesses, settled): (Vec<_>, Vec<_>) =
+                findings.partition(|it| it.confidence == Confidence::Possible);
             for finding in &settled {
                 let root = if finding.subjects.contains(&object.id) {
                     String::new()
                 } else {
                     format!("It waits for {}. ", few(&finding.subjects))
                 };
-                let evidence = finding.evidence.first().map(|it| format!(" ({})", it.text)).unwrap_or_default();
+                let evidence = finding
+                    .evidence
+                    .first()
+                    .map(|it| format!(" ({})", it.text))
+                    .unwrap_or_default();
                 let message = format!(
                     "{root}{}: {}{evidence} See `unwedge why {}`.",
                     finding.cause,
                     finding.summary,
                     object.arguments()
                 );
-                self.post(object, finding.cause.id(), "DeletionStuck", &message).await;
+                self.post(object, finding.cause.id(), "DeletionStuck", &message)
+                    .await;
             }
             if settled.is_empty() && !guesses.is_empty() {
                 let message = format!(
@@ -44,7 +54,8 @@ impl<O: Operator> Controller<'_, O> {
                     few(guesses.iter().map(|it| it.cause)),
                     object.arguments()
                 );
-                self.post(object, "unsettled", "DeletionStuck", &message).await;
+                self.post(object, "unsettled", "DeletionStuck", &message)
+                    .await;
             }
         };
         together(facts.objects.iter().map(announce)).await;
@@ -52,13 +63,20 @@ impl<O: Operator> Controller<'_, O> {
 
     pub(super) async fn announce_withheld(&self, treatment: &Treatment, why: &Withheld) {
         let message = if why.leaves_other_remedies() {
-            format!("The remedy {} is withheld, because {why}.", treatment.remedy.name)
+            format!(
+                "The remedy {} is withheld, because {why}.",
+                treatment.remedy.name
+            )
         } else {
             format!("Not repaired, because {why}.")
         };
         // A terminating namespace takes no Event, so the log has it too.
-        if self.post(&treatment.object, why.id(), "RepairWithheld", &message).await {
-            self.operator.warn(&format!("{}: {message}", treatment.object.id));
+        if self
+            .post(&treatment.object, why.id(), "RepairWithheld", &message)
+            .await
+        {
+            self.operator
+                .warn(&format!("{}: {message}", treatment.object.id));
             self.metrics.count_repair("withheld");
         }
     }
@@ -69,9 +87,14 @@ impl<O: Operator> Controller<'_, O> {
         let name = format!("unwedge-{}-{topic}", object.id.uid);
         let is_new = !self.announced.borrow().contains_key(&name);
         if is_new {
-            let result =
-                self.cluster.api.post_named_event(Some(&name), &object.resource, &object.id, reason, message).await;
-            if result.is_ok() || result.is_err_and(|error| error.code().is_some_and(|code| code < 500)) {
+            let result = self
+                .cluster
+                .api
+                .post_named_event(Some(&name), &object.resource, &object.id, reason, message)
+                .await;
+            if result.is_ok()
+                || result.is_err_and(|error| error.code().is_some_and(|code| code < 500))
+            {
                 self.announced.borrow_mut().insert(name, Instant::now());
             }
         }

@@ -38,7 +38,10 @@ impl Watched {
             .iter()
             .filter(|(_, since)| now.duration_since(**since) >= overdue)
             .map(|(object, _)| object.clone());
-        Due { objects: objects.collect(), reports: self.reports }
+        Due {
+            objects: objects.collect(),
+            reports: self.reports,
+        }
     }
 }
 
@@ -52,12 +55,20 @@ impl<O: Operator> Controller<'_, O> {
             Resource::attachments(),
             NodeReport::resource(),
         ];
-        join_all(resources.into_iter().map(|resource| self.follow_type(resource))).await;
+        join_all(
+            resources
+                .into_iter()
+                .map(|resource| self.follow_type(resource)),
+        )
+        .await;
     }
 
     async fn follow_type(&self, resource: Resource) {
         let described = api_resource(&resource);
-        let api = kube::Api::<PartialObjectMeta<DynamicObject>>::all_with(self.cluster.api.client.clone(), &described);
+        let api = kube::Api::<PartialObjectMeta<DynamicObject>>::all_with(
+            self.cluster.api.client.clone(),
+            &described,
+        );
         let mut events = std::pin::pin!(watcher(api, watcher::Config::default()).default_backoff());
         while let Some(event) = events.next().await {
             let mut watched = self.watched.borrow_mut();
@@ -70,15 +81,24 @@ impl<O: Operator> Controller<'_, O> {
                 }
                 Ok(Event::InitDone) => continue,
                 Err(error) => {
-                    self.operator.warn(&format!("cannot watch {resource}: {}", crate::error::describe(&error)));
+                    self.operator.warn(&format!(
+                        "cannot watch {resource}: {}",
+                        crate::error::describe(&error)
+                    ));
                     continue;
                 }
             };
             if resource == NodeReport::resource() {
                 // The heartbeats of idle agents are no reason to look again.
-                let has_ghosts =
-                    metadata.labels.iter().flatten().any(|(key, value)| key == HAS_GHOSTS && value == "true");
-                let is_due = !watched.due(self.cluster.api.now(), self.settings.overdue).objects.is_empty();
+                let has_ghosts = metadata
+                    .labels
+                    .iter()
+                    .flatten()
+                    .any(|(key, value)| key == HAS_GHOSTS && value == "true");
+                let is_due = !watched
+                    .due(self.cluster.api.now(), self.settings.overdue)
+                    .objects
+                    .is_empty();
                 watched.reports += u64::from(has_ghosts || is_due);
             }
             let id = Reference {

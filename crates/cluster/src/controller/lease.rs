@@ -35,7 +35,12 @@ pub(super) struct Election<'a> {
 
 impl<'a> Election<'a> {
     pub fn new(api: &'a Api, identity: &'a str) -> Self {
-        Self { api, identity, observed: None, leads_until: Instant::now() }
+        Self {
+            api,
+            identity,
+            observed: None,
+            leads_until: Instant::now(),
+        }
     }
 
     /// Waits until this process leads. Fails if it is not permitted to.
@@ -72,25 +77,41 @@ impl<'a> Election<'a> {
     async fn attempt(&mut self) -> Result<bool> {
         let began = Instant::now();
         let late = |_| self.api.unreachable("no answer about the lease".to_owned());
-        let is_ours =
-            timeout(ATTEMPT, Self::claim(self.api, self.identity, &mut self.observed)).await.map_err(late)??;
+        let is_ours = timeout(
+            ATTEMPT,
+            Self::claim(self.api, self.identity, &mut self.observed),
+        )
+        .await
+        .map_err(late)??;
         if is_ours {
             self.leads_until = began + RENEW_DEADLINE;
         }
         Ok(is_ours && Instant::now() < self.leads_until)
     }
 
-    async fn claim(api: &Api, identity: &str, observed: &mut Option<(Value, Instant)>) -> Result<bool> {
+    async fn claim(
+        api: &Api,
+        identity: &str,
+        observed: &mut Option<(Value, Instant)>,
+    ) -> Result<bool> {
         let namespace = Some(api.default_namespace());
         let current = api.get(&Resource::leases(), namespace, NAME).await?;
-        let mut lease = current.clone().unwrap_or_else(|| json!({"metadata": {"name": NAME}, "spec": {}}));
+        let mut lease = current
+            .clone()
+            .unwrap_or_else(|| json!({"metadata": {"name": NAME}, "spec": {}}));
         let spec = &mut lease["spec"];
 
         if observed.as_ref().is_none_or(|(earlier, _)| earlier != spec) {
             *observed = Some((spec.clone(), Instant::now()));
         }
-        let duration = Duration::from_secs(spec["leaseDurationSeconds"].as_u64().unwrap_or(DURATION_SECONDS));
-        let has_run_out = observed.as_ref().is_some_and(|(_, since)| since.elapsed() >= duration);
+        let duration = Duration::from_secs(
+            spec["leaseDurationSeconds"]
+                .as_u64()
+                .unwrap_or(DURATION_SECONDS),
+        );
+        let has_run_out = observed
+            .as_ref()
+            .is_some_and(|(_, since)| since.elapsed() >= duration);
         let holder = spec["holderIdentity"].text();
         if holder.as_ref().is_some_and(|holder| holder != identity) && !has_run_out {
             return Ok(false);
@@ -99,15 +120,27 @@ impl<'a> Election<'a> {
         let now = json!(format!("{:.6}", api.now()));
         if holder.as_deref() != Some(identity) {
             spec["acquireTime"] = now.clone();
-            spec["leaseTransitions"] = json!(spec["leaseTransitions"].as_u64().map_or(0, |count| count + 1));
+            spec["leaseTransitions"] = json!(
+                spec["leaseTransitions"]
+                    .as_u64()
+                    .map_or(0, |count| count + 1)
+            );
         }
         spec["holderIdentity"] = json!(identity);
         spec["leaseDurationSeconds"] = json!(DURATION_SECONDS);
         spec["renewTime"] = now;
 
         let call = match current {
-            Some(_) => Call::with_body(Method::PUT, path(&Resource::leases(), namespace, Some(NAME)), &lease),
-            None => Call::with_body(Method::POST, path(&Resource::leases(), namespace, None), &lease),
+            Some(_) => Call::with_body(
+                Method::PUT,
+                path(&Resource::leases(), namespace, Some(NAME)),
+                &lease,
+            ),
+            None => Call::with_body(
+                Method::POST,
+                path(&Resource::leases(), namespace, None),
+                &lease,
+            ),
         };
         api.send(&call).await.map(|_| true)
     }
@@ -115,11 +148,16 @@ impl<'a> Election<'a> {
 
 /// Fails unless the API says at this moment that `identity` holds the lease.
 pub(super) async fn confirm(api: &Api, identity: &str) -> Result<()> {
-    let lease = api.get(&Resource::leases(), Some(api.default_namespace()), NAME).await?.unwrap_or_default();
+    let lease = api
+        .get(&Resource::leases(), Some(api.default_namespace()), NAME)
+        .await?
+        .unwrap_or_default();
     if lease["spec"]["holderIdentity"] == *identity {
         Ok(())
     } else {
-        Err(Error::Unsafe("another controller holds the lease".to_owned()))
+        Err(Error::Unsafe(
+            "another controller holds the lease".to_owned(),
+        ))
     }
 }
 
@@ -148,7 +186,10 @@ mod tests {
     async fn a_leader_that_cannot_renew_stops_before_another_starts() {
         for failure in [None, Some(429), Some(500)] {
             let (lease, is_broken) = (Arc::default(), Arc::default());
-            let apis = [link(&lease, &is_broken, failure), link(&lease, &Arc::default(), None)];
+            let apis = [
+                link(&lease, &is_broken, failure),
+                link(&lease, &Arc::default(), None),
+            ];
             let mut leader = Election::new(&apis[0], "first");
             let mut candidate = Election::new(&apis[1], "second");
             leader.win().await.unwrap();
@@ -168,8 +209,14 @@ mod tests {
                     Instant::now()
                 },
             );
-            assert!(broke < stopped && stopped + Duration::from_secs(5) <= started, "{failure:?}");
-            assert!(confirm(&apis[1], "first").await.is_err() && confirm(&apis[1], "second").await.is_ok());
+            assert!(
+                broke < stopped && stopped + Duration::from_secs(5) <= started,
+                "{failure:?}"
+            );
+            assert!(
+                confirm(&apis[1], "first").await.is_err()
+                    && confirm(&apis[1], "second").await.is_ok()
+            );
         }
     }
 }

@@ -71,8 +71,16 @@ pub struct Controller<'a, O> {
 
 impl<'a, O: Operator> Controller<'a, O> {
     /// It reaches the nodes through their agents.
-    pub fn new(cluster: &'a Cluster, operator: &'a O, metrics: &'a Metrics, settings: Settings) -> Self {
-        let identity = format!("unwedge-{:x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0));
+    pub fn new(
+        cluster: &'a Cluster,
+        operator: &'a O,
+        metrics: &'a Metrics,
+        settings: Settings,
+    ) -> Self {
+        let identity = format!(
+            "unwedge-{:x}",
+            std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), 0)
+        );
         Self {
             cluster,
             identity,
@@ -102,12 +110,17 @@ impl<'a, O: Operator> Controller<'a, O> {
             election.win().await?;
             self.metrics.set_leader(true);
             // The lease is polled first, and losing it drops all the work with every request that it has under way.
-            select(Box::pin(election.hold()), Box::pin(join(self.follow(), self.work()))).await;
+            select(
+                Box::pin(election.hold()),
+                Box::pin(join(self.follow(), self.work())),
+            )
+            .await;
 
             self.metrics.set_leader(false);
             self.metrics.show(&Report::empty());
             self.taken.take();
-            self.operator.warn("the lease could not be renewed, so this controller has stopped acting");
+            self.operator
+                .warn("the lease could not be renewed, so this controller has stopped acting");
         }
     }
 
@@ -119,7 +132,10 @@ impl<'a, O: Operator> Controller<'a, O> {
         loop {
             let pass = async {
                 sleep(TICK).await;
-                let due = self.watched.borrow().due(self.cluster.api.now(), self.settings.overdue);
+                let due = self
+                    .watched
+                    .borrow()
+                    .due(self.cluster.api.now(), self.settings.overdue);
                 if !self.wake_rested() && seen.as_ref() == Some(&due) && Instant::now() < recheck {
                     return None;
                 }
@@ -127,15 +143,28 @@ impl<'a, O: Operator> Controller<'a, O> {
                 let result = self.examine(&due.objects).await;
                 seen = Some(due);
                 recheck = Instant::now() + if result.is_ok() { RECHECK } else { RETRY };
-                result.inspect_err(|error| self.operator.warn(&format!("cannot examine the cluster: {error}"))).ok()
+                result
+                    .inspect_err(|error| {
+                        self.operator
+                            .warn(&format!("cannot examine the cluster: {error}"))
+                    })
+                    .ok()
             };
             let drive = async {
                 while repairs.next().await.is_some() {}
                 std::future::pending().await
             };
 
-            if let Some(facts) = select(Box::pin(pass), Box::pin(drive)).await.factor_first().0 {
-                repairs.extend(self.take_on(&facts).into_iter().map(|group| group.repair(&gate, facts.clone())));
+            if let Some(facts) = select(Box::pin(pass), Box::pin(drive))
+                .await
+                .factor_first()
+                .0
+            {
+                repairs.extend(
+                    self.take_on(&facts)
+                        .into_iter()
+                        .map(|group| group.repair(&gate, facts.clone())),
+                );
             }
         }
     }
@@ -148,9 +177,19 @@ impl<'a, O: Operator> Controller<'a, O> {
         taken.len() < before
     }
 
-    async fn observe(&self, objects: &[(Resource, Reference)], node: Option<&str>) -> Result<Facts> {
-        let scope = Scope { node: node.map(str::to_owned), ..Scope::everything(self.settings.overdue) };
-        let stubs: Vec<_> = objects.iter().map(|(resource, id)| (resource.clone(), id.into())).collect();
+    async fn observe(
+        &self,
+        objects: &[(Resource, Reference)],
+        node: Option<&str>,
+    ) -> Result<Facts> {
+        let scope = Scope {
+            node: node.map(str::to_owned),
+            ..Scope::everything(self.settings.overdue)
+        };
+        let stubs: Vec<_> = objects
+            .iter()
+            .map(|(resource, id)| (resource.clone(), id.into()))
+            .collect();
         let mut reader = Reader::new(self.cluster, &scope);
         reader.fetch(&stubs, Interest::Selected).await;
         reader.complete(true).await?.into_sound_facts()
@@ -173,13 +212,26 @@ impl<'a, O: Operator> Controller<'a, O> {
             let object = treatment.object;
             if self.settings.repairs && !taken.contains_key(&object.id.uid) {
                 taken.insert(object.id.uid.clone(), None);
-                by_node.entry(object.node().map(str::to_owned)).or_default().push((object.resource, object.id));
+                by_node
+                    .entry(object.node().map(str::to_owned))
+                    .or_default()
+                    .push((object.resource, object.id));
             }
         }
-        by_node.into_iter().map(|(node, objects)| Group { controller: self, node, objects }).collect()
+        by_node
+            .into_iter()
+            .map(|(node, objects)| Group {
+                controller: self,
+                node,
+                objects,
+            })
+            .collect()
     }
 
     fn policy(&self) -> Policy {
-        Policy { allowed: self.settings.allowed.clone(), ..Policy::default() }
+        Policy {
+            allowed: self.settings.allowed.clone(),
+            ..Policy::default()
+        }
     }
 }

@@ -34,7 +34,11 @@ impl<O: Operator> Group<'_, O> {
     /// Leaves only these objects to be judged for their own sake.
     fn narrow(&self, mut facts: Facts) -> Facts {
         for object in &mut facts.objects {
-            object.interest = if self.has(object) { Interest::Selected } else { Interest::Related };
+            object.interest = if self.has(object) {
+                Interest::Selected
+            } else {
+                Interest::Related
+            };
         }
         facts
     }
@@ -44,7 +48,8 @@ impl<O: Operator> Group<'_, O> {
         let controller = self.controller;
         let ports = Ports::new(controller.cluster);
         let policy = controller.policy();
-        let mut engine = Engine::new(&ports, gate, controller.operator, &policy).starting_from(self.narrow(facts));
+        let mut engine = Engine::new(&ports, gate, controller.operator, &policy)
+            .starting_from(self.narrow(facts));
 
         let result = loop {
             let tick = engine.step(&self).await;
@@ -56,11 +61,18 @@ impl<O: Operator> Group<'_, O> {
             }
         };
         if let Err(error) = &result {
-            controller.operator.warn(&format!("cannot go on with a repair: {error}"));
+            controller
+                .operator
+                .warn(&format!("cannot go on with a repair: {error}"));
         }
 
-        let barred = engine.withheld().iter().filter(|(_, why)| !why.leaves_other_remedies());
-        let withheld: BTreeSet<String> = barred.map(|(treatment, _)| treatment.object.id.uid.clone()).collect();
+        let barred = engine
+            .withheld()
+            .iter()
+            .filter(|(_, why)| !why.leaves_other_remedies());
+        let withheld: BTreeSet<String> = barred
+            .map(|(treatment, _)| treatment.object.id.uid.clone())
+            .collect();
         let rest = engine.rest().unsigned_abs();
         let ending = engine.finish().await;
         for text in &ending.aftermath {
@@ -73,17 +85,30 @@ impl<O: Operator> Group<'_, O> {
                 rest
             } else {
                 let is_stuck = diagnosis.verdicts().any(|(object, _)| object.id.uid == uid);
-                controller.metrics.count_repair(if is_stuck { "failed" } else { "succeeded" });
-                if result.as_ref().is_err_and(crate::Error::is_transient) { RETRY } else { BACK_OFF }
+                controller
+                    .metrics
+                    .count_repair(if is_stuck { "failed" } else { "succeeded" });
+                if result.as_ref().is_err_and(crate::Error::is_transient) {
+                    RETRY
+                } else {
+                    BACK_OFF
+                }
             };
-            controller.taken.borrow_mut().insert(uid, Some(Instant::now() + pause));
+            controller
+                .taken
+                .borrow_mut()
+                .insert(uid, Some(Instant::now() + pause));
         }
     }
 }
 
 impl<O: Operator> Target for Group<'_, O> {
     async fn observe(&self) -> Result<Facts> {
-        Ok(self.narrow(self.controller.observe(&self.objects, self.node.as_deref()).await?))
+        Ok(self.narrow(
+            self.controller
+                .observe(&self.objects, self.node.as_deref())
+                .await?,
+        ))
     }
 
     fn selects(&self, object: &Object, _: &Verdict) -> bool {

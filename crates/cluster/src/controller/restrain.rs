@@ -39,7 +39,13 @@ pub(super) struct Restraints<'a> {
 impl<'a> Restraints<'a> {
     pub fn new(cluster: &'a Cluster, identity: &'a str, caps: Caps, brake: Brake) -> Self {
         let caution = Unattended::new(Surveys::new(cluster), brake.or_more_than(caps.failed_nodes));
-        Self { cluster, identity, caps, caution, ledger: Mutex::default() }
+        Self {
+            cluster,
+            identity,
+            caps,
+            caution,
+            ledger: Mutex::default(),
+        }
     }
 
     /// Counts the last hour's repairs from their objects, and removes the older ones.
@@ -47,12 +53,22 @@ impl<'a> Restraints<'a> {
         let api = &self.cluster.api;
         let resource = RepairSpec::resource();
         let mut tally = Tally::default();
-        for json in api.list(&Query::new(resource.clone(), None), |json| Some(json.clone())).await? {
+        for json in api
+            .list(&Query::new(resource.clone(), None), |json| {
+                Some(json.clone())
+            })
+            .await?
+        {
             let created = json["metadata"]["creationTimestamp"].time();
             if created.is_some_and(|created| api.now().duration_since(created) > WINDOW) {
-                api.delete(&resource, &Reference::from_json("Repair", &json)).await?;
+                api.delete(&resource, &Reference::from_json("Repair", &json))
+                    .await?;
             } else if let Some(spec) = ledger_line(&json) {
-                tally.repaired.entry(spec.node.clone()).or_default().insert(spec.pod_uid.clone());
+                tally
+                    .repaired
+                    .entry(spec.node.clone())
+                    .or_default()
+                    .insert(spec.pod_uid.clone());
                 if !spec.steps.is_empty() {
                     tally.disturbed.push(spec);
                 }
@@ -64,9 +80,15 @@ impl<'a> Restraints<'a> {
     /// The pods that this controller or the one before it has lately decided to stop while they ran.
     fn stopping(&self, tally: &Tally) -> BTreeSet<String> {
         let now = self.cluster.api.now();
-        let is_recent =
-            |spec: &&RepairSpec| spec.steps.contains(&RepairStep::Stop) && now.duration_since(spec.expires) < SEALING;
-        tally.disturbed.iter().filter(is_recent).map(|spec| spec.pod_uid.clone()).collect()
+        let is_recent = |spec: &&RepairSpec| {
+            spec.steps.contains(&RepairStep::Stop) && now.duration_since(spec.expires) < SEALING
+        };
+        tally
+            .disturbed
+            .iter()
+            .filter(is_recent)
+            .map(|spec| spec.pod_uid.clone())
+            .collect()
     }
 
     /// Writes a line of the ledger, if the treatment needs one: a `Repair` that no agent sees.
@@ -79,9 +101,15 @@ impl<'a> Restraints<'a> {
             steps.push(RepairStep::Stop);
         }
 
-        let is_counted = before.repaired.get(node).is_some_and(|uids| uids.contains(&object.id.uid));
+        let is_counted = before
+            .repaired
+            .get(node)
+            .is_some_and(|uids| uids.contains(&object.id.uid));
         if !is_counted || !steps.is_empty() {
-            let spec = RepairSpec { steps, ..api.repair_spec(node, &object.id.uid, &[]) };
+            let spec = RepairSpec {
+                steps,
+                ..api.repair_spec(node, &object.id.uid, &[])
+            };
             api.create_repair(&spec, (UNATTENDED, "true")).await?;
         }
         Ok(())
@@ -89,7 +117,11 @@ impl<'a> Restraints<'a> {
 }
 
 fn ledger_line(json: &Value) -> Option<RepairSpec> {
-    if json["metadata"]["labels"][UNATTENDED] == "true" { RepairSpec::deserialize(&json["spec"]).ok() } else { None }
+    if json["metadata"]["labels"][UNATTENDED] == "true" {
+        RepairSpec::deserialize(&json["spec"]).ok()
+    } else {
+        None
+    }
 }
 
 impl Gate for Restraints<'_> {
@@ -104,9 +136,13 @@ impl Gate for Restraints<'_> {
         };
         let mut rulings: Vec<Ruling> = treatments.iter().map(within_caps).collect();
 
-        let open = rulings.iter_mut().zip(treatments).filter(|(ruling, _)| ruling.is_ok());
-        let (undecided, remaining): (Vec<&mut Ruling>, Vec<Treatment>) =
-            open.map(|(ruling, treatment)| (ruling, treatment.clone())).unzip();
+        let open = rulings
+            .iter_mut()
+            .zip(treatments)
+            .filter(|(ruling, _)| ruling.is_ok());
+        let (undecided, remaining): (Vec<&mut Ruling>, Vec<Treatment>) = open
+            .map(|(ruling, treatment)| (ruling, treatment.clone()))
+            .unzip();
         self.caution.recall(self.stopping(&before));
         let decided = self.caution.admit(&remaining, facts).await?;
 

@@ -27,7 +27,12 @@ const HEARTBEAT: Duration = Duration::from_millis(250);
 
 impl<A: Audience> Drain<'_, A> {
     /// Runs until no pod is left to wait for, or the ledger is closed. Returns the errors of the evictions that failed.
-    pub(super) async fn evict_all(&self, node: &str, version: String, ledger: &RefCell<Ledger>) -> Vec<String> {
+    pub(super) async fn evict_all(
+        &self,
+        node: &str,
+        version: String,
+        ledger: &RefCell<Ledger>,
+    ) -> Vec<String> {
         let api = &self.cluster.api;
         // With the pod selector, a pod whose labels change would seem to have gone.
         let (mut pods, mut budgets) = (api.watch(Query::pods_on(node), Some(version)), None);
@@ -38,12 +43,21 @@ impl<A: Audience> Drain<'_, A> {
                 if ledger.is_closed || ledger.active().next().is_none() {
                     break;
                 }
-                let due =
-                    ledger.waiting().filter(|entry| entry.due <= Instant::now()).take(PARALLEL_EVICTIONS - sent.len());
-                if budgets.is_none() && ledger.waiting().any(|entry| entry.state == PodState::Blocked) {
+                let due = ledger
+                    .waiting()
+                    .filter(|entry| entry.due <= Instant::now())
+                    .take(PARALLEL_EVICTIONS - sent.len());
+                if budgets.is_none()
+                    && ledger
+                        .waiting()
+                        .any(|entry| entry.state == PodState::Blocked)
+                {
                     budgets = Some(api.watch(Query::new(Budget::resource(), None), None));
                 }
-                (due.map(|entry| entry.object.id.clone()).collect::<Vec<_>>(), Instant::now() + HEARTBEAT)
+                (
+                    due.map(|entry| entry.object.id.clone()).collect::<Vec<_>>(),
+                    Instant::now() + HEARTBEAT,
+                )
             };
             for pod in due {
                 let mut own_grace = None;
@@ -85,7 +99,10 @@ impl<A: Audience> Drain<'_, A> {
         let call = if self.options.deletes {
             Call::with_body(Method::DELETE, path, &options)
         } else {
-            self.audience.tell(Event::Attempt(format!("evicting pod {}{}", pod.path(), self.dry_run_suffix()), false));
+            self.audience.tell(Event::Attempt(
+                format!("evicting pod {}{}", pod.path(), self.dry_run_suffix()),
+                false,
+            ));
             let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name, "namespace": pod.namespace}, "deleteOptions": options});
             Call::with_body(Method::POST, format!("{path}/eviction"), &eviction)
         };
@@ -94,20 +111,26 @@ impl<A: Audience> Drain<'_, A> {
 
     fn note_answer(&self, pod: &Reference, result: Result<()>, ledger: &mut Ledger) {
         let (name, namespace) = (&pod.name, pod.namespace.as_deref().unwrap_or_default());
-        let on_its_way = if self.options.dry_run.is_some() { PodState::Skipped } else { PodState::Terminating };
+        let on_its_way = if self.options.dry_run.is_some() {
+            PodState::Skipped
+        } else {
+            PodState::Terminating
+        };
         let Err(error) = result else {
             ledger.advance(&pod.uid, on_its_way);
             return;
         };
-        let has_cause =
-            |cause: &str| matches!(&error, Error::Refused { causes, .. } if causes.iter().any(|it| it == cause));
+        let has_cause = |cause: &str| matches!(&error, Error::Refused { causes, .. } if causes.iter().any(|it| it == cause));
         let state = match error.code() {
             Some(404) => return self.note_gone(&pod.uid, ledger),
             Some(409) if error.to_string().contains("UID in the precondition") => {
                 return self.note_gone(&pod.uid, ledger);
             }
             Some(403) if has_cause("NamespaceTerminating") => {
-                if ledger.advance(&pod.uid, on_its_way).is_some_and(|entry| entry.object.deletion.is_none()) {
+                if ledger
+                    .advance(&pod.uid, on_its_way)
+                    .is_some_and(|entry| entry.object.deletion.is_none())
+                {
                     self.complain(format!(
                         "pod {name:?} is in terminating namespace {namespace:?}, which will delete it"
                     ));
@@ -120,8 +143,13 @@ impl<A: Audience> Drain<'_, A> {
             Some(_) if error.is_transient() => PodState::Queued,
             Some(_) => PodState::Failed,
         };
-        let is_explained = ledger.entries.get(&pod.uid).is_some_and(|entry| ledger.budget_of(entry).is_some());
-        let Some(entry) = ledger.advance(&pod.uid, state) else { return };
+        let is_explained = ledger
+            .entries
+            .get(&pod.uid)
+            .is_some_and(|entry| ledger.budget_of(entry).is_some());
+        let Some(entry) = ledger.advance(&pod.uid, state) else {
+            return;
+        };
         if state == PodState::Failed {
             entry.refusal = match self.options.deletes {
                 true => error.to_string(),
@@ -132,10 +160,14 @@ impl<A: Audience> Drain<'_, A> {
         entry.refusal = error.to_string();
         // A budget that changed while this request was on its way has already asked for the next one.
         if !is_explained {
-            entry.due = entry.due.clamp(Instant::now() + RETRY / 5, Instant::now() + RETRY);
+            entry.due = entry
+                .due
+                .clamp(Instant::now() + RETRY / 5, Instant::now() + RETRY);
         }
         self.audience.tell(Event::Attempt(
-            format!("error when evicting pods/{name:?} -n {namespace:?} (will retry after 5s): {error}"),
+            format!(
+                "error when evicting pods/{name:?} -n {namespace:?} (will retry after 5s): {error}"
+            ),
             true,
         ));
     }
@@ -145,7 +177,11 @@ impl<A: Audience> Drain<'_, A> {
             self.say(&format!(
                 "pod/{} {}",
                 entry.object.id.name,
-                if self.options.deletes { "deleted" } else { "evicted" }
+                if self.options.deletes {
+                    "deleted"
+                } else {
+                    "evicted"
+                }
             ));
         }
     }
@@ -153,9 +189,16 @@ impl<A: Audience> Drain<'_, A> {
     fn follow_pods(&self, change: Change, ledger: &mut Ledger) {
         let read = |json: &Value| Object::from_json(&Resource::pods(), json);
         let update = |ledger: &mut Ledger, object: Object| {
-            let Some(entry) = ledger.entries.get_mut(&object.id.uid) else { return };
+            let Some(entry) = ledger.entries.get_mut(&object.id.uid) else {
+                return;
+            };
             // A budget judges a pod by whether it is ready, and lets a deleted one go.
-            let matters = |it: &Object| (it.deletion.is_some(), it.pod().map(|pod| (pod.ready, pod.is_terminal())));
+            let matters = |it: &Object| {
+                (
+                    it.deletion.is_some(),
+                    it.pod().map(|pod| (pod.ready, pod.is_terminal())),
+                )
+            };
             if matters(&entry.object) != matters(&object) {
                 entry.due = Instant::now();
             }
@@ -166,8 +209,12 @@ impl<A: Audience> Drain<'_, A> {
             Change::Gone(json) => self.note_gone(&read(&json).id.uid, ledger),
             Change::Reset(all) => {
                 let all: Vec<Object> = all.iter().map(read).collect();
-                let gone: Vec<String> =
-                    ledger.entries.keys().filter(|uid| all.iter().all(|it| it.id.uid != **uid)).cloned().collect();
+                let gone: Vec<String> = ledger
+                    .entries
+                    .keys()
+                    .filter(|uid| all.iter().all(|it| it.id.uid != **uid))
+                    .cloned()
+                    .collect();
                 for uid in gone {
                     self.note_gone(&uid, ledger);
                 }
@@ -175,9 +222,10 @@ impl<A: Audience> Drain<'_, A> {
                     update(ledger, object);
                 }
             }
-            Change::Trouble(error) => self
-                .audience
-                .tell(Event::Attempt(format!("error when listing the node's pods (will retry): {error}"), true)),
+            Change::Trouble(error) => self.audience.tell(Event::Attempt(
+                format!("error when listing the node's pods (will retry): {error}"),
+                true,
+            )),
         }
     }
 }
@@ -185,7 +233,12 @@ impl<A: Audience> Drain<'_, A> {
 /// One who may not read the budgets is left with kubectl's attempt every five seconds.
 fn follow_budgets(change: Change, ledger: &mut Ledger) {
     let others = |json: &Value| {
-        ledger.budgets.iter().filter(|it| json["metadata"]["uid"] != *it.id.uid).cloned().collect::<Vec<_>>()
+        ledger
+            .budgets
+            .iter()
+            .filter(|it| json["metadata"]["uid"] != *it.id.uid)
+            .cloned()
+            .collect::<Vec<_>>()
     };
     let budgets = match change {
         Change::Reset(all) => all.iter().map(Budget::from_json).collect(),

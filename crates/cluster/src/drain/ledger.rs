@@ -72,13 +72,21 @@ pub(super) struct Ledger {
 
 impl Entry {
     pub fn is_open(&self) -> bool {
-        !matches!(self.state, PodState::Gone | PodState::Skipped | PodState::Failed)
+        !matches!(
+            self.state,
+            PodState::Gone | PodState::Skipped | PodState::Failed
+        )
     }
 }
 
 impl Ledger {
     pub fn new() -> Self {
-        Self { entries: BTreeMap::new(), budgets: Vec::new(), last_progress: Instant::now(), is_closed: false }
+        Self {
+            entries: BTreeMap::new(),
+            budgets: Vec::new(),
+            last_progress: Instant::now(),
+            is_closed: false,
+        }
     }
 
     pub fn admit(&mut self, pods: Vec<Object>) {
@@ -103,22 +111,32 @@ impl Ledger {
 
     /// The open pods whose turn it is. Critical ones wait until the others have gone, and stay if one of those fails.
     pub fn active(&self) -> impl Iterator<Item = &Entry> {
-        let holds_back =
-            |entry: &Entry| !is_critical(&entry.object) && (entry.is_open() || entry.state == PodState::Failed);
+        let holds_back = |entry: &Entry| {
+            !is_critical(&entry.object) && (entry.is_open() || entry.state == PodState::Failed)
+        };
         let has_ordinary = self.entries.values().any(holds_back);
-        self.open().filter(move |entry| !has_ordinary || !is_critical(&entry.object) || entry.object.deletion.is_some())
+        self.open().filter(move |entry| {
+            !has_ordinary || !is_critical(&entry.object) || entry.object.deletion.is_some()
+        })
     }
 
     /// The pods that have yet to be evicted, and whose turn it is.
     pub fn waiting(&self) -> impl Iterator<Item = &Entry> {
-        self.active().filter(|entry| matches!(entry.state, PodState::Queued | PodState::Blocked))
+        self.active()
+            .filter(|entry| matches!(entry.state, PodState::Queued | PodState::Blocked))
     }
 
     /// Moves an open pod on. Returns it if that changed anything.
     pub fn advance(&mut self, uid: &str, state: PodState) -> Option<&mut Entry> {
-        let entry = self.entries.get_mut(uid).filter(|entry| entry.is_open() && entry.state != state)?;
+        let entry = self
+            .entries
+            .get_mut(uid)
+            .filter(|entry| entry.is_open() && entry.state != state)?;
         entry.state = state;
-        if matches!(state, PodState::Terminating | PodState::Gone | PodState::Skipped) {
+        if matches!(
+            state,
+            PodState::Terminating | PodState::Gone | PodState::Skipped
+        ) {
             (self.last_progress, entry.hopeless_since) = (Instant::now(), None);
         }
         Some(entry)
@@ -127,12 +145,21 @@ impl Ledger {
     /// Takes in the budgets as they are now, and tries at once each eviction that they no longer refuse.
     pub fn reconsider(&mut self, budgets: Vec<Budget>) {
         let is_ours = |budget: &Budget| self.open().any(|entry| budget.covers(&entry.object));
-        let has_recovered = |new: &Budget| self.budgets.iter().any(|old| old.id == new.id && old.healthy < new.healthy);
-        if budgets.iter().any(|budget| has_recovered(budget) && is_ours(budget)) {
+        let has_recovered = |new: &Budget| {
+            self.budgets
+                .iter()
+                .any(|old| old.id == new.id && old.healthy < new.healthy)
+        };
+        if budgets
+            .iter()
+            .any(|budget| has_recovered(budget) && is_ours(budget))
+        {
             self.last_progress = Instant::now();
         }
-        for entry in
-            self.entries.values_mut().filter(|entry| matches!(entry.state, PodState::Blocked | PodState::Evicting))
+        for entry in self
+            .entries
+            .values_mut()
+            .filter(|entry| matches!(entry.state, PodState::Blocked | PodState::Evicting))
         {
             let refusal = eviction::refusal(&entry.object, &budgets);
             if refusal.is_none() || matches!(refusal, Some(Refusal::Overlap(_))) {
@@ -144,7 +171,9 @@ impl Ledger {
 
     pub fn budget_of(&self, entry: &Entry) -> Option<&Budget> {
         match eviction::refusal(&entry.object, &self.budgets) {
-            Some(Refusal::Exhausted(budget)) if matches!(entry.state, PodState::Blocked | PodState::Evicting) => {
+            Some(Refusal::Exhausted(budget))
+                if matches!(entry.state, PodState::Blocked | PodState::Evicting) =>
+            {
                 Some(budget)
             }
             _ => None,
@@ -160,7 +189,9 @@ impl Ledger {
             } else {
                 patience.max(Duration::from_secs(5))
             };
-            entry.hopeless_since.is_some_and(|since| since.elapsed() >= patience)
+            entry
+                .hopeless_since
+                .is_some_and(|since| since.elapsed() >= patience)
         };
         self.active().next().is_some() && self.active().all(is_hopeless)
     }
@@ -168,9 +199,14 @@ impl Ledger {
     pub fn progress(&self, now: jiff::Timestamp) -> Vec<Progress> {
         let detail = |entry: &Entry| match (entry.state, entry.object.deletion) {
             (PodState::Gone | PodState::Skipped, _) => String::new(),
-            (PodState::Queued, None) if is_critical(&entry.object) => "critical, so it goes last".to_owned(),
+            (PodState::Queued, None) if is_critical(&entry.object) => {
+                "critical, so it goes last".to_owned()
+            }
             (PodState::Terminating, _) if !entry.causes.is_empty() => {
-                let withheld = entry.withheld.as_ref().map(|why| format!("; not repaired, because {why}"));
+                let withheld = entry
+                    .withheld
+                    .as_ref()
+                    .map(|why| format!("; not repaired, because {why}"));
                 unwedge_core::text::few(&entry.causes) + &withheld.unwrap_or_default()
             }
             (PodState::Terminating, Some(deletion)) => {
@@ -178,7 +214,11 @@ impl Ledger {
                 format!(
                     "{} {}",
                     unwedge_core::text::age(left),
-                    if left.is_negative() { "past its grace period" } else { "of grace left" }
+                    if left.is_negative() {
+                        "past its grace period"
+                    } else {
+                        "of grace left"
+                    }
                 )
             }
             _ => self.budget_of(entry).map_or_else(
@@ -189,7 +229,11 @@ impl Ledger {
         let mut progress: Vec<Progress> = self
             .entries
             .values()
-            .map(|entry| Progress { pod: entry.object.id.clone(), state: entry.state, detail: detail(entry) })
+            .map(|entry| Progress {
+                pod: entry.object.id.clone(),
+                state: entry.state,
+                detail: detail(entry),
+            })
             .collect();
         progress.sort_by(|a, b| a.pod.cmp(&b.pod));
         progress

@@ -131,7 +131,14 @@ pub struct Drain<'a, A> {
 }
 
 fn gate<'a>(cluster: &'a Cluster, options: &Options, brake: Brake) -> Unattended<Surveys<'a>> {
-    Unattended::new(if options.deletes { Surveys::ignoring_budgets(cluster) } else { Surveys::new(cluster) }, brake)
+    Unattended::new(
+        if options.deletes {
+            Surveys::ignoring_budgets(cluster)
+        } else {
+            Surveys::new(cluster)
+        },
+        brake,
+    )
 }
 
 impl<'a, A: Audience> Drain<'a, A> {
@@ -143,18 +150,40 @@ impl<'a, A: Audience> Drain<'a, A> {
         names: &[String],
         selector: Option<&str>,
     ) -> Result<Self> {
-        let query = Query { labels: selector.map(str::to_owned), ..Query::new(Resource::nodes(), None) };
-        let read = |json: &Value| Some((Reference::from_json("Node", json), json["spec"]["unschedulable"] == true));
-        let mut found = if names.is_empty() { cluster.api.list(&query, read).await? } else { Vec::new() };
+        let query = Query {
+            labels: selector.map(str::to_owned),
+            ..Query::new(Resource::nodes(), None)
+        };
+        let read = |json: &Value| {
+            Some((
+                Reference::from_json("Node", json),
+                json["spec"]["unschedulable"] == true,
+            ))
+        };
+        let mut found = if names.is_empty() {
+            cluster.api.list(&query, read).await?
+        } else {
+            Vec::new()
+        };
         for name in names {
             let json = cluster
                 .api
-                .json(&Call::get(crate::api::path(&query.resource, None, Some(name)), crate::api::JSON))
+                .json(&Call::get(
+                    crate::api::path(&query.resource, None, Some(name)),
+                    crate::api::JSON,
+                ))
                 .await?;
             found.extend(read(&json).filter(|node| !found.contains(node)));
         }
         let outcome = |(id, cordoned): &(Reference, bool)| {
-            (id.name.clone(), NodeOutcome { name: id.name.clone(), cordoned: *cordoned, ..NodeOutcome::default() })
+            (
+                id.name.clone(),
+                NodeOutcome {
+                    name: id.name.clone(),
+                    cordoned: *cordoned,
+                    ..NodeOutcome::default()
+                },
+            )
         };
         let outcomes = RefCell::new(found.iter().map(outcome).collect());
         Ok(Self {
@@ -170,7 +199,10 @@ impl<'a, A: Audience> Drain<'a, A> {
 
     /// Sets the share of failed nodes above which it repairs nothing.
     pub fn with_brake(self, brake: Brake) -> Self {
-        Self { gate: gate(self.cluster, self.options, brake), ..self }
+        Self {
+            gate: gate(self.cluster, self.options, brake),
+            ..self
+        }
     }
 
     /// Drains the nodes. However it ends, and also if it is dropped half-way, [`Self::conclude`] has to follow.
@@ -194,7 +226,9 @@ impl<'a, A: Audience> Drain<'a, A> {
                 has_failed.set(has_failed.get() || !is_drained);
             }
         };
-        stream::iter(&self.nodes).for_each_concurrent(at_once, turn).await;
+        stream::iter(&self.nodes)
+            .for_each_concurrent(at_once, turn)
+            .await;
     }
 
     /// Takes back the extra replicas, and the cordons that the user wants undone. Returns how each node ended, and what
@@ -205,16 +239,29 @@ impl<'a, A: Audience> Drain<'a, A> {
             if self.options.uncordons && self.edit(&node.name, |it| it.owns_cordon && !it.drained) {
                 match self.set_unschedulable(node, false).await {
                     Ok(()) => self.say(&format!("node/{} uncordoned", node.name)),
-                    Err(error) => problems.push(format!("unable to uncordon node {:?}: {error}", node.name)),
+                    Err(error) => {
+                        problems.push(format!("unable to uncordon node {:?}: {error}", node.name))
+                    }
                 }
             }
         }
         let mut outcomes = self.outcomes.into_inner();
-        (self.nodes.iter().filter_map(|node| outcomes.remove(&node.name)).collect(), problems)
+        (
+            self.nodes
+                .iter()
+                .filter_map(|node| outcomes.remove(&node.name))
+                .collect(),
+            problems,
+        )
     }
 
     fn edit<T>(&self, node: &str, change: impl FnOnce(&mut NodeOutcome) -> T) -> T {
-        change(self.outcomes.borrow_mut().entry(node.to_owned()).or_default())
+        change(
+            self.outcomes
+                .borrow_mut()
+                .entry(node.to_owned())
+                .or_default(),
+        )
     }
 
     fn dry_run_suffix(&self) -> &'static str {
@@ -226,7 +273,8 @@ impl<'a, A: Audience> Drain<'a, A> {
     }
 
     fn say(&self, line: &str) {
-        self.audience.tell(Event::Line(format!("{line}{}", self.dry_run_suffix())));
+        self.audience
+            .tell(Event::Line(format!("{line}{}", self.dry_run_suffix())));
     }
 
     fn complain(&self, line: String) {
@@ -238,7 +286,9 @@ impl<'a, A: Audience> Drain<'a, A> {
         let name = &node.name;
         // Its turn may come hours after the drain began.
         if let Ok(Some(json)) = self.cluster.api.get_same(&Resource::nodes(), node).await {
-            self.edit(name, |it| it.cordoned = json["spec"]["unschedulable"] == true);
+            self.edit(name, |it| {
+                it.cordoned = json["spec"]["unschedulable"] == true
+            });
         }
         if self.edit(name, |it| it.cordoned) {
             self.say(&format!("node/{name} already cordoned"));
@@ -251,7 +301,8 @@ impl<'a, A: Audience> Drain<'a, A> {
             Ok(()) => self.say(&format!("node/{name} cordoned")),
             Err(error) => self.edit(name, |it| {
                 it.owns_cordon &= error.code().is_none();
-                it.errors.push(format!("error: unable to cordon node {name:?}: {error}"));
+                it.errors
+                    .push(format!("error: unable to cordon node {name:?}: {error}"));
             }),
         }
         result.is_ok()

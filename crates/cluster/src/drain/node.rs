@@ -38,7 +38,11 @@ impl From<crate::Error> for Failure {
 
 /// Go's way of joining errors.
 fn aggregate(errors: &[String]) -> String {
-    if let [error] = errors { error.clone() } else { format!("[{}]", errors.join(", ")) }
+    if let [error] = errors {
+        error.clone()
+    } else {
+        format!("[{}]", errors.join(", "))
+    }
 }
 
 impl<A: Audience> Drain<'_, A> {
@@ -46,14 +50,20 @@ impl<A: Audience> Drain<'_, A> {
     pub(super) async fn drain_node(&self, node: &str) -> bool {
         let ledger = RefCell::new(Ledger::new());
         let expiry = async {
-            let Some(limit) = self.options.timeout else { return std::future::pending().await };
+            let Some(limit) = self.options.timeout else {
+                return std::future::pending().await;
+            };
             tokio::time::sleep(limit).await;
             Err(Failure::Unfinished(timeouts(&ledger.borrow(), limit)))
         };
-        let result = select(Box::pin(self.passes(node, &ledger)), Box::pin(expiry)).await.factor_first().0;
+        let result = select(Box::pin(self.passes(node, &ledger)), Box::pin(expiry))
+            .await
+            .factor_first()
+            .0;
         let ledger = ledger.into_inner();
         self.edit(node, |outcome| {
-            (outcome.drained, outcome.pods) = (result.is_ok(), ledger.progress(self.cluster.api.now()));
+            (outcome.drained, outcome.pods) =
+                (result.is_ok(), ledger.progress(self.cluster.api.now()));
         });
         self.audience.tell(Event::Progress(node, &[]));
         let errors = match result {
@@ -68,15 +78,25 @@ impl<A: Audience> Drain<'_, A> {
                     "There are pending pods in node {node:?} when an error occurred: {}",
                     aggregate(&errors)
                 ));
-                for entry in ledger.entries.values().filter(|entry| entry.is_open() || entry.state == PodState::Failed)
+                for entry in ledger
+                    .entries
+                    .values()
+                    .filter(|entry| entry.is_open() || entry.state == PodState::Failed)
                 {
                     self.complain(format!("pod/{}", entry.object.id.name));
                 }
                 errors
             }
         };
-        let next = if self.options.max_unavailable.is_some() { "stopping" } else { "continuing command..." };
-        self.complain(format!("error: unable to drain node {node:?} due to error: {}, {next}", aggregate(&errors)));
+        let next = if self.options.max_unavailable.is_some() {
+            "stopping"
+        } else {
+            "continuing command..."
+        };
+        self.complain(format!(
+            "error: unable to drain node {node:?} due to error: {}, {next}",
+            aggregate(&errors)
+        ));
         self.edit(node, |outcome| outcome.errors = errors);
         false
     }
@@ -91,10 +111,15 @@ impl<A: Audience> Drain<'_, A> {
                 self.complain(format!("Warning: {warning}"));
             }
             if self.options.dry_run == Some(DryRun::Client) {
-                sorting.taken.iter().for_each(|pod| self.say(&format!("evicting pod {}", pod.id.path())));
+                sorting
+                    .taken
+                    .iter()
+                    .for_each(|pod| self.say(&format!("evicting pod {}", pod.id.path())));
                 return Ok(());
             }
-            sorting.taken.retain(|pod| !ledger.borrow().entries.contains_key(&pod.id.uid));
+            sorting
+                .taken
+                .retain(|pod| !ledger.borrow().entries.contains_key(&pod.id.uid));
             if sorting.taken.is_empty() {
                 break;
             } else if pass == MOST_PASSES {
@@ -104,7 +129,11 @@ impl<A: Audience> Drain<'_, A> {
                 )]));
             }
             ledger.borrow_mut().admit(sorting.taken);
-            let (errors, verdict) = join(self.evict_all(node, version, ledger), self.supervise(node, ledger)).await;
+            let (errors, verdict) = join(
+                self.evict_all(node, version, ledger),
+                self.supervise(node, ledger),
+            )
+            .await;
             let errors: Vec<String> = errors.into_iter().chain(verdict).collect();
             if !errors.is_empty() {
                 return Err(Failure::Unfinished(errors));
@@ -119,28 +148,45 @@ impl<A: Audience> Drain<'_, A> {
     }
 
     fn pods_of(&self, node: &str) -> Query {
-        Query { labels: self.options.pod_selector.clone(), ..Query::pods_on(node) }
+        Query {
+            labels: self.options.pod_selector.clone(),
+            ..Query::pods_on(node)
+        }
     }
 
     /// Lists a node's pods and applies the filters. `see` is shown each pod in full.
-    pub(super) async fn sort(&self, node: &str, mut see: impl FnMut(&Value)) -> Result<(Sorting, String)> {
+    pub(super) async fn sort(
+        &self,
+        node: &str,
+        mut see: impl FnMut(&Value),
+    ) -> Result<(Sorting, String)> {
         let api = &self.cluster.api;
         let read = |json: &Value| {
             see(json);
-            Some(Object::from_json(&Resource::pods(), json)).filter(|pod| !self.cluster.nodes.has_made(&pod.id))
+            Some(Object::from_json(&Resource::pods(), json))
+                .filter(|pod| !self.cluster.nodes.has_made(&pod.id))
         };
         let (pods, version) = api.list_at(&self.pods_of(node), read).await?;
         let (mut exists, mut orphans) = (BTreeMap::new(), BTreeSet::new());
         for (pod, owner) in pods.iter().filter_map(|pod| Some((pod, pod.daemon_set()?))) {
             if !exists.contains_key(&owner.uid) {
                 let found = api
-                    .get(&Resource::v1("apps", "daemonsets", "DaemonSet"), pod.id.namespace.as_deref(), &owner.name)
+                    .get(
+                        &Resource::v1("apps", "daemonsets", "DaemonSet"),
+                        pod.id.namespace.as_deref(),
+                        &owner.name,
+                    )
                     .await?;
                 exists.insert(&owner.uid, found.is_some());
             }
             orphans.extend((!exists[&owner.uid]).then(|| pod.id.uid.clone()));
         }
-        Ok((self.options.filters.sort(pods.iter().cloned(), &orphans, api.now()), version))
+        Ok((
+            self.options
+                .filters
+                .sort(pods.iter().cloned(), &orphans, api.now()),
+            version,
+        ))
     }
 
     /// Waits until no volume is attached but those of the pods that stay.
@@ -148,9 +194,11 @@ impl<A: Audience> Drain<'_, A> {
         let (api, mut kept) = (&self.cluster.api, BTreeSet::new());
         for object in ride_out(async || NodePods::read(api, node).await).await?.0 {
             for claim in object.pod().iter().flat_map(|pod| &pod.claims) {
-                let claim =
-                    ride_out(async || api.get(&Resource::claims(), object.id.namespace.as_deref(), claim).await)
-                        .await?;
+                let claim = ride_out(async || {
+                    api.get(&Resource::claims(), object.id.namespace.as_deref(), claim)
+                        .await
+                })
+                .await?;
                 kept.extend(claim.and_then(|claim| claim["spec"]["volumeName"].text()));
             }
         }
@@ -160,16 +208,32 @@ impl<A: Audience> Drain<'_, A> {
                 .unwrap_or_else(|| json["metadata"]["name"].string());
             (json["spec"]["nodeName"] == node && !kept.contains(&volume)).then_some(volume)
         };
-        let (mut changes, mut left) = (api.watch(Query::new(Resource::attachments(), None), None), BTreeSet::new());
-        let (stall, mut last_progress) =
-            (self.options.stall_timeout.unwrap_or(std::time::Duration::MAX), tokio::time::Instant::now());
+        let (mut changes, mut left) = (
+            api.watch(Query::new(Resource::attachments(), None), None),
+            BTreeSet::new(),
+        );
+        let (stall, mut last_progress) = (
+            self.options
+                .stall_timeout
+                .unwrap_or(std::time::Duration::MAX),
+            tokio::time::Instant::now(),
+        );
         loop {
             let before = left.clone();
-            match tokio::time::timeout(stall.saturating_sub(last_progress.elapsed()), changes.next()).await {
+            match tokio::time::timeout(
+                stall.saturating_sub(last_progress.elapsed()),
+                changes.next(),
+            )
+            .await
+            {
                 Ok(Some(Change::Reset(all))) => left = all.iter().filter_map(volume).collect(),
                 Ok(Some(Change::Put(json))) => left.extend(volume(&json)),
-                Ok(Some(Change::Gone(json))) => left.retain(|it| volume(&json).as_ref() != Some(it)),
-                Ok(Some(Change::Trouble(error))) if !error.is_transient() => return Err(error.into()),
+                Ok(Some(Change::Gone(json))) => {
+                    left.retain(|it| volume(&json).as_ref() != Some(it))
+                }
+                Ok(Some(Change::Trouble(error))) if !error.is_transient() => {
+                    return Err(error.into());
+                }
                 Ok(_) => continue,
                 Err(_) => {
                     return Err(Failure::Refused(vec![format!(
@@ -182,7 +246,10 @@ impl<A: Audience> Drain<'_, A> {
                 return Ok(());
             } else if left != before {
                 last_progress = tokio::time::Instant::now();
-                self.complain(format!("waiting for volumes to detach from node {node:?}: {}", few(&left)));
+                self.complain(format!(
+                    "waiting for volumes to detach from node {node:?}: {}",
+                    few(&left)
+                ));
             }
         }
     }
@@ -191,18 +258,31 @@ impl<A: Audience> Drain<'_, A> {
 fn timeouts(ledger: &Ledger, limit: std::time::Duration) -> Vec<String> {
     let limit = go_duration(limit);
     let describe = |entry: &super::ledger::Entry| {
-        let (name, namespace) = (&entry.object.id.name, entry.object.id.namespace.as_deref().unwrap_or_default());
+        let (name, namespace) = (
+            &entry.object.id.name,
+            entry.object.id.namespace.as_deref().unwrap_or_default(),
+        );
         match entry.state {
             PodState::Failed => entry.refusal.clone(),
             PodState::Terminating => format!(
                 "error when waiting for pod {name:?} in namespace {namespace:?} to terminate: context deadline exceeded"
             ),
-            _ => format!("error when evicting pods/{name:?} -n {namespace:?}: global timeout reached: {limit}"),
+            _ => format!(
+                "error when evicting pods/{name:?} -n {namespace:?}: global timeout reached: {limit}"
+            ),
         }
     };
-    let errors: Vec<String> =
-        ledger.entries.values().filter(|it| it.is_open() || it.state == PodState::Failed).map(describe).collect();
-    if errors.is_empty() { vec![format!("global timeout reached: {limit}")] } else { errors }
+    let errors: Vec<String> = ledger
+        .entries
+        .values()
+        .filter(|it| it.is_open() || it.state == PodState::Failed)
+        .map(describe)
+        .collect();
+    if errors.is_empty() {
+        vec![format!("global timeout reached: {limit}")]
+    } else {
+        errors
+    }
 }
 
 /// A duration as Go prints it.

@@ -44,11 +44,23 @@ struct Terminating<'a, A> {
 impl<A: Audience> Target for Terminating<'_, A> {
     async fn observe(&self) -> Result<Facts> {
         let is_deleted = |entry: &&Entry| entry.object.deletion.is_some();
-        let uids = self.ledger.borrow().open().filter(is_deleted).map(|entry| entry.object.id.uid.clone()).collect();
+        let uids = self
+            .ledger
+            .borrow()
+            .open()
+            .filter(is_deleted)
+            .map(|entry| entry.object.id.uid.clone())
+            .collect();
         self.drain.cluster.nodes.forgive(self.node);
-        let facts = self.drain.observe(self.node, &uids, self.drain.options.overdue).await?;
+        let facts = self
+            .drain
+            .observe(self.node, &uids, self.drain.options.overdue)
+            .await?;
 
-        let has_failed = facts.nodes.get(self.node).is_some_and(|node| matches!(node.visit, Visit::Failed(_)));
+        let has_failed = facts
+            .nodes
+            .get(self.node)
+            .is_some_and(|node| matches!(node.visit, Visit::Failed(_)));
         let since = self.unreached_since.get().unwrap_or_else(Instant::now);
         self.unreached_since.set(has_failed.then_some(since));
         Ok(facts)
@@ -56,16 +68,24 @@ impl<A: Audience> Target for Terminating<'_, A> {
 
     fn diagnosed(&self, diagnosis: &Diagnosis<'_>) {
         for entry in self.ledger.borrow_mut().entries.values_mut() {
-            let own = diagnosis.verdicts().filter(|(object, _)| object.id == entry.object.id);
+            let own = diagnosis
+                .verdicts()
+                .filter(|(object, _)| object.id == entry.object.id);
             entry.causes = own.map(|(_, verdict)| verdict.cause).collect();
         }
 
         let mut shown = self.shown.borrow_mut();
         let mut report = diagnosis.report();
         let covers = |old: &Finding, new: &Finding| {
-            old.cause == new.cause && new.subjects.iter().all(|subject| old.subjects.contains(subject))
+            old.cause == new.cause
+                && new
+                    .subjects
+                    .iter()
+                    .all(|subject| old.subjects.contains(subject))
         };
-        report.findings.retain(|new| !shown.iter().any(|old| covers(old, new)));
+        report
+            .findings
+            .retain(|new| !shown.iter().any(|old| covers(old, new)));
         if !report.findings.is_empty() {
             self.drain.audience.tell(Event::Findings(&report));
             shown.extend(report.findings);
@@ -81,17 +101,25 @@ impl<A: Audience> Terminating<'_, A> {
     /// Whether the node is out of reach, and may be back in a moment.
     fn may_return(&self) -> bool {
         let has_worked = self.drain.cluster.nodes.was_reached(self.node);
-        self.unreached_since.get().is_some_and(|since| has_worked || since.elapsed() < FIRST_CONTACT)
+        self.unreached_since
+            .get()
+            .is_some_and(|since| has_worked || since.elapsed() < FIRST_CONTACT)
     }
 
     /// Says why each pod's repair is withheld, once for each reason.
     fn note_withheld(&self, withheld: &[(Treatment, Withheld)]) {
         for entry in self.ledger.borrow_mut().entries.values_mut() {
-            let why = withheld.iter().find(|(treatment, _)| treatment.object.id == entry.object.id).map(|(_, why)| why);
-            if let Some(why) = why.filter(|why| entry.withheld.as_ref().map(Withheld::id) != Some(why.id())) {
+            let why = withheld
+                .iter()
+                .find(|(treatment, _)| treatment.object.id == entry.object.id)
+                .map(|(_, why)| why);
+            if let Some(why) =
+                why.filter(|why| entry.withheld.as_ref().map(Withheld::id) != Some(why.id()))
+            {
                 let pod = &entry.object.id;
-                self.drain
-                    .complain(format!("Warning: {pod} is not repaired, because {why}; `unwedge fix` would do it"));
+                self.drain.complain(format!(
+                    "Warning: {pod} is not repaired, because {why}; `unwedge fix` would do it"
+                ));
             }
             entry.withheld = why.cloned();
         }
@@ -100,11 +128,17 @@ impl<A: Audience> Terminating<'_, A> {
     /// Marks the pods that waiting will not help. With no diagnosis, something is still being tried.
     fn note_hopeless(&self, diagnosis: Option<&Diagnosis<'_>>) {
         let mut ledger = self.ledger.borrow_mut();
-        for entry in ledger.entries.values_mut().filter(|entry| entry.state == PodState::Terminating) {
-            let is_hopeless = diagnosis.is_some_and(|diagnosis| diagnosis.is_hopeless(&entry.object.id.uid))
+        for entry in ledger
+            .entries
+            .values_mut()
+            .filter(|entry| entry.state == PodState::Terminating)
+        {
+            let is_hopeless = diagnosis
+                .is_some_and(|diagnosis| diagnosis.is_hopeless(&entry.object.id.uid))
                 && entry.withheld.as_ref().is_none_or(Withheld::is_lasting)
                 && !self.may_return();
-            entry.hopeless_since = is_hopeless.then(|| entry.hopeless_since.unwrap_or_else(Instant::now));
+            entry.hopeless_since =
+                is_hopeless.then(|| entry.hopeless_since.unwrap_or_else(Instant::now));
         }
     }
 }
@@ -116,8 +150,13 @@ impl<A: Audience> Drain<'_, A> {
         let explain_only = Policy::default();
         let policy = self.options.policy.as_ref().unwrap_or(&explain_only);
         let mut engine = Engine::new(&ports, &self.gate, self.audience, policy).tireless();
-        let target =
-            Terminating { drain: self, node, ledger, shown: RefCell::default(), unreached_since: Cell::default() };
+        let target = Terminating {
+            drain: self,
+            node,
+            ledger,
+            shown: RefCell::default(),
+            unreached_since: Cell::default(),
+        };
 
         let mut examined = BTreeSet::new();
         let mut next_step = Instant::now();
@@ -135,13 +174,19 @@ impl<A: Audience> Drain<'_, A> {
                 let tick = self.showing(node, ledger, engine.step(&target)).await;
                 self.mark_as_drained(engine.withheld()).await;
                 target.note_withheld(engine.withheld());
-                target.note_hopeless(matches!(tick, Ok(Tick::Idle)).then(|| diagnose(engine.facts())).as_ref());
+                target.note_hopeless(
+                    matches!(tick, Ok(Tick::Idle))
+                        .then(|| diagnose(engine.facts()))
+                        .as_ref(),
+                );
                 match tick {
                     Ok(Tick::Working) => ledger.borrow_mut().last_progress = Instant::now(),
                     Ok(Tick::Idle) => next_step = Instant::now() + engine.rest().unsigned_abs(),
                     Ok(_) => {}
                     Err(error) => {
-                        self.complain(format!("Warning: cannot tell why pods are overdue: {error}"));
+                        self.complain(format!(
+                            "Warning: cannot tell why pods are overdue: {error}"
+                        ));
                         next_step = Instant::now() + RETRY;
                     }
                 }
@@ -162,9 +207,17 @@ impl<A: Audience> Drain<'_, A> {
 
     /// A plain delete leaves no mark on a pod. Without one, an uncordon would leave it open to the controller.
     async fn mark_as_drained(&self, withheld: &[(Treatment, Withheld)]) {
-        let pods = withheld.iter().map(|(treatment, _)| &treatment.object).filter(|_| self.options.deletes);
+        let pods = withheld
+            .iter()
+            .map(|(treatment, _)| &treatment.object)
+            .filter(|_| self.options.deletes);
         for pod in pods.filter(|object| object.pod().is_some_and(|pod| pod.disruption.is_none())) {
-            if let Err(error) = self.cluster.api.annotate(&pod.resource, &pod.id, DRAINED, "true").await {
+            if let Err(error) = self
+                .cluster
+                .api
+                .annotate(&pod.resource, &pod.id, DRAINED, "true")
+                .await
+            {
                 self.complain(format!(
                     "Warning: cannot mark {} as drained, so keep its node cordoned: {error}",
                     pod.id
@@ -184,28 +237,47 @@ impl<A: Audience> Drain<'_, A> {
         for pod in skipped {
             ledger.advance(&pod.uid, PodState::Skipped);
             let seconds = filters.skip_after.unwrap_or_default().as_secs();
-            self.say(&format!("pod {:?} has DeletionTimestamp older than {seconds} seconds, skipping", pod.name));
+            self.say(&format!(
+                "pod {:?} has DeletionTimestamp older than {seconds} seconds, skipping",
+                pod.name
+            ));
         }
-        let is_shut =
-            |entry: &Entry| ledger.budget_of(entry).is_some_and(|budget| budget.never_allows() && !budget.is_managed);
+        let is_shut = |entry: &Entry| {
+            ledger
+                .budget_of(entry)
+                .is_some_and(|budget| budget.never_allows() && !budget.is_managed)
+        };
         let refused: Vec<_> = ledger
             .open()
             .filter(|it| it.state != PodState::Terminating)
             .map(|it| (it.object.id.uid.clone(), is_shut(it)))
             .collect();
         for (uid, is_shut) in refused {
-            ledger
-                .entries
-                .entry(uid)
-                .and_modify(|it| it.hopeless_since = is_shut.then(|| it.hopeless_since.unwrap_or_else(Instant::now)));
+            ledger.entries.entry(uid).and_modify(|it| {
+                it.hopeless_since = is_shut.then(|| it.hopeless_since.unwrap_or_else(Instant::now))
+            });
         }
-        self.audience.tell(Event::Progress(node, &ledger.progress(now)));
-        let is_overdue = |entry: &&Entry| entry.object.is_past_deadline(now, self.options.overdue + GATHERING);
-        ledger.open().filter(is_overdue).map(|entry| entry.object.id.uid.clone()).collect()
+        self.audience
+            .tell(Event::Progress(node, &ledger.progress(now)));
+        let is_overdue = |entry: &&Entry| {
+            entry
+                .object
+                .is_past_deadline(now, self.options.overdue + GATHERING)
+        };
+        ledger
+            .open()
+            .filter(is_overdue)
+            .map(|entry| entry.object.id.uid.clone())
+            .collect()
     }
 
     /// Keeps the view alive while `work` runs.
-    async fn showing<T>(&self, node: &str, ledger: &RefCell<Ledger>, work: impl Future<Output = T>) -> T {
+    async fn showing<T>(
+        &self,
+        node: &str,
+        ledger: &RefCell<Ledger>,
+        work: impl Future<Output = T>,
+    ) -> T {
         let mut work = Box::pin(work);
         loop {
             if let Ok(result) = tokio::time::timeout(TICK, &mut work).await {
@@ -220,15 +292,35 @@ impl<A: Audience> Drain<'_, A> {
         if ledger.is_hopeless(self.options.overdue.unsigned_abs()) {
             return Some(format!("waiting will not finish {}", pods()));
         }
-        let stall = self.options.stall_timeout.filter(|stall| ledger.last_progress.elapsed() >= *stall)?;
-        Some(format!("no progress for {} with {}", go_duration(stall), pods()))
+        let stall = self
+            .options
+            .stall_timeout
+            .filter(|stall| ledger.last_progress.elapsed() >= *stall)?;
+        Some(format!(
+            "no progress for {} with {}",
+            go_duration(stall),
+            pods()
+        ))
     }
 
     /// The facts about the pods in `uids`, and about no other.
-    pub(super) async fn observe(&self, node: &str, uids: &BTreeSet<String>, overdue: SignedDuration) -> Result<Facts> {
-        let scope = Scope { words: vec!["pods".to_owned()], node: Some(node.to_owned()), ..Scope::everything(overdue) };
+    pub(super) async fn observe(
+        &self,
+        node: &str,
+        uids: &BTreeSet<String>,
+        overdue: SignedDuration,
+    ) -> Result<Facts> {
+        let scope = Scope {
+            words: vec!["pods".to_owned()],
+            node: Some(node.to_owned()),
+            ..Scope::everything(overdue)
+        };
         let mut facts = self.cluster.read(&scope, false).await?.into_sound_facts()?;
-        for object in facts.objects.iter_mut().filter(|object| !uids.contains(&object.id.uid)) {
+        for object in facts
+            .objects
+            .iter_mut()
+            .filter(|object| !uids.contains(&object.id.uid))
+        {
             object.interest = Interest::Related;
         }
         Ok(facts)
@@ -236,9 +328,21 @@ impl<A: Audience> Drain<'_, A> {
 
     /// Says why the pods that are left are left.
     pub(super) async fn explain_failure(&self, node: &str, ledger: &Ledger) {
-        let left = ledger.entries.values().filter(|entry| entry.is_open() || entry.state == PodState::Failed);
-        match self.observe(node, &left.map(|entry| entry.object.id.uid.clone()).collect(), SignedDuration::ZERO).await {
-            Ok(facts) => self.edit(node, |outcome| outcome.report = Some(diagnose(&facts).report())),
+        let left = ledger
+            .entries
+            .values()
+            .filter(|entry| entry.is_open() || entry.state == PodState::Failed);
+        match self
+            .observe(
+                node,
+                &left.map(|entry| entry.object.id.uid.clone()).collect(),
+                SignedDuration::ZERO,
+            )
+            .await
+        {
+            Ok(facts) => self.edit(node, |outcome| {
+                outcome.report = Some(diagnose(&facts).report())
+            }),
             Err(error) => self.complain(format!("Warning: cannot tell why pods are left: {error}")),
         }
     }

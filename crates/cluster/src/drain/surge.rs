@@ -36,8 +36,16 @@ impl<A: Audience> Drain<'_, A> {
     /// Takes over what a drain that crashed has left, unless its node may still be in another drain's hands.
     pub(super) async fn adopt_surges(&self) {
         let api = &self.cluster.api;
-        let query = Query { labels: Some(Surge::KEY.to_owned()), ..Query::new(deployments(), None) };
-        let read = |json: &Value| Some((Reference::from_json("Deployment", json), Surge::recorded(json)?));
+        let query = Query {
+            labels: Some(Surge::KEY.to_owned()),
+            ..Query::new(deployments(), None)
+        };
+        let read = |json: &Value| {
+            Some((
+                Reference::from_json("Deployment", json),
+                Surge::recorded(json)?,
+            ))
+        };
         for (deployment, surge) in api.list(&query, read).await.unwrap_or_default() {
             let is_ours = self.nodes.iter().any(|node| node.name == surge.node);
             let is_over = async || {
@@ -61,25 +69,38 @@ impl<A: Audience> Drain<'_, A> {
             ledger
                 .open()
                 .filter_map(|it| {
-                    Some((it.object.clone(), ledger.budget_of(it).filter(|budget| budget.never_allows())?.clone()))
+                    Some((
+                        it.object.clone(),
+                        ledger
+                            .budget_of(it)
+                            .filter(|budget| budget.never_allows())?
+                            .clone(),
+                    ))
                 })
                 .collect()
         };
         for (pod, budget) in blocked {
-            if self
-                .surges
-                .considered
-                .borrow_mut()
-                .insert(pod.controller().map_or(&pod.id.uid, |owner| &owner.uid).clone())
-                && let Err(why) = self.surge(node, &pod, &budget).await
+            if self.surges.considered.borrow_mut().insert(
+                pod.controller()
+                    .map_or(&pod.id.uid, |owner| &owner.uid)
+                    .clone(),
+            ) && let Err(why) = self.surge(node, &pod, &budget).await
             {
-                self.complain(format!("Warning: no extra replica for pod {}: {why}", pod.id.path()));
+                self.complain(format!(
+                    "Warning: no extra replica for pod {}: {why}",
+                    pod.id.path()
+                ));
             }
         }
     }
 
     /// The pod's Deployment, if it may have an extra replica.
-    pub(super) async fn consider_surge(&self, node: &str, pod: &Object, budget: &Budget) -> Result<(Reference, Surge)> {
+    pub(super) async fn consider_surge(
+        &self,
+        node: &str,
+        pod: &Object,
+        budget: &Budget,
+    ) -> Result<(Reference, Surge)> {
         let (api, namespace) = (&self.cluster.api, pod.id.namespace.as_deref());
         let unsuitable = |why: Unsuitable| Error::Unsafe(why.to_string());
         let owner = async |object: &Object, resource: Resource| {
@@ -87,22 +108,34 @@ impl<A: Audience> Drain<'_, A> {
                 .controller()
                 .filter(|owner| owner.kind == resource.kind)
                 .ok_or_else(|| unsuitable(Unsuitable::NotADeployment))?;
-            api.get(&resource, namespace, &owner.name).await?.ok_or_else(|| unsuitable(Unsuitable::NotADeployment))
+            api.get(&resource, namespace, &owner.name)
+                .await?
+                .ok_or_else(|| unsuitable(Unsuitable::NotADeployment))
         };
         let replica_sets = Resource::v1("apps", "replicasets", "ReplicaSet");
-        let replica_set = Object::from_json(&replica_sets, &owner(pod, replica_sets.clone()).await?);
+        let replica_set =
+            Object::from_json(&replica_sets, &owner(pod, replica_sets.clone()).await?);
         let deployment = owner(&replica_set, deployments()).await?;
-        let autoscalers =
-            Query::new(Resource::v1("autoscaling", "horizontalpodautoscalers", "HorizontalPodAutoscaler"), namespace);
+        let autoscalers = Query::new(
+            Resource::v1(
+                "autoscaling",
+                "horizontalpodautoscalers",
+                "HorizontalPodAutoscaler",
+            ),
+            namespace,
+        );
         let autoscalers = api.list(&autoscalers, |json| Some(json.clone())).await?;
         let mut claims = Vec::new();
         // A claim that is made for each pod is not shared.
-        for volume in unwedge_core::facts::Json::items(&deployment["spec"]["template"]["spec"]["volumes"]) {
+        for volume in
+            unwedge_core::facts::Json::items(&deployment["spec"]["template"]["spec"]["volumes"])
+        {
             if let Some(name) = volume["persistentVolumeClaim"]["claimName"].as_str() {
                 claims.extend(api.get(&Resource::claims(), namespace, name).await?);
             }
         }
-        let surge = Surge::check(&deployment, &autoscalers, &claims, budget, node).map_err(unsuitable)?;
+        let surge =
+            Surge::check(&deployment, &autoscalers, &claims, budget, node).map_err(unsuitable)?;
         Ok((Reference::from_json("Deployment", &deployment), surge))
     }
 
@@ -112,14 +145,26 @@ impl<A: Audience> Drain<'_, A> {
             return Ok(());
         }
         let (before, record) = (surge.replicas, json!(surge).to_string());
-        let is_unchanged = |json: &Value| json["spec"]["replicas"] == before && Surge::recorded(json).is_none();
-        let change = |json: &Value| is_unchanged(json).then(|| (json!(record), json!("true"), json!(before + 1)));
+        let is_unchanged =
+            |json: &Value| json["spec"]["replicas"] == before && Surge::recorded(json).is_none();
+        let change = |json: &Value| {
+            is_unchanged(json).then(|| (json!(record), json!("true"), json!(before + 1)))
+        };
         let result = self
-            .rescale(&id, format!("scale from {before} to {} replicas for the drain of {node}", before + 1), change)
+            .rescale(
+                &id,
+                format!(
+                    "scale from {before} to {} replicas for the drain of {node}",
+                    before + 1
+                ),
+                change,
+            )
             .await;
         if matches!(result, Ok(false)) {
             self.surges.deployments.borrow_mut().remove(&id);
-            return Err(Error::Unsafe("somebody else is scaling its Deployment".to_owned()));
+            return Err(Error::Unsafe(
+                "somebody else is scaling its Deployment".to_owned(),
+            ));
         }
         result.map(drop)
     }
@@ -131,9 +176,20 @@ impl<A: Audience> Drain<'_, A> {
             let change = |json: &Value| {
                 let (before, now) = (Surge::recorded(json)?.replicas, &json["spec"]["replicas"]);
                 // A number that somebody else has set since is theirs.
-                Some((Value::Null, Value::Null, if *now == before + 1 { json!(before) } else { now.clone() }))
+                Some((
+                    Value::Null,
+                    Value::Null,
+                    if *now == before + 1 {
+                        json!(before)
+                    } else {
+                        now.clone()
+                    },
+                ))
             };
-            let take_back = async || self.rescale(&id, "take back the extra replica".to_owned(), change).await;
+            let take_back = async || {
+                self.rescale(&id, "take back the extra replica".to_owned(), change)
+                    .await
+            };
             if let Err(error) = ride_out(take_back).await {
                 problems.push(format!(
                     "{id} still has an extra replica, which the next drain of this node takes back: {error}"
@@ -162,10 +218,16 @@ impl<A: Audience> Drain<'_, A> {
             evidence: Vec::new(),
         };
         for attempt in 1.. {
-            let Some(current) = api.get_same(&deployments(), id).await? else { break };
-            let Some((record, label, replicas)) = change(&current) else { break };
+            let Some(current) = api.get_same(&deployments(), id).await? else {
+                break;
+            };
+            let Some((record, label, replicas)) = change(&current) else {
+                break;
+            };
             if attempt == 1 {
-                self.audience.record(&[entry(State::Intended)]).map_err(|error| Error::Journal(error.to_string()))?;
+                self.audience
+                    .record(&[entry(State::Intended)])
+                    .map_err(|error| Error::Journal(error.to_string()))?;
             }
             let metadata = json!({"uid": id.uid, "resourceVersion": current["metadata"]["resourceVersion"], "annotations": {Surge::KEY: record}, "labels": {Surge::KEY: label}});
             let mut call = Call::with_body(

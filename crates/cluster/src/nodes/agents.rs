@@ -34,7 +34,10 @@ pub(crate) fn label(node: &str) -> &str {
 impl Api {
     /// The nodes whose agents have reported ghosts.
     pub(crate) async fn haunted_nodes(&self) -> Result<Vec<String>> {
-        let query = Query { labels: Some(format!("{HAS_GHOSTS}=true")), ..Query::new(NodeReport::resource(), None) };
+        let query = Query {
+            labels: Some(format!("{HAS_GHOSTS}=true")),
+            ..Query::new(NodeReport::resource(), None)
+        };
         match self.scan(&query, |_| true).await {
             Err(error) if error.code() == Some(404) => Ok(Vec::new()),
             result => Ok(result?.into_iter().map(|report| report.name).collect()),
@@ -50,15 +53,23 @@ impl Api {
     ) -> Result<Option<NodeReport>> {
         let deadline = Instant::now() + if is_silent { PROMPT / 3 } else { PROMPT };
         loop {
-            let Some(json) = self.get(&NodeReport::resource(), None, &node).await? else { return Ok(None) };
-            let report = NodeReport::deserialize(&json["report"]).map_err(|error| Error::Garbled(error.to_string()))?;
+            let Some(json) = self.get(&NodeReport::resource(), None, &node).await? else {
+                return Ok(None);
+            };
+            let report = NodeReport::deserialize(&json["report"])
+                .map_err(|error| Error::Garbled(error.to_string()))?;
             let written = written(&json);
             let is_fresh = self.now().duration_since(written) <= NodeReport::LIFETIME;
-            let is_whole = pods.iter().all(|pod| report.view.pods.contains_key(&pod.id.uid));
-            if is_fresh && (is_whole || (Instant::now() > deadline && !report.view.pods.is_empty())) {
+            let is_whole = pods
+                .iter()
+                .all(|pod| report.view.pods.contains_key(&pod.id.uid));
+            if is_fresh && (is_whole || (Instant::now() > deadline && !report.view.pods.is_empty()))
+            {
                 return Ok(Some(report));
             } else if Instant::now() > deadline || (!is_fresh && !report.view.pods.is_empty()) {
-                return Err(Error::Silence(format!("its agent has said nothing since {written:.0}")));
+                return Err(Error::Silence(format!(
+                    "its agent has said nothing since {written:.0}"
+                )));
             }
             sleep(Duration::from_millis(400)).await;
         }
@@ -68,7 +79,10 @@ impl Api {
     pub(crate) async fn has_living_agent(&self, node: &str) -> Result<bool> {
         let resource = NodeReport::resource();
         if self
-            .send(&Call::get(format!("/apis/{}", resource.api_version()), JSON))
+            .send(&Call::get(
+                format!("/apis/{}", resource.api_version()),
+                JSON,
+            ))
             .await
             .is_err_and(|it| it.code() == Some(404))
         {
@@ -89,30 +103,60 @@ impl Api {
 
     /// Whether the node has an agent that answers.
     pub(crate) async fn ping_agent(&self, node: &str) -> Result<()> {
-        if self.get(&NodeReport::resource(), None, node).await?.is_none() {
-            return Err(Error::Silence("there is no way to it; add --via or --local".to_owned()));
+        if self
+            .get(&NodeReport::resource(), None, node)
+            .await?
+            .is_none()
+        {
+            return Err(Error::Silence(
+                "there is no way to it; add --via or --local".to_owned(),
+            ));
         }
-        self.ask_agent(vec![self.repair_spec(node, "", &[])], PROMPT).await.map(drop)
+        self.ask_agent(vec![self.repair_spec(node, "", &[])], PROMPT)
+            .await
+            .map(drop)
     }
 
-    pub(crate) fn repair_spec(&self, node: &str, pod_uid: &str, actions: &[unwedge_protocol::Action]) -> RepairSpec {
+    pub(crate) fn repair_spec(
+        &self,
+        node: &str,
+        pod_uid: &str,
+        actions: &[unwedge_protocol::Action],
+    ) -> RepairSpec {
         RepairSpec::new(node, pod_uid, actions, self.now() + EXPIRY)
     }
 
-    pub(crate) async fn create_repair(&self, spec: &RepairSpec, (key, value): (&str, &str)) -> Result<Reference> {
-        let (resource, metadata) = (RepairSpec::resource(), json!({"generateName": "repair-", "labels": {key: value}}));
-        let object =
-            json!({"apiVersion": resource.api_version(), "kind": resource.kind, "metadata": metadata, "spec": spec});
+    pub(crate) async fn create_repair(
+        &self,
+        spec: &RepairSpec,
+        (key, value): (&str, &str),
+    ) -> Result<Reference> {
+        let (resource, metadata) = (
+            RepairSpec::resource(),
+            json!({"generateName": "repair-", "labels": {key: value}}),
+        );
+        let object = json!({"apiVersion": resource.api_version(), "kind": resource.kind, "metadata": metadata, "spec": spec});
         Ok(Reference::from_json(
             "Repair",
-            &self.json(&Call::with_body(Method::POST, path(&resource, None, None), &object)).await?,
+            &self
+                .json(&Call::with_body(
+                    Method::POST,
+                    path(&resource, None, None),
+                    &object,
+                ))
+                .await?,
         ))
     }
 
     /// Makes a request, which the agent gets `patience` to answer.
     pub(crate) async fn submit(&self, spec: RepairSpec, patience: Duration) -> Result<Pending> {
         let id = self.create_repair(&spec, (NODE, label(&spec.node))).await?;
-        Ok(Pending { id, spec, made: Instant::now(), patience })
+        Ok(Pending {
+            id,
+            spec,
+            made: Instant::now(),
+            patience,
+        })
     }
 
     /// Looks for a request's answer after every `pause`, until `until`. The request is removed once it has its answer,
@@ -130,9 +174,16 @@ impl Api {
             let is_late = pending.made.elapsed() > *patience;
             match self.get_same(&resource, id).await {
                 Ok(Some(json)) if json.get("status").is_some() => break answer(&json, id),
-                Ok(None) => break Err(Error::Node(format!("{id} was removed before it was answered"))),
+                Ok(None) => {
+                    break Err(Error::Node(format!(
+                        "{id} was removed before it was answered"
+                    )));
+                }
                 Ok(Some(_)) if is_late => {
-                    break Err(Error::Silence(format!("its agent did not answer within {}s", patience.as_secs())));
+                    break Err(Error::Silence(format!(
+                        "its agent did not answer within {}s",
+                        patience.as_secs()
+                    )));
                 }
                 Err(error) if is_late => break Err(error),
                 _ if Instant::now() >= until => return Ok(None),
@@ -153,12 +204,18 @@ impl Api {
         let ask = async |spec: RepairSpec| {
             let pending = self.submit(spec, patience).await?;
             loop {
-                if let Some(answer) = self.await_answer(&pending, pause, Instant::now() + patience).await? {
+                if let Some(answer) = self
+                    .await_answer(&pending, pause, Instant::now() + patience)
+                    .await?
+                {
                     return Ok((pending, answer.status));
                 }
             }
         };
-        join_all(specs.into_iter().map(ask)).await.into_iter().collect()
+        join_all(specs.into_iter().map(ask))
+            .await
+            .into_iter()
+            .collect()
     }
 }
 
@@ -179,13 +236,22 @@ impl Pending {
 }
 
 fn answer(json: &Value, id: &Reference) -> Result<Answer> {
-    let mut answer = Answer::deserialize(&json["status"]).map_err(|error| Error::Garbled(error.to_string()))?;
-    let misdirected = || Error::Unsafe(format!("the answer in {id} was written for another request"));
+    let mut answer =
+        Answer::deserialize(&json["status"]).map_err(|error| Error::Garbled(error.to_string()))?;
+    let misdirected = || {
+        Error::Unsafe(format!(
+            "the answer in {id} was written for another request"
+        ))
+    };
     answer.status = answer.status.answering(&id.uid).ok_or_else(misdirected)?;
     Ok(answer)
 }
 
 /// By the server's own record of the write, and not by the agent's word.
 fn written(report: &Value) -> jiff::Timestamp {
-    report["metadata"]["managedFields"].items().filter_map(|it| it["time"].time()).max().unwrap_or_default()
+    report["metadata"]["managedFields"]
+        .items()
+        .filter_map(|it| it["time"].time())
+        .max()
+        .unwrap_or_default()
 }

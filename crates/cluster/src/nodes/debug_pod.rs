@@ -32,8 +32,17 @@ const LIFETIME_SECONDS: u32 = 3600;
 pub(crate) struct DebugPods(Mutex<Vec<(String, String, String)>>);
 
 impl DebugPods {
-    pub async fn open(&self, api: &Api, node: &str, image: &str, namespace: &str) -> Result<Session> {
-        let name = format!("unwedge-{:x}", std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), node));
+    pub async fn open(
+        &self,
+        api: &Api,
+        node: &str,
+        image: &str,
+        namespace: &str,
+    ) -> Result<Session> {
+        let name = format!(
+            "unwedge-{:x}",
+            std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), node)
+        );
         self.0.lock().unwrap_or_else(PoisonError::into_inner).push((
             node.to_owned(),
             namespace.to_owned(),
@@ -44,37 +53,68 @@ impl DebugPods {
             path(&Resource::pods(), Some(namespace), None),
             &manifest(&name, node, image),
         );
-        api.send(&create).await.map_err(|error| advise(&error, namespace))?;
+        api.send(&create)
+            .await
+            .map_err(|error| advise(&error, namespace))?;
         wait_until_running(api, namespace, &name).await?;
 
         let pods = kube::Api::<Pod>::namespaced(api.client.clone(), namespace);
-        let streams = AttachParams::default().stdin(true).max_stdin_buf_size(64 << 10).max_stdout_buf_size(64 << 10);
-        let failed = |why: String| Error::Node(format!("cannot run a shell in pod {namespace}/{name}: {why}"));
+        let streams = AttachParams::default()
+            .stdin(true)
+            .max_stdin_buf_size(64 << 10)
+            .max_stdout_buf_size(64 << 10);
+        let failed = |why: String| {
+            Error::Node(format!(
+                "cannot run a shell in pod {namespace}/{name}: {why}"
+            ))
+        };
         let exec = tokio::time::timeout(START, pods.exec(&name, ["sh"], &streams)).await;
-        let mut shell = exec.map_err(|_| failed("no answer".to_owned()))?.map_err(|error| failed(describe(&error)))?;
-        let (Some(input), Some(output), Some(errors)) = (shell.stdin(), shell.stdout(), shell.stderr()) else {
+        let mut shell = exec
+            .map_err(|_| failed("no answer".to_owned()))?
+            .map_err(|error| failed(describe(&error)))?;
+        let (Some(input), Some(output), Some(errors)) =
+            (shell.stdin(), shell.stdout(), shell.stderr())
+        else {
             return Err(failed("it has no streams".to_owned()));
         };
         // Dropping the process would close its streams.
         tokio::spawn(shell.join());
-        Ok(Session::over(format!("pod {namespace}/{name}"), input, output, errors))
+        Ok(Session::over(
+            format!("pod {namespace}/{name}"),
+            input,
+            output,
+            errors,
+        ))
     }
 
     pub fn contains(&self, pod: &Reference) -> bool {
         let pods = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        pods.iter().any(|(_, namespace, name)| pod.namespace.as_ref() == Some(namespace) && pod.name == *name)
+        pods.iter().any(|(_, namespace, name)| {
+            pod.namespace.as_ref() == Some(namespace) && pod.name == *name
+        })
     }
 
     /// Removes the pods on `node`, or all of them. Returns those that could not be removed.
     pub async fn remove(&self, api: &Api, node: Option<&str>) -> Vec<String> {
         let pods = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let chosen: Vec<_> = pods().iter().filter(|(on, ..)| node.is_none_or(|node| node == on)).cloned().collect();
-        let results = together(chosen.iter().map(|(_, namespace, name)| remove(api, namespace, name))).await;
+        let chosen: Vec<_> = pods()
+            .iter()
+            .filter(|(on, ..)| node.is_none_or(|node| node == on))
+            .cloned()
+            .collect();
+        let results = together(
+            chosen
+                .iter()
+                .map(|(_, namespace, name)| remove(api, namespace, name)),
+        )
+        .await;
         let mut left = Vec::new();
         for (pod, result) in chosen.iter().zip(results) {
             match result {
                 Ok(()) => pods().retain(|other| other != pod),
-                Err(error) => left.push(format!("could not remove pod {}/{}: {error}", pod.1, pod.2)),
+                Err(error) => {
+                    left.push(format!("could not remove pod {}/{}: {error}", pod.1, pod.2))
+                }
             }
         }
         left
@@ -129,8 +169,14 @@ fn advise(error: &Error, namespace: &str) -> Error {
 async fn wait_until_running(api: &Api, namespace: &str, name: &str) -> Result<()> {
     let deadline = Instant::now() + START;
     loop {
-        let json = api.get(&Resource::pods(), Some(namespace), name).await?.unwrap_or_default();
-        let (status, state) = (&json["status"], &json["status"]["containerStatuses"][0]["state"]);
+        let json = api
+            .get(&Resource::pods(), Some(namespace), name)
+            .await?
+            .unwrap_or_default();
+        let (status, state) = (
+            &json["status"],
+            &json["status"]["containerStatuses"][0]["state"],
+        );
         let waiting = state["waiting"]["reason"].string();
         let why = match status["phase"].as_str() {
             _ if state.get("running").is_some() => return Ok(()),
@@ -138,23 +184,32 @@ async fn wait_until_running(api: &Api, namespace: &str, name: &str) -> Result<()
                 format!("{waiting}; name an image that the node has or can pull with --image")
             }
             None | Some("Failed" | "Succeeded") => {
-                format!("it ended at once: {}{}", status["message"].string(), state["terminated"]["message"].string())
+                format!(
+                    "it ended at once: {}{}",
+                    status["message"].string(),
+                    state["terminated"]["message"].string()
+                )
             }
             _ if Instant::now() > deadline => {
-                "a pod needs a working kubelet and runtime, so try --via 'ssh root@{node}'".to_owned()
+                "a pod needs a working kubelet and runtime, so try --via 'ssh root@{node}'"
+                    .to_owned()
             }
             _ => {
                 tokio::time::sleep(Duration::from_millis(250)).await;
                 continue;
             }
         };
-        return Err(Error::Node(format!("pod {namespace}/{name} did not start: {why}")));
+        return Err(Error::Node(format!(
+            "pod {namespace}/{name} did not start: {why}"
+        )));
     }
 }
 
 async fn remove(api: &Api, namespace: &str, name: &str) -> Result<()> {
     let resource = Resource::pods();
-    let Some(json) = api.get(&resource, Some(namespace), name).await? else { return Ok(()) };
+    let Some(json) = api.get(&resource, Some(namespace), name).await? else {
+        return Ok(());
+    };
     let id = Reference::from_json("Pod", &json);
     // One that never started would otherwise hang on the very fault that kept it from starting.
     let has_started = Object::from_json(&resource, &json)
@@ -164,7 +219,9 @@ async fn remove(api: &Api, namespace: &str, name: &str) -> Result<()> {
     let deadline = Instant::now() + END;
     while api.get_same(&resource, &id).await?.is_some() {
         if Instant::now() > deadline {
-            return Err(Error::Node("it is deleted, but its kubelet has not finished it".to_owned()));
+            return Err(Error::Node(
+                "it is deleted, but its kubelet has not finished it".to_owned(),
+            ));
         }
         tokio::time::sleep(Duration::from_millis(250)).await;
     }

@@ -89,7 +89,12 @@ impl Nodes {
     }
 
     fn link(&self, node: &str) -> Arc<Mutex<Link>> {
-        self.links.lock().unwrap_or_else(PoisonError::into_inner).entry(node.to_owned()).or_default().clone()
+        self.links
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(node.to_owned())
+            .or_default()
+            .clone()
     }
 
     /// Connects to a node, unless that is done, and shows that the machine is that node.
@@ -102,7 +107,11 @@ impl Nodes {
     ) -> Result<Recognised> {
         let link = self.link(node);
         let mut link = link.lock().await;
-        let cooling = if self.was_reached(node) { BRIEF_COOLING } else { COOLING };
+        let cooling = if self.was_reached(node) {
+            BRIEF_COOLING
+        } else {
+            COOLING
+        };
         match &*link {
             Link::Open(session, machine) if !session.is_broken() => return Ok(machine.clone()),
             Link::Failed(error, when) if when.elapsed() < cooling => return Err(error.clone()),
@@ -111,7 +120,10 @@ impl Nodes {
 
         let opening = async {
             let (session, machine) = self.greet(api, node, record).await?;
-            Ok::<_, Error>((session, self.identify(api, node, record, bound, &machine).await?))
+            Ok::<_, Error>((
+                session,
+                self.identify(api, node, record, bound, &machine).await?,
+            ))
         };
         match opening.await {
             Ok((session, machine)) => {
@@ -133,7 +145,11 @@ impl Nodes {
     }
 
     fn sign(&self, node: &str) -> Option<Sign> {
-        self.signs.lock().unwrap_or_else(PoisonError::into_inner).get(node).copied()
+        self.signs
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get(node)
+            .copied()
     }
 
     /// Safety rule 4: whether the way to a node has had any answer in this run, if only a refusal.
@@ -161,17 +177,31 @@ impl Nodes {
     }
 
     /// Starts the node program on a node, and asks which machine that is.
-    async fn greet(&self, api: &Api, node: &str, record: Option<&NodeRecord>) -> Result<(Session, Machine)> {
+    async fn greet(
+        &self,
+        api: &Api,
+        node: &str,
+        record: Option<&NodeRecord>,
+    ) -> Result<(Session, Machine)> {
         let no_way = |why: &str| Error::Link(Contact::CannotTell, why.to_owned());
-        let access = self.access.as_ref().ok_or_else(|| no_way("there is no way to it; add --via or --local"))?;
+        let access = self
+            .access
+            .as_ref()
+            .ok_or_else(|| no_way("there is no way to it; add --via or --local"))?;
         let address = record.and_then(|record| record.address.as_deref());
         let mut session = match &access.via {
             Via::Local => Session::spawn(&[])?,
-            Via::Command(template) => Session::spawn(&template.fill(node, address)?)?.leading_to(node, address),
-            Via::Pod { .. } if record.is_none_or(|record| record.ready != "True") => {
-                return Err(no_way("it is not ready, so no pod can start on it; try --via 'ssh root@{node}'"));
+            Via::Command(template) => {
+                Session::spawn(&template.fill(node, address)?)?.leading_to(node, address)
             }
-            Via::Pod { image, namespace } => self.debug_pods.open(api, node, image, namespace).await?,
+            Via::Pod { .. } if record.is_none_or(|record| record.ready != "True") => {
+                return Err(no_way(
+                    "it is not ready, so no pod can start on it; try --via 'ssh root@{node}'",
+                ));
+            }
+            Via::Pod { image, namespace } => {
+                self.debug_pods.open(api, node, image, namespace).await?
+            }
         };
 
         let started = session.start(&access.programs).await;
@@ -191,7 +221,10 @@ impl Nodes {
         bound: &BTreeSet<String>,
         machine: &Machine,
     ) -> Result<Recognised> {
-        let authorities = self.authorities.get_or_init(|| certificate::authorities(api)).await;
+        let authorities = self
+            .authorities
+            .get_or_init(|| certificate::authorities(api))
+            .await;
         Recognised::check(node, record, bound, machine, |kubelet| {
             certificate::read(kubelet.certificate.as_ref()?, authorities)
         })
@@ -205,7 +238,8 @@ impl Nodes {
         request: &Request,
         deadline: Duration,
     ) -> Result<T> {
-        self.in_session(node, async |session| session.call(request, deadline).await).await
+        self.in_session(node, async |session| session.call(request, deadline).await)
+            .await
     }
 
     /// Uses the session with a node that has been reached, and notes it if that breaks.
@@ -217,7 +251,10 @@ impl Nodes {
         let link = self.link(node);
         let mut link = link.lock().await;
         let Link::Open(session, _) = &mut *link else {
-            return Err(Error::Link(Contact::CannotTell, "the connection to it was lost".to_owned()));
+            return Err(Error::Link(
+                Contact::CannotTell,
+                "the connection to it was lost".to_owned(),
+            ));
         };
 
         let result = work(session).await;
@@ -229,7 +266,11 @@ impl Nodes {
 
     /// The only node that `--local` reaches, or `None` for the other ways.
     pub(crate) async fn only_node(&self, api: &Api) -> Result<Option<&str>> {
-        if self.access.as_ref().is_none_or(|access| access.via != Via::Local) {
+        if self
+            .access
+            .as_ref()
+            .is_none_or(|access| access.via != Via::Local)
+        {
             return Ok(None);
         }
         let find = async || {
@@ -240,15 +281,32 @@ impl Nodes {
                 .filter_map(|it| certificate::read(it.certificate.as_ref()?, &[]))
                 .map(|it| it.node);
             let same_boot = |json: &Value| {
-                (NodeRecord::from_json(json).boot_id == machine.boot_id).then(|| json["metadata"]["name"].string())
+                (NodeRecord::from_json(json).boot_id == machine.boot_id)
+                    .then(|| json["metadata"]["name"].string())
             };
-            let listed = api.list(&Query::new(Resource::nodes(), None), same_boot).await.unwrap_or_default();
-            let mut why = "it has no kubelet certificate from this cluster, and no node has its boot id".to_owned();
-            for name in certified.chain(listed).chain([machine.hostname.to_lowercase()]) {
-                let record =
-                    api.get(&Resource::nodes(), None, &name).await.ok().flatten().as_ref().map(NodeRecord::from_json);
+            let listed = api
+                .list(&Query::new(Resource::nodes(), None), same_boot)
+                .await
+                .unwrap_or_default();
+            let mut why =
+                "it has no kubelet certificate from this cluster, and no node has its boot id"
+                    .to_owned();
+            for name in certified
+                .chain(listed)
+                .chain([machine.hostname.to_lowercase()])
+            {
+                let record = api
+                    .get(&Resource::nodes(), None, &name)
+                    .await
+                    .ok()
+                    .flatten()
+                    .as_ref()
+                    .map(NodeRecord::from_json);
                 let bound = NodePods::read(api, &name).await.unwrap_or_default().uids();
-                match self.identify(api, &name, record.as_ref(), &bound, &machine).await {
+                match self
+                    .identify(api, &name, record.as_ref(), &bound, &machine)
+                    .await
+                {
                     Ok(_) => return Ok(name),
                     Err(error) if record.is_some() => why = error.to_string(),
                     Err(_) => {}
@@ -263,7 +321,11 @@ impl Nodes {
 
     /// The nodes that have been reached, each with its kubelet's root.
     pub(crate) async fn reached(&self) -> Vec<(String, String)> {
-        let links = self.links.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let links = self
+            .links
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone();
         let mut reached = Vec::new();
         for (node, link) in links {
             if let Link::Open(_, machine) = &*link.lock().await {
@@ -280,13 +342,19 @@ impl Nodes {
 
     /// Ends the connection to a node that has nothing more to say.
     pub(crate) async fn leave(&self, api: &Api, node: &str) {
-        self.links.lock().unwrap_or_else(PoisonError::into_inner).remove(node);
+        self.links
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .remove(node);
         self.debug_pods.remove(api, Some(node)).await;
     }
 
     /// Ends all connections and removes the pods of `--via pod`. Returns what could not be removed.
     pub async fn close(&self, api: &Api) -> Vec<String> {
-        self.links.lock().unwrap_or_else(PoisonError::into_inner).clear();
+        self.links
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clear();
         self.debug_pods.remove(api, None).await
     }
 }

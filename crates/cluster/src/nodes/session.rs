@@ -15,7 +15,8 @@ use unwedge_core::contact::Contact;
 use unwedge_core::text::redact;
 use unwedge_engine::ports::Warrant;
 use unwedge_protocol::{
-    Abilities, DEFAULT_GRACE_SECONDS, Hello, Order, Outcome, PROTOCOL, Progress, Request, Response, Site,
+    Abilities, DEFAULT_GRACE_SECONDS, Hello, Order, Outcome, PROTOCOL, Progress, Request, Response,
+    Site,
 };
 
 use crate::error::{Error, Result};
@@ -55,7 +56,11 @@ impl FromStr for Template {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let words = shlex::split(text).ok_or("a quote is not closed")?;
-        if words.is_empty() { Err("the command is empty".to_owned()) } else { Ok(Self(words)) }
+        if words.is_empty() {
+            Err("the command is empty".to_owned())
+        } else {
+            Ok(Self(words))
+        }
     }
 }
 
@@ -64,16 +69,22 @@ impl Template {
         // A kubelet chooses its own address, and ssh hands its words to a shell.
         let is_plain = |text: &&str| {
             text.starts_with(|c: char| c != '-')
-                && text.chars().all(|c| c.is_ascii_alphanumeric() || "-.:_".contains(c))
+                && text
+                    .chars()
+                    .all(|c| c.is_ascii_alphanumeric() || "-.:_".contains(c))
         };
         let fill = |word: &String| {
-            [("{node}", Some(node)), ("{address}", address)].into_iter().try_fold(word.clone(), |word, (key, value)| {
-                match value.filter(is_plain) {
-                    _ if !word.contains(key) => Ok(word),
-                    Some(value) => Ok(word.replace(key, value)),
-                    None => Err(Error::Node(format!("the API gives no plain value for {key}"))),
-                }
-            })
+            [("{node}", Some(node)), ("{address}", address)]
+                .into_iter()
+                .try_fold(word.clone(), |word, (key, value)| {
+                    match value.filter(is_plain) {
+                        _ if !word.contains(key) => Ok(word),
+                        Some(value) => Ok(word.replace(key, value)),
+                        None => Err(Error::Node(format!(
+                            "the API gives no plain value for {key}"
+                        ))),
+                    }
+                })
         };
         self.0.iter().map(fill).collect()
     }
@@ -91,20 +102,31 @@ impl Programs {
 
     /// The one that `--node-binary` names.
     pub fn from_file(path: &Path) -> Result<Self> {
-        let failed = |why: &dyn std::fmt::Display| Error::Usage(format!("--node-binary {}: {why}", path.display()));
+        let failed = |why: &dyn std::fmt::Display| {
+            Error::Usage(format!("--node-binary {}: {why}", path.display()))
+        };
         let program = std::fs::read(path).map_err(|error| failed(&error))?;
-        architecture(&program).ok_or_else(|| failed(&"not a Linux program for a known processor"))?;
+        architecture(&program)
+            .ok_or_else(|| failed(&"not a Linux program for a known processor"))?;
         Ok(Self(vec![program.into()]))
     }
 
     fn suited_to(&self, machine: &str) -> Result<&[u8]> {
-        let have: Vec<&str> = self.0.iter().filter_map(|program| architecture(program)).collect();
+        let have: Vec<&str> = self
+            .0
+            .iter()
+            .filter_map(|program| architecture(program))
+            .collect();
         let have = if have.is_empty() {
             "none is built in".to_owned()
         } else {
             format!("the one at hand is for {}", have.join(" and "))
         };
-        let program = self.0.iter().find(|program| architecture(program) == Some(machine)).map(AsRef::as_ref);
+        let program = self
+            .0
+            .iter()
+            .find(|program| architecture(program) == Some(machine))
+            .map(AsRef::as_ref);
         program.ok_or_else(|| {
             Error::Node(format!(
                 "it needs a node program for {machine}, and {have}; build unwedge-node for it and give --node-binary"
@@ -155,7 +177,11 @@ fn loader(size: usize) -> String {
 
 /// What a node gets to carry out these orders, if it waits out their grace periods.
 pub(crate) fn repair_deadline(orders: &[Order]) -> Duration {
-    let grace = orders.iter().map(|order| order.pod.grace_seconds.unwrap_or(DEFAULT_GRACE_SECONDS)).max().unwrap_or(0);
+    let grace = orders
+        .iter()
+        .map(|order| order.pod.grace_seconds.unwrap_or(DEFAULT_GRACE_SECONDS))
+        .max()
+        .unwrap_or(0);
     REPAIR.saturating_add(Duration::from_secs(grace.min(u32::MAX.into())))
 }
 
@@ -190,13 +216,19 @@ impl Session {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .kill_on_drop(true);
-        let failed = |why: &dyn std::fmt::Display| Error::Node(format!("cannot run {way}: {why}; check --via"));
+        let failed = |why: &dyn std::fmt::Display| {
+            Error::Node(format!("cannot run {way}: {why}; check --via"))
+        };
         let mut child = command.spawn().map_err(|error| failed(&error))?;
-        let (Some(input), Some(output), Some(errors)) = (child.stdin.take(), child.stdout.take(), child.stderr.take())
+        let (Some(input), Some(output), Some(errors)) =
+            (child.stdin.take(), child.stdout.take(), child.stderr.take())
         else {
             return Err(failed(&"it has no pipes"));
         };
-        Ok(Self { child: Some(child), ..Self::over(way, input, output, errors) })
+        Ok(Self {
+            child: Some(child),
+            ..Self::over(way, input, output, errors)
+        })
     }
 
     pub fn over(
@@ -232,29 +264,52 @@ impl Session {
 
     /// Says which machine it should lead to.
     pub fn leading_to(self, node: &str, address: Option<&str>) -> Self {
-        Self { names: [node].into_iter().chain(address).map(str::to_owned).collect(), ..self }
+        Self {
+            names: [node]
+                .into_iter()
+                .chain(address)
+                .map(str::to_owned)
+                .collect(),
+            ..self
+        }
     }
 
     /// Sends the program and starts it.
     pub async fn start(&mut self, programs: &Programs) -> Result<()> {
-        let machine =
-            self.exchange(b"echo; echo unwedge-machine $(uname -s) $(uname -m)\n", "unwedge-machine ", CONNECT).await?;
+        let machine = self
+            .exchange(
+                b"echo; echo unwedge-machine $(uname -s) $(uname -m)\n",
+                "unwedge-machine ",
+                CONNECT,
+            )
+            .await?;
         let Some(machine) = machine.strip_prefix("unwedge-machine Linux ") else {
-            return Err(Error::Node(format!("{} does not lead to a Linux machine", self.way)));
+            return Err(Error::Node(format!(
+                "{} does not lead to a Linux machine",
+                self.way
+            )));
         };
         let program = programs.suited_to(machine.trim())?;
-        self.exchange(loader(program.len()).as_bytes(), "unwedge-ready", CONNECT).await?;
-        let hello = self
-            .exchange(program, "", UPLOAD)
-            .await
-            .map_err(|error| Error::Link(Contact::Alive, format!("the node program did not start: {error}")))?;
+        self.exchange(loader(program.len()).as_bytes(), "unwedge-ready", CONNECT)
+            .await?;
+        let hello = self.exchange(program, "", UPLOAD).await.map_err(|error| {
+            Error::Link(
+                Contact::Alive,
+                format!("the node program did not start: {error}"),
+            )
+        })?;
         self.abilities = serde_json::from_str(&hello).unwrap_or_default();
         match serde_json::from_str::<Hello>(&hello) {
             Ok(hello) if hello.unwedge_node_protocol == PROTOCOL => Ok(()),
-            Ok(Hello { unwedge_node_protocol: theirs, version }) => Err(Error::Node(format!(
+            Ok(Hello {
+                unwedge_node_protocol: theirs,
+                version,
+            }) => Err(Error::Node(format!(
                 "the node program {version} speaks protocol {theirs}, and this release speaks {PROTOCOL}; give --node-binary one of the same release"
             ))),
-            Err(_) => Err(Error::Node("the program that was sent is not unwedge-node; check --node-binary".to_owned())),
+            Err(_) => Err(Error::Node(
+                "the program that was sent is not unwedge-node; check --node-binary".to_owned(),
+            )),
         }
     }
 
@@ -268,7 +323,10 @@ impl Session {
 
     /// Has the node get on with these warrants. A node program of the first release waits out their grace periods.
     pub async fn advance(&mut self, site: Site, warrants: &[Warrant]) -> Result<Vec<Progress>> {
-        let orders: Vec<Order> = warrants.iter().map(|warrant| warrant.order().clone()).collect();
+        let orders: Vec<Order> = warrants
+            .iter()
+            .map(|warrant| warrant.order().clone())
+            .collect();
         if self.abilities.advance {
             return self.call(&Request::Advance(site, orders), REPAIR).await;
         }
@@ -278,12 +336,20 @@ impl Session {
         Ok(outcomes.into_iter().map(Progress::from).collect())
     }
 
-    pub async fn call<T: DeserializeOwned>(&mut self, request: &Request, deadline: Duration) -> Result<T> {
-        let garbled = |error: serde_json::Error| Error::Node(format!("the node program was not understood: {error}"));
+    pub async fn call<T: DeserializeOwned>(
+        &mut self,
+        request: &Request,
+        deadline: Duration,
+    ) -> Result<T> {
+        let garbled = |error: serde_json::Error| {
+            Error::Node(format!("the node program was not understood: {error}"))
+        };
         let mut line = serde_json::to_vec(request).map_err(garbled)?;
         line.push(b'\n');
         let answer = self.exchange(&line, "{", deadline).await?;
-        serde_json::from_str::<Response<T>>(&answer).map_err(garbled)?.map_err(|why| Error::Node(redact(&why)))
+        serde_json::from_str::<Response<T>>(&answer)
+            .map_err(garbled)?
+            .map_err(|why| Error::Node(redact(&why)))
     }
 
     /// Sends `bytes`, and returns the first line that starts with `marker`. Others are a login's greetings.
@@ -298,13 +364,24 @@ impl Session {
                 Ok(line)
             }
             Ok(None) => {
-                let status = self.wait_for_end().await.map(|status| format!(" with {status}")).unwrap_or_default();
+                let status = self
+                    .wait_for_end()
+                    .await
+                    .map(|status| format!(" with {status}"))
+                    .unwrap_or_default();
                 Err(self.failure(
                     &format!("{} ended{status}", self.way),
                     "; check that --via gives a root shell on the node",
                 ))
             }
-            Err(_) => Err(self.failure(&format!("no answer through {} within {}s", self.way, deadline.as_secs()), "")),
+            Err(_) => Err(self.failure(
+                &format!(
+                    "no answer through {} within {}s",
+                    self.way,
+                    deadline.as_secs()
+                ),
+                "",
+            )),
         }
     }
 
@@ -322,7 +399,11 @@ impl Session {
             self.has_spoken = true;
 
             let mut line = Vec::new();
-            (&mut self.output).take(LONGEST_LINE).read_until(b'\n', &mut line).await.ok()?;
+            (&mut self.output)
+                .take(LONGEST_LINE)
+                .read_until(b'\n', &mut line)
+                .await
+                .ok()?;
             if line.starts_with(marker.as_bytes()) && line.ends_with(b"\n") {
                 return Some(String::from_utf8_lossy(&line).into_owned());
             }
@@ -332,7 +413,10 @@ impl Session {
 
     /// Keeps a line of standard output that was not expected, such as a refusal to give a shell, for the error.
     fn overhear(&self, line: &[u8]) {
-        let mut complaints = self.complaints.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut complaints = self
+            .complaints
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         if !line.starts_with(b"{") && complaints.len() + line.len() < LONGEST_COMPLAINT {
             complaints.extend(line);
         }
@@ -344,19 +428,29 @@ impl Session {
         if let Some(listener) = self.listener.take() {
             let _ = tokio::time::timeout(patience, listener).await;
         }
-        tokio::time::timeout(patience, self.child.as_mut()?.wait()).await.ok()?.ok()
+        tokio::time::timeout(patience, self.child.as_mut()?.wait())
+            .await
+            .ok()?
+            .ok()
     }
 
     /// The error for a way that has failed, with what that says about the machine.
     fn failure(&self, what: &str, advice: &str) -> Error {
-        let complaints = self.complaints.lock().unwrap_or_else(PoisonError::into_inner);
+        let complaints = self
+            .complaints
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         let complaints = String::from_utf8_lossy(&complaints);
         let names: Vec<&str> = self.names.iter().map(String::as_str).collect();
         let contact = Contact::judge(self.has_spoken, &complaints, &names);
 
         let said = redact(&complaints);
         let separator = if said.is_empty() { "" } else { ": " };
-        let advice = if contact == Contact::Silent { "" } else { advice };
+        let advice = if contact == Contact::Silent {
+            ""
+        } else {
+            advice
+        };
         Error::Link(contact, format!("{what}{separator}{said}{advice}"))
     }
 }
@@ -368,7 +462,10 @@ mod tests {
     #[test]
     fn a_template_is_split_before_it_is_filled() {
         let template: Template = "ssh -o 'A b' core@{address} {node}".parse().unwrap();
-        assert_eq!(template.fill("a", Some("fd00::1")).unwrap(), ["ssh", "-o", "A b", "core@fd00::1", "a"]);
+        assert_eq!(
+            template.fill("a", Some("fd00::1")).unwrap(),
+            ["ssh", "-o", "A b", "core@fd00::1", "a"]
+        );
     }
 
     #[test]

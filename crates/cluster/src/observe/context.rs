@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::future::join;
 use serde_json::Value;
 use unwedge_core::facts::{
-    Budget, Controller, DeadApi, Detail, Interest, Json, Lease, Message, NodeFacts, NodeRecord, Object, Pod, Reference,
-    Resource, Webhook,
+    Budget, Controller, DeadApi, Detail, Interest, Json, Lease, Message, NodeFacts, NodeRecord,
+    Object, Pod, Reference, Resource, Webhook,
 };
 use unwedge_core::{eviction, finalizers};
 
@@ -20,45 +20,86 @@ impl Api {
     /// A node's object and its lease. Either may be unreadable without the other.
     pub(crate) async fn node(&self, name: &str) -> (Result<Option<Value>>, Result<Option<Lease>>) {
         let (nodes, leases) = (Resource::nodes(), Resource::leases());
-        let (node, lease) = join(self.get(&nodes, None, name), self.get(&leases, Some("kube-node-lease"), name)).await;
-        (node, lease.map(|lease| lease.as_ref().and_then(Lease::from_json)))
+        let (node, lease) = join(
+            self.get(&nodes, None, name),
+            self.get(&leases, Some("kube-node-lease"), name),
+        )
+        .await;
+        (
+            node,
+            lease.map(|lease| lease.as_ref().and_then(Lease::from_json)),
+        )
     }
 
     /// Whether a Service is known to have no ready endpoint.
     async fn has_no_backend(&self, service: &Reference) -> Result<bool> {
         let namespace = service.namespace.as_deref();
-        match self.get(&Resource::v1("", "services", "Service"), namespace, &service.name).await? {
+        match self
+            .get(
+                &Resource::v1("", "services", "Service"),
+                namespace,
+                &service.name,
+            )
+            .await?
+        {
             None => return Ok(true),
             Some(json) if json["spec"]["type"] == "ExternalName" => return Ok(false),
             Some(_) => {}
         }
-        let slices = Query::new(Resource::v1("discovery.k8s.io", "endpointslices", "EndpointSlice"), namespace);
-        let slices = Query { labels: Some(format!("kubernetes.io/service-name={}", service.name)), ..slices };
-        let is_ready =
-            |slice: &Value| slice["endpoints"].items().any(|it| it["conditions"]["ready"] != false).then_some(());
+        let slices = Query::new(
+            Resource::v1("discovery.k8s.io", "endpointslices", "EndpointSlice"),
+            namespace,
+        );
+        let slices = Query {
+            labels: Some(format!("kubernetes.io/service-name={}", service.name)),
+            ..slices
+        };
+        let is_ready = |slice: &Value| {
+            slice["endpoints"]
+                .items()
+                .any(|it| it["conditions"]["ready"] != false)
+                .then_some(())
+        };
         Ok(self.list(&slices, is_ready).await?.is_empty())
     }
 }
 
 impl Reader<'_> {
     pub async fn read_context(&mut self) {
-        let nodes: Vec<String> = self.facts.objects.iter().filter_map(Object::node).map(str::to_owned).collect();
+        let nodes: Vec<String> = self
+            .facts
+            .objects
+            .iter()
+            .filter_map(Object::node)
+            .map(str::to_owned)
+            .collect();
         self.read_nodes(nodes).await;
-        let is_late = |object: &&Object| object.is_past_deadline(self.facts.taken, jiff::SignedDuration::ZERO);
+        let is_late = |object: &&Object| {
+            object.is_past_deadline(self.facts.taken, jiff::SignedDuration::ZERO)
+        };
         let late: Vec<Object> = self.facts.objects.iter().filter(is_late).cloned().collect();
         if self.scope.hazards {
             self.read_hoarders().await;
         }
         if self.scope.hazards
-            || self.facts.pods().any(|(object, _)| object.deletion.is_none() && object.interest == Interest::Named)
+            || self
+                .facts
+                .pods()
+                .any(|(object, _)| object.deletion.is_none() && object.interest == Interest::Named)
         {
             self.read_budgets().await;
         }
         if self.scope.hazards || !late.is_empty() {
             self.read_webhooks().await;
         }
-        if late.iter().any(|object| object.is("Namespace") || object.has_finalizer(finalizers::FOREGROUND)) {
-            let result = self.api.list(&Query::new(DeadApi::resource(), None), DeadApi::from_json).await;
+        if late
+            .iter()
+            .any(|object| object.is("Namespace") || object.has_finalizer(finalizers::FOREGROUND))
+        {
+            let result = self
+                .api
+                .list(&Query::new(DeadApi::resource(), None), DeadApi::from_json)
+                .await;
             self.facts.dead_apis = self.or_gap("apiservices", result).unwrap_or_default();
         }
         self.read_controllers(&late).await;
@@ -67,28 +108,45 @@ impl Reader<'_> {
     }
 
     pub async fn read_nodes(&mut self, names: impl IntoIterator<Item = String>) {
-        let names: BTreeSet<String> = names.into_iter().filter(|name| !self.facts.nodes.contains_key(name)).collect();
+        let names: BTreeSet<String> = names
+            .into_iter()
+            .filter(|name| !self.facts.nodes.contains_key(name))
+            .collect();
         let api = self.api;
         let results = together(names.iter().map(|name| api.node(name))).await;
         for (name, (node, lease)) in names.into_iter().zip(results) {
-            let (node, lease) = (self.or_gap("nodes", node), self.or_gap("the nodes' leases", lease).flatten());
+            let (node, lease) = (
+                self.or_gap("nodes", node),
+                self.or_gap("the nodes' leases", lease).flatten(),
+            );
             let deleted = matches!(node, Some(None));
             let node = node.flatten();
-            if let Some(object) =
-                node.as_ref().map(|json| Object::from_json(&Resource::nodes(), json)).filter(|it| it.deletion.is_some())
+            if let Some(object) = node
+                .as_ref()
+                .map(|json| Object::from_json(&Resource::nodes(), json))
+                .filter(|it| it.deletion.is_some())
             {
                 self.add(object, Interest::Related);
             }
             self.facts.nodes.insert(
                 name,
-                NodeFacts { record: node.as_ref().map(NodeRecord::from_json), deleted, lease, ..NodeFacts::default() },
+                NodeFacts {
+                    record: node.as_ref().map(NodeRecord::from_json),
+                    deleted,
+                    lease,
+                    ..NodeFacts::default()
+                },
             );
         }
     }
 
     /// Adds the pods that a budget keeps on a node that is being drained.
     pub async fn read_drains(&mut self) {
-        let draining = |json: &Value| NodeRecord::from_json(json).draining.then(|| json["metadata"]["name"].string());
+        let draining = |json: &Value| {
+            NodeRecord::from_json(json)
+                .draining
+                .then(|| json["metadata"]["name"].string())
+        };
         let nodes = Query::new(Resource::nodes(), None);
         let nodes = match &self.scope.node {
             Some(node) => nodes.with_field("metadata.name", node),
@@ -107,7 +165,8 @@ impl Reader<'_> {
                 ..Query::pods_on(node)
             };
             api.list(&query, |json| {
-                Some(Object::from_json(&query.resource, json)).filter(|it| eviction::refusal(it, &budgets).is_some())
+                Some(Object::from_json(&query.resource, json))
+                    .filter(|it| eviction::refusal(it, &budgets).is_some())
             })
             .await
         };
@@ -121,17 +180,28 @@ impl Reader<'_> {
     async fn read_budgets(&mut self) {
         let result = self
             .api
-            .list(&Query::new(Budget::resource(), self.scope.namespace()), |json| Some(Budget::from_json(json)))
+            .list(
+                &Query::new(Budget::resource(), self.scope.namespace()),
+                |json| Some(Budget::from_json(json)),
+            )
             .await;
         self.facts.budgets = self.or_gap(Budget::resource(), result).unwrap_or_default();
     }
 
     async fn read_hoarders(&mut self) {
-        let query = self.scope.node.as_deref().map_or_else(|| Query::new(Resource::pods(), None), Query::pods_on);
-        let query =
-            Query { namespace: self.scope.namespace().map(str::to_owned), labels: self.scope.labels.clone(), ..query };
+        let query = self
+            .scope
+            .node
+            .as_deref()
+            .map_or_else(|| Query::new(Resource::pods(), None), Query::pods_on);
+        let query = Query {
+            namespace: self.scope.namespace().map(str::to_owned),
+            labels: self.scope.labels.clone(),
+            ..query
+        };
         let hoarder = |json: &Value| {
-            Some(Object::from_json(&query.resource, json)).filter(|it| it.pod().and_then(Pod::hoarding_mount).is_some())
+            Some(Object::from_json(&query.resource, json))
+                .filter(|it| it.pod().and_then(Pod::hoarding_mount).is_some())
         };
         let result = self.api.list(&query, hoarder).await;
         for pod in self.or_gap("pods", result).unwrap_or_default() {
@@ -140,20 +210,39 @@ impl Reader<'_> {
     }
 
     async fn read_webhooks(&mut self) {
-        for kind in ["MutatingWebhookConfiguration", "ValidatingWebhookConfiguration"] {
+        for kind in [
+            "MutatingWebhookConfiguration",
+            "ValidatingWebhookConfiguration",
+        ] {
             let query = Query::new(Webhook::resource_of(kind), None);
-            let result = self.api.list(&query, |json| Some(Webhook::all_from_json(kind, json))).await;
+            let result = self
+                .api
+                .list(&query, |json| Some(Webhook::all_from_json(kind, json)))
+                .await;
             let webhooks = self.or_gap(&query.resource, result).unwrap_or_default();
             self.facts.webhooks.extend(webhooks.into_iter().flatten());
         }
-        let services: BTreeSet<Reference> =
-            self.facts.webhooks.iter().filter(|it| it.fails_closed).filter_map(|it| it.service.clone()).collect();
+        let services: BTreeSet<Reference> = self
+            .facts
+            .webhooks
+            .iter()
+            .filter(|it| it.fails_closed)
+            .filter_map(|it| it.service.clone())
+            .collect();
         let api = self.api;
-        for (service, result) in
-            services.iter().zip(together(services.iter().map(|service| api.has_no_backend(service))).await)
+        for (service, result) in services
+            .iter()
+            .zip(together(services.iter().map(|service| api.has_no_backend(service))).await)
         {
-            let has_no_backend = self.or_gap("the webhooks' endpoints", result).unwrap_or(false);
-            for webhook in self.facts.webhooks.iter_mut().filter(|webhook| webhook.service.as_ref() == Some(service)) {
+            let has_no_backend = self
+                .or_gap("the webhooks' endpoints", result)
+                .unwrap_or(false);
+            for webhook in self
+                .facts
+                .webhooks
+                .iter_mut()
+                .filter(|webhook| webhook.service.as_ref() == Some(service))
+            {
                 webhook.has_no_backend = has_no_backend;
             }
         }
@@ -161,18 +250,36 @@ impl Reader<'_> {
 
     /// Looks for the workloads that the pending finalizers may belong to.
     async fn read_controllers(&mut self, late: &[Object]) {
-        if late.iter().all(|object| object.finalizers.is_empty() && !object.is("Namespace")) {
+        if late
+            .iter()
+            .all(|object| object.finalizers.is_empty() && !object.is("Namespace"))
+        {
             return;
         }
-        let lease = self.api.get(&Resource::leases(), Some("kube-system"), "kube-controller-manager").await;
+        let lease = self
+            .api
+            .get(
+                &Resource::leases(),
+                Some("kube-system"),
+                "kube-controller-manager",
+            )
+            .await;
         self.facts.controller_manager = lease.ok().flatten().as_ref().and_then(Lease::from_json);
-        let keywords: Vec<String> =
-            late.iter().flat_map(|object| &object.finalizers).flat_map(finalizers::keywords).collect();
+        let keywords: Vec<String> = late
+            .iter()
+            .flat_map(|object| &object.finalizers)
+            .flat_map(finalizers::keywords)
+            .collect();
         if keywords.is_empty() {
             return;
         }
-        let kinds = [("deployments", "Deployment"), ("statefulsets", "StatefulSet"), ("daemonsets", "DaemonSet")];
-        let queries = kinds.map(|(plural, kind)| Query::new(Resource::v1("apps", plural, kind), None));
+        let kinds = [
+            ("deployments", "Deployment"),
+            ("statefulsets", "StatefulSet"),
+            ("daemonsets", "DaemonSet"),
+        ];
+        let queries =
+            kinds.map(|(plural, kind)| Query::new(Resource::v1("apps", plural, kind), None));
         let mut controllers = Vec::new();
         for query in &queries {
             let controller = |json: &Value| {
@@ -180,11 +287,16 @@ impl Reader<'_> {
                     .as_u64()
                     .or_else(|| json["status"]["numberReady"].as_u64())
                     .unwrap_or(0);
-                Some(Controller { id: Reference::from_json(&query.resource.kind, json), ready })
-                    .filter(|it| it.resembles(&keywords))
+                Some(Controller {
+                    id: Reference::from_json(&query.resource.kind, json),
+                    ready,
+                })
+                .filter(|it| it.resembles(&keywords))
             };
             let result = self.api.list(query, controller).await;
-            let Some(found) = self.or_gap("the workloads of other namespaces", result) else { return };
+            let Some(found) = self.or_gap("the workloads of other namespaces", result) else {
+                return;
+            };
             controllers.extend(found);
         }
         self.facts.controllers = Some(controllers);
@@ -192,8 +304,13 @@ impl Reader<'_> {
 
     async fn read_events(&mut self, late: &[Object]) {
         let mut pods: BTreeMap<Option<&str>, Vec<&str>> = BTreeMap::new();
-        for object in late.iter().filter(|object| object.pod().is_some_and(|pod| pod.node.is_some())) {
-            pods.entry(object.id.namespace.as_deref()).or_default().push(&object.id.uid);
+        for object in late
+            .iter()
+            .filter(|object| object.pod().is_some_and(|pod| pod.node.is_some()))
+        {
+            pods.entry(object.id.namespace.as_deref())
+                .or_default()
+                .push(&object.id.uid);
         }
         let api = self.api;
         let read = async |(namespace, uids): (Option<&str>, Vec<&str>)| {
@@ -204,14 +321,21 @@ impl Reader<'_> {
                 query.with_field("involvedObject.kind", "Pod")
             };
             let message = |event: &Value| {
-                let uid = event["involvedObject"]["uid"].text().filter(|uid| uids.contains(&uid.as_str()))?;
+                let uid = event["involvedObject"]["uid"]
+                    .text()
+                    .filter(|uid| uids.contains(&uid.as_str()))?;
                 Some((uid, Message::from_event(event)?))
             };
             api.list(&query, message).await
         };
         for result in together(pods.into_iter().map(read)).await {
             for (uid, message) in self.or_gap("events", result).unwrap_or_default() {
-                if let Some(object) = self.facts.objects.iter_mut().find(|object| object.id.uid == uid) {
+                if let Some(object) = self
+                    .facts
+                    .objects
+                    .iter_mut()
+                    .find(|object| object.id.uid == uid)
+                {
                     object.messages.push(message);
                 }
             }
@@ -220,17 +344,33 @@ impl Reader<'_> {
 
     /// A class that cannot be read keeps its name, which counts as a runtime that cannot be seen into.
     async fn read_runtime_classes(&mut self) {
-        let classes: BTreeSet<String> = self.facts.pods().filter_map(|(_, pod)| pod.runtime_handler.clone()).collect();
+        let classes: BTreeSet<String> = self
+            .facts
+            .pods()
+            .filter_map(|(_, pod)| pod.runtime_handler.clone())
+            .collect();
         let mut handlers = BTreeMap::new();
         for class in classes {
-            let result =
-                self.api.get(&Resource::v1("node.k8s.io", "runtimeclasses", "RuntimeClass"), None, &class).await;
-            handlers
-                .extend(self.or_gap("runtimeclasses", result).flatten().map(|json| (class, json["handler"].string())));
+            let result = self
+                .api
+                .get(
+                    &Resource::v1("node.k8s.io", "runtimeclasses", "RuntimeClass"),
+                    None,
+                    &class,
+                )
+                .await;
+            handlers.extend(
+                self.or_gap("runtimeclasses", result)
+                    .flatten()
+                    .map(|json| (class, json["handler"].string())),
+            );
         }
         for object in &mut self.facts.objects {
             if let Detail::Pod(pod) = &mut object.detail
-                && let Some(handler) = pod.runtime_handler.as_ref().and_then(|class| handlers.get(class))
+                && let Some(handler) = pod
+                    .runtime_handler
+                    .as_ref()
+                    .and_then(|class| handlers.get(class))
             {
                 pod.runtime_handler = Some(handler.clone());
             }

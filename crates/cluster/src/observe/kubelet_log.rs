@@ -16,7 +16,10 @@ impl Api {
     /// The end of a kubelet's log, from the journal or else from its usual file.
     pub(crate) async fn kubelet_log(&self, node: &str) -> Result<String> {
         let root = format!("{}/proxy/logs/", path(&Resource::nodes(), None, Some(node)));
-        let call = |rest: &str| Call { deadline: Some(DEADLINE), ..Call::get(format!("{root}{rest}"), "*/*") };
+        let call = |rest: &str| Call {
+            deadline: Some(DEADLINE),
+            ..Call::get(format!("{root}{rest}"), "*/*")
+        };
         let mut file = call("kubelet.log");
         file.headers.push((header::RANGE, "bytes=-4000000"));
         for call in [call("?query=kubelet&tailLines=10000"), file] {
@@ -29,20 +32,33 @@ impl Api {
                 _ => {}
             }
         }
-        Err(Error::Node("a kubelet does not serve its log; enableSystemLogQuery turns that on".to_owned()))
+        Err(Error::Node(
+            "a kubelet does not serve its log; enableSystemLogQuery turns that on".to_owned(),
+        ))
     }
 }
 
 /// The latest lines that name the pod by its UID, or by its name where they give no UID.
 pub(crate) fn about<'a>(log: &'a str, pod: &Object) -> Vec<&'a str> {
     let name = format!("pod=\"{}\"", pod.id.path());
-    let is_about = |line: &&str| line.contains(&pod.id.uid) || (line.contains(&name) && !line.contains("podUID="));
+    let is_about = |line: &&str| {
+        line.contains(&pod.id.uid) || (line.contains(&name) && !line.contains("podUID="))
+    };
     // What came before the pod was added was said of an earlier one with its name.
-    let is_own = |line: &&str| !(line.contains("SyncLoop ADD") && line.contains(&format!("\"{}\"", pod.id.path())));
-    let mut lines: Vec<&str> = log.lines().rev().take_while(is_own).filter(is_about).take(LINES_PER_POD).collect();
+    let is_own = |line: &&str| {
+        !(line.contains("SyncLoop ADD") && line.contains(&format!("\"{}\"", pod.id.path())))
+    };
+    let mut lines: Vec<&str> = log
+        .lines()
+        .rev()
+        .take_while(is_own)
+        .filter(is_about)
+        .take(LINES_PER_POD)
+        .collect();
     // A kubelet that has lost its runtime says so every few seconds, and nothing about any pod.
     lines.extend(log.lines().rev().take(RECENT_LINES).find(|line| {
-        line.contains("Skipping pod synchronization") || line.contains("GenericPLEG: Unable to retrieve pods")
+        line.contains("Skipping pod synchronization")
+            || line.contains("GenericPLEG: Unable to retrieve pods")
     }));
     lines.reverse();
     lines

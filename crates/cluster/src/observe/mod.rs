@@ -76,7 +76,12 @@ pub(crate) struct Sweep {
 impl Cluster {
     /// `access` is the way to the nodes, if there is one.
     pub fn new(api: Api, access: Option<Access>) -> Self {
-        Self { api, nodes: Nodes::new(access), catalogue: OnceCell::new(), aggregated: OnceCell::new() }
+        Self {
+            api,
+            nodes: Nodes::new(access),
+            catalogue: OnceCell::new(),
+            aggregated: OnceCell::new(),
+        }
     }
 
     /// The same cluster, with connections to the nodes that are its own and end with it.
@@ -95,7 +100,10 @@ impl Cluster {
         } else {
             "; if it was force-deleted, add --via to look for it on the nodes"
         };
-        Err(Error::Usage(format!("{} not found: check the name and -n{hint}", few(missing))))
+        Err(Error::Usage(format!(
+            "{} not found: check the name and -n{hint}",
+            few(missing)
+        )))
     }
 
     /// The same, but a named object that does not exist is no error.
@@ -110,43 +118,79 @@ impl Cluster {
         if selection.takes_pods() {
             reader.read_drains().await;
         }
-        reader.facts.is_narrowed = scope.labels.is_some() || matches!(selection, Selection::Named(_));
-        reader.complete(selection.takes_pods() && hunts_ghosts).await
+        reader.facts.is_narrowed =
+            scope.labels.is_some() || matches!(selection, Selection::Named(_));
+        reader
+            .complete(selection.takes_pods() && hunts_ghosts)
+            .await
     }
 
     /// How many pods and namespaces are being deleted outside `namespace`, as far as the user may see.
     pub async fn deletions_outside(&self, namespace: &str) -> Vec<String> {
-        let is_outside = |stub: &Stub| stub.is_deleted() && stub.namespace().unwrap_or(&stub.name) != namespace;
+        let is_outside =
+            |stub: &Stub| stub.is_deleted() && stub.namespace().unwrap_or(&stub.name) != namespace;
         let mut found = Vec::new();
-        for (resource, noun) in [(Resource::pods(), "pod"), (Resource::namespaces(), "namespace")] {
-            let stubs = self.api.scan(&Query::new(resource, None), is_outside).await.unwrap_or_default();
-            let places: BTreeSet<&str> = stubs.iter().map(|stub| stub.namespace().unwrap_or(&stub.name)).collect();
-            found.extend((!stubs.is_empty()).then(|| format!("{} ({})", count(stubs.len(), noun), few(places))));
+        for (resource, noun) in [
+            (Resource::pods(), "pod"),
+            (Resource::namespaces(), "namespace"),
+        ] {
+            let stubs = self
+                .api
+                .scan(&Query::new(resource, None), is_outside)
+                .await
+                .unwrap_or_default();
+            let places: BTreeSet<&str> = stubs
+                .iter()
+                .map(|stub| stub.namespace().unwrap_or(&stub.name))
+                .collect();
+            found.extend(
+                (!stubs.is_empty())
+                    .then(|| format!("{} ({})", count(stubs.len(), noun), few(places))),
+            );
         }
         found
     }
 
     pub(crate) async fn catalogue(&self) -> Result<&Catalogue> {
-        self.catalogue.get_or_try_init(|| Catalogue::read(&self.api)).await
+        self.catalogue
+            .get_or_try_init(|| Catalogue::read(&self.api))
+            .await
     }
 
     /// Lists the metadata of several types at once.
-    pub(crate) async fn sweep(&self, queries: impl IntoIterator<Item = Query>, keep: impl Fn(&Stub) -> bool) -> Sweep {
+    pub(crate) async fn sweep(
+        &self,
+        queries: impl IntoIterator<Item = Query>,
+        keep: impl Fn(&Stub) -> bool,
+    ) -> Sweep {
         let queries: Vec<Query> = queries.into_iter().collect();
         let none = BTreeSet::new();
-        let aggregated =
-            if queries.iter().all(|query| query.resource.group.is_empty()) { &none } else { self.aggregated().await };
+        let aggregated = if queries.iter().all(|query| query.resource.group.is_empty()) {
+            &none
+        } else {
+            self.aggregated().await
+        };
         let scan = async |query: Query| {
-            let query =
-                Query { deadline: aggregated.contains(&query.resource.group).then_some(AGGREGATED_DEADLINE), ..query };
+            let query = Query {
+                deadline: aggregated
+                    .contains(&query.resource.group)
+                    .then_some(AGGREGATED_DEADLINE),
+                ..query
+            };
             (self.api.scan(&query, &keep).await, query.resource)
         };
-        let mut sweep = Sweep { found: Vec::new(), failed: Vec::new() };
+        let mut sweep = Sweep {
+            found: Vec::new(),
+            failed: Vec::new(),
+        };
         for (result, resource) in together(queries.into_iter().map(scan)).await {
             match result {
-                Ok(stubs) => sweep.found.extend(stubs.into_iter().map(|stub| (resource.clone(), stub))),
+                Ok(stubs) => sweep
+                    .found
+                    .extend(stubs.into_iter().map(|stub| (resource.clone(), stub))),
                 // The type has been removed since it was discovered.
-                Err(error) if error.code() == Some(404) && !aggregated.contains(&resource.group) => {}
+                Err(error)
+                    if error.code() == Some(404) && !aggregated.contains(&resource.group) => {}
                 Err(error) => sweep.failed.push((resource, error)),
             }
         }
@@ -154,9 +198,18 @@ impl Cluster {
     }
 
     async fn aggregated(&self) -> &BTreeSet<String> {
-        let group = |json: &Value| json["spec"]["service"].is_object().then(|| json["spec"]["group"].string());
+        let group = |json: &Value| {
+            json["spec"]["service"]
+                .is_object()
+                .then(|| json["spec"]["group"].string())
+        };
         let read = async || {
-            self.api.list(&Query::new(DeadApi::resource(), None), group).await.unwrap_or_default().into_iter().collect()
+            self.api
+                .list(&Query::new(DeadApi::resource(), None), group)
+                .await
+                .unwrap_or_default()
+                .into_iter()
+                .collect()
         };
         self.aggregated.get_or_init(read).await
     }
@@ -165,8 +218,12 @@ impl Cluster {
 impl<'a> Reader<'a> {
     pub fn new(cluster: &'a Cluster, scope: &'a Scope) -> Self {
         // The time is taken first: a pod that is read later was at least this old.
-        let facts =
-            Facts { taken: cluster.api.now(), overdue: scope.overdue, hazards: scope.hazards, ..Facts::default() };
+        let facts = Facts {
+            taken: cluster.api.now(),
+            overdue: scope.overdue,
+            hazards: scope.hazards,
+            ..Facts::default()
+        };
         Self {
             cluster,
             api: &cluster.api,
@@ -186,13 +243,20 @@ impl<'a> Reader<'a> {
         self.read_context().await;
         self.visit_nodes(hunts_ghosts).await?;
         // A ghost has no object that would have brought its namespace in.
-        self.read_namespaces(|object| object.pod().is_some_and(|pod| pod.ghost)).await;
+        self.read_namespaces(|object| object.pod().is_some_and(|pod| pod.ghost))
+            .await;
         if !self.forbidden.is_empty() {
             let forbidden: Vec<&str> = self.forbidden.iter().map(String::as_str).collect();
             // Not through `gap`, which would shorten the list.
-            self.facts.gaps.push(format!("not permitted to read {}", forbidden.join(", ")));
+            self.facts
+                .gaps
+                .push(format!("not permitted to read {}", forbidden.join(", ")));
         }
-        Ok(Observation { facts: self.facts, missing: self.missing, outage: self.outage })
+        Ok(Observation {
+            facts: self.facts,
+            missing: self.missing,
+            outage: self.outage,
+        })
     }
 
     /// Adds an object, or raises the interest in it. Returns its place.
@@ -255,7 +319,11 @@ impl<'a> Reader<'a> {
         let mut places = Vec::new();
         for ((resource, _), result) in stubs.iter().zip(together(stubs.iter().map(get)).await) {
             self.facts.is_partial |= result.is_err();
-            places.extend(self.or_gap(resource, result).flatten().map(|object| self.add(object, interest)));
+            places.extend(
+                self.or_gap(resource, result)
+                    .flatten()
+                    .map(|object| self.add(object, interest)),
+            );
         }
         places
     }
@@ -263,13 +331,25 @@ impl<'a> Reader<'a> {
     async fn read_named(&mut self, names: &[Named]) -> Result<()> {
         let lacks_namespace = |name: &Named| name.kind.is_namespaced && name.namespace.is_none();
         if self.scope.namespaces == Namespaces::All && names.iter().any(lacks_namespace) {
-            return Err(Error::Usage("a name cannot be looked up in all namespaces; give -n".to_owned()));
+            return Err(Error::Usage(
+                "a name cannot be looked up in all namespaces; give -n".to_owned(),
+            ));
         }
         if self.scope.labels.is_some() {
-            return Err(Error::Usage("give names or a selector, not both".to_owned()));
+            return Err(Error::Usage(
+                "give names or a selector, not both".to_owned(),
+            ));
         }
-        for Named { kind, namespace, name } in names {
-            let namespace = namespace.as_deref().or(self.scope.namespace()).unwrap_or(self.api.default_namespace());
+        for Named {
+            kind,
+            namespace,
+            name,
+        } in names
+        {
+            let namespace = namespace
+                .as_deref()
+                .or(self.scope.namespace())
+                .unwrap_or(self.api.default_namespace());
             let namespace = kind.is_namespaced.then_some(namespace);
             let Some(json) = self.api.get(&kind.resource, namespace, name).await? else {
                 self.missing.push(Named {
@@ -280,8 +360,11 @@ impl<'a> Reader<'a> {
                 continue;
             };
             let object = Object::from_json(&kind.resource, &json);
-            if let Some(node) =
-                self.scope.node.as_deref().filter(|node| object.node().is_some_and(|other| other != *node))
+            if let Some(node) = self
+                .scope
+                .node
+                .as_deref()
+                .filter(|node| object.node().is_some_and(|other| other != *node))
             {
                 return Err(Error::Usage(format!("{} is not on node {node}", object.id)));
             }
@@ -293,15 +376,23 @@ impl<'a> Reader<'a> {
     async fn read_everything(&mut self) -> Result<()> {
         let catalogue = self.cluster.catalogue().await?;
         for version in &catalogue.stale {
-            self.facts.gap(format!("the API {version} does not answer, so its objects were not listed"));
+            self.facts.gap(format!(
+                "the API {version} does not answer, so its objects were not listed"
+            ));
             self.facts.is_partial |= self.scope.node.is_none();
         }
         // Nothing ever waits for an event, and they are the largest type of all.
-        let mut kinds: Vec<Kind> =
-            catalogue.kinds.iter().filter(|kind| kind.resource != Resource::events()).cloned().collect();
+        let mut kinds: Vec<Kind> = catalogue
+            .kinds
+            .iter()
+            .filter(|kind| kind.resource != Resource::events())
+            .cloned()
+            .collect();
         if self.scope.node.is_some() {
-            kinds
-                .retain(|kind| [Resource::pods(), Resource::nodes(), Resource::attachments()].contains(&kind.resource));
+            kinds.retain(|kind| {
+                [Resource::pods(), Resource::nodes(), Resource::attachments()]
+                    .contains(&kind.resource)
+            });
         }
         if let Some(namespace) = self.scope.namespace() {
             kinds.retain(|kind| kind.is_namespaced);
@@ -309,7 +400,10 @@ impl<'a> Reader<'a> {
             match self.or_gap("namespaces", result) {
                 Some(None) => self.facts.gap(format!("there is no namespace {namespace}")),
                 Some(Some(json)) if self.scope.labels.is_none() && self.scope.node.is_none() => {
-                    self.add(Object::from_json(&Resource::namespaces(), &json), Interest::Selected);
+                    self.add(
+                        Object::from_json(&Resource::namespaces(), &json),
+                        Interest::Selected,
+                    );
                 }
                 _ => {}
             }
@@ -323,34 +417,62 @@ impl<'a> Reader<'a> {
             self.read_nodes([node.clone()]).await;
         }
         let query = |kind: &Kind, namespace| match (
-            Query { labels: scope.labels.clone(), ..kind.query(namespace) },
+            Query {
+                labels: scope.labels.clone(),
+                ..kind.query(namespace)
+            },
             &scope.node,
         ) {
-            (query, Some(node)) if query.resource == Resource::pods() => query.with_field("spec.nodeName", node),
+            (query, Some(node)) if query.resource == Resource::pods() => {
+                query.with_field("spec.nodeName", node)
+            }
             (query, _) => query,
         };
-        let mut sweep =
-            self.cluster.sweep(kinds.iter().map(|kind| query(kind, scope.namespace())), Stub::is_deleted).await;
+        let mut sweep = self
+            .cluster
+            .sweep(
+                kinds.iter().map(|kind| query(kind, scope.namespace())),
+                Stub::is_deleted,
+            )
+            .await;
         let is_refused = |kind: &&Kind| {
             kind.is_namespaced
-                && sweep.failed.iter().any(|(it, error)| *it == kind.resource && error.code() == Some(403))
+                && sweep
+                    .failed
+                    .iter()
+                    .any(|(it, error)| *it == kind.resource && error.code() == Some(403))
         };
         let refused: Vec<&Kind> = kinds.iter().filter(is_refused).collect();
         if scope.namespaces == Namespaces::Permitted && !refused.is_empty() {
             let own = self.api.default_namespace();
-            let retry = self.cluster.sweep(refused.iter().map(|kind| query(kind, Some(own))), Stub::is_deleted).await;
+            let retry = self
+                .cluster
+                .sweep(
+                    refused.iter().map(|kind| query(kind, Some(own))),
+                    Stub::is_deleted,
+                )
+                .await;
             if retry.failed.len() < refused.len() {
                 self.facts.gap(format!(
                     "not permitted to list every namespace, so only {own} was read; name another with -n"
                 ));
             }
-            sweep.failed.retain(|(resource, _)| refused.iter().all(|kind| kind.resource != *resource));
+            sweep
+                .failed
+                .retain(|(resource, _)| refused.iter().all(|kind| kind.resource != *resource));
             sweep.failed.extend(retry.failed);
             sweep.found.extend(retry.found);
         }
         // Without pods, or without anything, "nothing is stuck" would be a guess.
-        let pods = sweep.failed.iter().find(|(resource, _)| *resource == Resource::pods());
-        if let Some((_, error)) = pods.or(sweep.failed.first().filter(|_| sweep.failed.len() == kinds.len())) {
+        let pods = sweep
+            .failed
+            .iter()
+            .find(|(resource, _)| *resource == Resource::pods());
+        if let Some((_, error)) = pods.or(sweep
+            .failed
+            .first()
+            .filter(|_| sweep.failed.len() == kinds.len()))
+        {
             return Err(error.clone());
         }
         self.note_unlisted(sweep.failed);

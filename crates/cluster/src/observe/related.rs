@@ -17,7 +17,11 @@ const FEW_NAMESPACES: usize = 3;
 
 impl Cluster {
     /// All that is left in these namespaces. Their conditions can claim that nothing is, while pods remain.
-    pub(crate) async fn content(&self, catalogue: &Catalogue, namespaces: &BTreeSet<String>) -> Sweep {
+    pub(crate) async fn content(
+        &self,
+        catalogue: &Catalogue,
+        namespaces: &BTreeSet<String>,
+    ) -> Sweep {
         let places = if namespaces.len() > FEW_NAMESPACES {
             vec![None]
         } else {
@@ -25,42 +29,74 @@ impl Cluster {
         };
         let kinds = catalogue.kinds.iter().filter(|kind| kind.is_namespaced);
         let queries = kinds.flat_map(|kind| places.iter().map(|place| kind.query(*place)));
-        self.sweep(queries, |stub| stub.namespace().is_some_and(|it| namespaces.contains(it))).await
+        self.sweep(queries, |stub| {
+            stub.namespace().is_some_and(|it| namespaces.contains(it))
+        })
+        .await
     }
 }
 
 impl Reader<'_> {
     pub async fn follow_holders(&mut self) {
         let is_due = |object: &Object| {
-            let margin = if object.interest == Interest::Named { SignedDuration::ZERO } else { self.facts.overdue };
-            object.interest != Interest::Related && object.is_past_deadline(self.facts.taken, margin)
+            let margin = if object.interest == Interest::Named {
+                SignedDuration::ZERO
+            } else {
+                self.facts.overdue
+            };
+            object.interest != Interest::Related
+                && object.is_past_deadline(self.facts.taken, margin)
         };
-        let mut next: Vec<usize> =
-            (0..self.facts.objects.len()).filter(|at| is_due(&self.facts.objects[*at])).collect();
+        let mut next: Vec<usize> = (0..self.facts.objects.len())
+            .filter(|at| is_due(&self.facts.objects[*at]))
+            .collect();
         let mut seen: BTreeSet<usize> = next.iter().copied().collect();
         while !next.is_empty() {
-            let objects: Vec<Object> = next.iter().map(|at| self.facts.objects[*at].clone()).collect();
+            let objects: Vec<Object> = next
+                .iter()
+                .map(|at| self.facts.objects[*at].clone())
+                .collect();
             let mut found = self.read_content(&objects).await;
             found.extend(self.read_dependents(&objects).await);
             found.extend(self.read_users(&objects).await);
             for object in &objects {
                 found.extend(self.read_holders(object).await);
             }
-            next =
-                found.into_iter().filter(|at| self.facts.objects[*at].deletion.is_some() && seen.insert(*at)).collect();
+            next = found
+                .into_iter()
+                .filter(|at| self.facts.objects[*at].deletion.is_some() && seen.insert(*at))
+                .collect();
         }
     }
 
     async fn read_content(&mut self, objects: &[Object]) -> Vec<usize> {
-        let namespaces: BTreeSet<String> =
-            objects.iter().filter(|it| it.is("Namespace")).map(|it| it.id.name.clone()).collect();
-        let Some(catalogue) = self.catalogue_if(!namespaces.is_empty()).await else { return Vec::new() };
+        let namespaces: BTreeSet<String> = objects
+            .iter()
+            .filter(|it| it.is("Namespace"))
+            .map(|it| it.id.name.clone())
+            .collect();
+        let Some(catalogue) = self.catalogue_if(!namespaces.is_empty()).await else {
+            return Vec::new();
+        };
         let mut sweep = self.cluster.content(&catalogue, &namespaces).await;
-        for object in self.facts.objects.iter_mut().filter(|it| it.is("Namespace") && namespaces.contains(&it.id.name))
+        for object in self
+            .facts
+            .objects
+            .iter_mut()
+            .filter(|it| it.is("Namespace") && namespaces.contains(&it.id.name))
         {
-            if let Detail::Namespace { content, content_is_whole, .. } = &mut object.detail {
+            if let Detail::Namespace {
+                content,
+                content_is_whole,
+                ..
+            } = &mut object.detail
+            {
                 *content_is_whole = sweep.failed.is_empty() && catalogue.stale.is_empty();
-                for (resource, _) in sweep.found.iter().filter(|(_, stub)| stub.namespace() == Some(&object.id.name)) {
+                for (resource, _) in sweep
+                    .found
+                    .iter()
+                    .filter(|(_, stub)| stub.namespace() == Some(&object.id.name))
+                {
                     *content.entry(resource.to_string()).or_default() += 1;
                 }
             }
@@ -70,29 +106,66 @@ impl Reader<'_> {
     }
 
     async fn read_dependents(&mut self, objects: &[Object]) -> Vec<usize> {
-        let owners: Vec<&Object> = objects.iter().filter(|object| object.has_finalizer(FOREGROUND)).collect();
-        let Some(catalogue) = self.catalogue_if(!owners.is_empty()).await else { return Vec::new() };
-        let places: BTreeSet<Option<&str>> = owners.iter().map(|owner| owner.id.namespace.as_deref()).collect();
-        let places = if places.contains(&None) || places.len() > FEW_NAMESPACES { [None].into() } else { places };
-        let kinds = catalogue.kinds.iter().filter(|kind| kind.resource != Resource::events());
+        let owners: Vec<&Object> = objects
+            .iter()
+            .filter(|object| object.has_finalizer(FOREGROUND))
+            .collect();
+        let Some(catalogue) = self.catalogue_if(!owners.is_empty()).await else {
+            return Vec::new();
+        };
+        let places: BTreeSet<Option<&str>> = owners
+            .iter()
+            .map(|owner| owner.id.namespace.as_deref())
+            .collect();
+        let places = if places.contains(&None) || places.len() > FEW_NAMESPACES {
+            [None].into()
+        } else {
+            places
+        };
+        let kinds = catalogue
+            .kinds
+            .iter()
+            .filter(|kind| kind.resource != Resource::events());
         let queries = kinds.flat_map(|kind| {
-            places.iter().filter(|place| kind.is_namespaced || place.is_none()).map(|place| kind.query(*place))
+            places
+                .iter()
+                .filter(|place| kind.is_namespaced || place.is_none())
+                .map(|place| kind.query(*place))
         });
-        let sweep =
-            self.cluster.sweep(queries, |stub| owners.iter().any(|owner| stub.is_owned_by(&owner.id.uid))).await;
+        let sweep = self
+            .cluster
+            .sweep(queries, |stub| {
+                owners.iter().any(|owner| stub.is_owned_by(&owner.id.uid))
+            })
+            .await;
         self.take(sweep).await
     }
 
     /// The pods that name these claims.
     async fn read_users(&mut self, objects: &[Object]) -> Vec<usize> {
-        let claims: Vec<&Object> = objects.iter().filter(|object| object.has_finalizer(CLAIM_PROTECTION)).collect();
+        let claims: Vec<&Object> = objects
+            .iter()
+            .filter(|object| object.has_finalizer(CLAIM_PROTECTION))
+            .collect();
         let mut found = Vec::new();
-        for namespace in claims.iter().map(|claim| claim.id.namespace.as_deref()).collect::<BTreeSet<_>>() {
-            let is_asked =
-                |name: &String| claims.iter().any(|it| it.id.namespace.as_deref() == namespace && it.id.name == *name);
+        for namespace in claims
+            .iter()
+            .map(|claim| claim.id.namespace.as_deref())
+            .collect::<BTreeSet<_>>()
+        {
+            let is_asked = |name: &String| {
+                claims
+                    .iter()
+                    .any(|it| it.id.namespace.as_deref() == namespace && it.id.name == *name)
+            };
             let query = Query::new(Resource::pods(), namespace);
             found.extend(
-                self.add_listed(&query, |object| object.pod().is_some_and(|pod| pod.claims.iter().any(is_asked))).await,
+                self.add_listed(&query, |object| {
+                    object
+                        .pod()
+                        .is_some_and(|pod| pod.claims.iter().any(is_asked))
+                })
+                .await,
             );
         }
         found
@@ -112,24 +185,37 @@ impl Reader<'_> {
                 found
             }
             Detail::Attachment { node, .. } => {
-                self.add_listed(&Query::pods_on(node), |pod| pod.deletion.is_some()).await
+                self.add_listed(&Query::pods_on(node), |pod| pod.deletion.is_some())
+                    .await
             }
             Detail::Definition => {
-                let Some(catalogue) = self.catalogue_if(true).await else { return Vec::new() };
-                let kinds = catalogue.kinds.iter().filter(|kind| kind.resource.to_string() == *name);
-                let sweep = self.cluster.sweep(kinds.map(|kind| kind.query(None)), Stub::is_deleted).await;
-                // A dead conversion webhook shows only here.
-                let refusals = sweep
-                    .failed
+                let Some(catalogue) = self.catalogue_if(true).await else {
+                    return Vec::new();
+                };
+                let kinds = catalogue
+                    .kinds
                     .iter()
-                    .map(|(resource, error)| Message::new(format!("listing {resource}"), &error.to_string(), None));
+                    .filter(|kind| kind.resource.to_string() == *name);
+                let sweep = self
+                    .cluster
+                    .sweep(kinds.map(|kind| kind.query(None)), Stub::is_deleted)
+                    .await;
+                // A dead conversion webhook shows only here.
+                let refusals = sweep.failed.iter().map(|(resource, error)| {
+                    Message::new(format!("listing {resource}"), &error.to_string(), None)
+                });
                 let at = self.add(object.clone(), Interest::Related);
                 refusals.for_each(|message| self.facts.objects[at].hear(message));
                 self.take(sweep).await
             }
             _ if object.is("Node") => {
-                let mut found = self.add_listed(&Query::pods_on(name), |pod| pod.deletion.is_some()).await;
-                found.extend(self.add_listed(&attachments, |it| it.node() == Some(name)).await);
+                let mut found = self
+                    .add_listed(&Query::pods_on(name), |pod| pod.deletion.is_some())
+                    .await;
+                found.extend(
+                    self.add_listed(&attachments, |it| it.node() == Some(name))
+                        .await,
+                );
                 found
             }
             _ => Vec::new(),
@@ -139,26 +225,40 @@ impl Reader<'_> {
     /// Adds the namespaces, the claims and the owners that may be waiting, and identifies the pods' volumes.
     pub async fn follow_waiters(&mut self) {
         let deleted = |object: &&Object| object.deletion.is_some();
-        self.read_namespaces(|object| object.deletion.is_some()).await;
+        self.read_namespaces(|object| object.deletion.is_some())
+            .await;
         let api = self.api;
         self.read_volumes().await;
-        let mut asked: BTreeSet<String> = self.facts.objects.iter().map(|object| object.id.uid.clone()).collect();
+        let mut asked: BTreeSet<String> = self
+            .facts
+            .objects
+            .iter()
+            .map(|object| object.id.uid.clone())
+            .collect();
         loop {
-            let owners = self
-                .facts
-                .objects
-                .iter()
-                .filter(deleted)
-                .flat_map(|it| it.owners.iter().map(|owner| (it.id.namespace.clone(), owner.clone())));
-            let owners: Vec<_> = owners.filter(|(_, owner)| owner.blocked && asked.insert(owner.uid.clone())).collect();
-            let Some(catalogue) = self.catalogue_if(!owners.is_empty()).await else { break };
+            let owners = self.facts.objects.iter().filter(deleted).flat_map(|it| {
+                it.owners
+                    .iter()
+                    .map(|owner| (it.id.namespace.clone(), owner.clone()))
+            });
+            let owners: Vec<_> = owners
+                .filter(|(_, owner)| owner.blocked && asked.insert(owner.uid.clone()))
+                .collect();
+            let Some(catalogue) = self.catalogue_if(!owners.is_empty()).await else {
+                break;
+            };
             let get = async |(namespace, owner): &(Option<String>, unwedge_core::facts::Owner)| {
                 let kind = catalogue.of_owner(&owner.api_version, &owner.kind)?;
                 let json = api
-                    .get(&kind.resource, namespace.as_deref().filter(|_| kind.is_namespaced), &owner.name)
+                    .get(
+                        &kind.resource,
+                        namespace.as_deref().filter(|_| kind.is_namespaced),
+                        &owner.name,
+                    )
                     .await
                     .ok()??;
-                Some(Object::from_json(&kind.resource, &json)).filter(|object| object.has_finalizer(FOREGROUND))
+                Some(Object::from_json(&kind.resource, &json))
+                    .filter(|object| object.has_finalizer(FOREGROUND))
             };
             for owner in together(owners.iter().map(get)).await.into_iter().flatten() {
                 self.add(owner, Interest::Related);
@@ -168,55 +268,97 @@ impl Reader<'_> {
 
     /// Adds the namespaces of the objects that pass `keep`.
     pub async fn read_namespaces(&mut self, keep: impl Fn(&Object) -> bool) {
-        let namespaces: BTreeSet<String> =
-            self.facts.objects.iter().filter(|object| keep(object)).filter_map(|it| it.id.namespace.clone()).collect();
+        let namespaces: BTreeSet<String> = self
+            .facts
+            .objects
+            .iter()
+            .filter(|object| keep(object))
+            .filter_map(|it| it.id.namespace.clone())
+            .collect();
         let api = self.api;
-        for result in
-            together(namespaces.iter().map(async |name| api.get(&Resource::namespaces(), None, name).await)).await
+        for result in together(
+            namespaces
+                .iter()
+                .map(async |name| api.get(&Resource::namespaces(), None, name).await),
+        )
+        .await
         {
-            self.facts.is_partial |= result.as_ref().is_err_and(|error| error.code() != Some(403));
+            self.facts.is_partial |= result
+                .as_ref()
+                .is_err_and(|error| error.code() != Some(403));
             if let Some(json) = self.or_gap("namespaces", result).flatten() {
-                self.add(Object::from_json(&Resource::namespaces(), &json), Interest::Related);
+                self.add(
+                    Object::from_json(&Resource::namespaces(), &json),
+                    Interest::Related,
+                );
             }
         }
     }
 
     pub async fn read_volumes(&mut self) {
-        let pods = self.facts.pods().filter(|(object, _)| object.deletion.is_some());
+        let pods = self
+            .facts
+            .pods()
+            .filter(|(object, _)| object.deletion.is_some());
         let claims: BTreeSet<(Option<String>, String)> = pods
-            .flat_map(|(object, pod)| pod.claims.iter().map(|claim| (object.id.namespace.clone(), claim.clone())))
+            .flat_map(|(object, pod)| {
+                pod.claims
+                    .iter()
+                    .map(|claim| (object.id.namespace.clone(), claim.clone()))
+            })
             .collect();
         let api = self.api;
-        let results =
-            together(claims.iter().map(|(namespace, name)| api.claim_and_volume(namespace.as_deref(), name))).await;
+        let results = together(
+            claims
+                .iter()
+                .map(|(namespace, name)| api.claim_and_volume(namespace.as_deref(), name)),
+        )
+        .await;
         let mut volumes = BTreeMap::new();
         for (key, result) in claims.into_iter().zip(results) {
-            let Some(Some((claim, volume))) = self.or_gap("claims and their volumes", result) else { continue };
+            let Some(Some((claim, volume))) = self.or_gap("claims and their volumes", result)
+            else {
+                continue;
+            };
             let spec = &volume["spec"];
             let reference = volume["metadata"]["name"].text().map(|name| VolumeRef {
                 name,
                 claim: key.1.clone(),
-                csi: spec["csi"]["driver"].text().zip(spec["csi"]["volumeHandle"].text()),
+                csi: spec["csi"]["driver"]
+                    .text()
+                    .zip(spec["csi"]["volumeHandle"].text()),
                 local_path: spec["local"]["path"].text(),
                 shared: false,
             });
             // The staging mounts of the other kinds cannot be told by their name.
             let is_identified = volume.is_null()
-                || ["csi", "local", "nfs", "hostPath", "cephfs"].iter().any(|kind| spec.get(kind).is_some());
+                || ["csi", "local", "nfs", "hostPath", "cephfs"]
+                    .iter()
+                    .any(|kind| spec.get(kind).is_some());
             volumes.insert(key, (reference, is_identified));
-            for object in
-                [Object::from_json(&Resource::claims(), &claim), Object::from_json(&Resource::volumes(), &volume)]
-            {
+            for object in [
+                Object::from_json(&Resource::claims(), &claim),
+                Object::from_json(&Resource::volumes(), &volume),
+            ] {
                 if object.deletion.is_some() {
                     self.add(object, Interest::Related);
                 }
             }
         }
-        for object in self.facts.objects.iter_mut().filter(|object| object.deletion.is_some()) {
-            let Detail::Pod(pod) = &mut object.detail else { continue };
+        for object in self
+            .facts
+            .objects
+            .iter_mut()
+            .filter(|object| object.deletion.is_some())
+        {
+            let Detail::Pod(pod) = &mut object.detail else {
+                continue;
+            };
             for claim in &pod.claims {
-                let (volume, is_identified) =
-                    volumes.get(&(object.id.namespace.clone(), claim.clone())).cloned().unwrap_or_default();
+                let (volume, is_identified) = volumes
+                    .get(&(object.id.namespace.clone(), claim.clone()))
+                    .cloned()
+                    .unwrap_or_default();
                 pod.volumes.extend(volume);
                 pod.has_unidentified_volumes |= !is_identified;
             }
@@ -237,9 +379,17 @@ impl Reader<'_> {
     }
 
     async fn add_listed(&mut self, query: &Query, keep: impl Fn(&Object) -> bool) -> Vec<usize> {
-        let result = self.api.list(query, |json| Some(Object::from_json(&query.resource, json)).filter(&keep)).await;
+        let result = self
+            .api
+            .list(query, |json| {
+                Some(Object::from_json(&query.resource, json)).filter(&keep)
+            })
+            .await;
         self.facts.is_partial |= result.is_err();
         let objects = self.or_gap(&query.resource, result).unwrap_or_default();
-        objects.into_iter().map(|object| self.add(object, Interest::Related)).collect()
+        objects
+            .into_iter()
+            .map(|object| self.add(object, Interest::Related))
+            .collect()
     }
 }

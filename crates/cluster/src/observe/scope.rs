@@ -56,7 +56,11 @@ pub(crate) struct Named {
 
 impl Named {
     fn new(kind: Kind, name: &str) -> Self {
-        Self { kind, namespace: None, name: name.to_owned() }
+        Self {
+            kind,
+            namespace: None,
+            name: name.to_owned(),
+        }
     }
 
     pub fn is_pod(&self) -> bool {
@@ -70,18 +74,39 @@ impl Named {
 
 impl fmt::Display for Named {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { kind, namespace, name } = self.clone();
-        Reference { kind: kind.resource.kind, namespace, name, uid: String::new() }.fmt(out)
+        let Self {
+            kind,
+            namespace,
+            name,
+        } = self.clone();
+        Reference {
+            kind: kind.resource.kind,
+            namespace,
+            name,
+            uid: String::new(),
+        }
+        .fmt(out)
     }
 }
 
 impl Scope {
     pub(crate) fn everything(overdue: SignedDuration) -> Self {
-        Self { words: Vec::new(), namespaces: Namespaces::All, labels: None, node: None, overdue, hazards: false }
+        Self {
+            words: Vec::new(),
+            namespaces: Namespaces::All,
+            labels: None,
+            node: None,
+            overdue,
+            hazards: false,
+        }
     }
 
     pub(crate) fn namespace(&self) -> Option<&str> {
-        if let Namespaces::One(namespace) = &self.namespaces { Some(namespace) } else { None }
+        if let Namespaces::One(namespace) = &self.namespaces {
+            Some(namespace)
+        } else {
+            None
+        }
     }
 }
 
@@ -89,7 +114,9 @@ impl Selection {
     pub fn takes_pods(&self) -> bool {
         match self {
             Self::Named(_) => false,
-            Self::Kinds(kinds) => kinds.iter().any(|kind| kind.resource == Kind::pods().resource),
+            Self::Kinds(kinds) => kinds
+                .iter()
+                .any(|kind| kind.resource == Kind::pods().resource),
             Self::Everything => true,
         }
     }
@@ -97,22 +124,39 @@ impl Selection {
 
 impl Cluster {
     pub(crate) async fn select(&self, words: &[String]) -> Result<Selection> {
-        let Some((first, rest)) = words.split_first() else { return Ok(Selection::Everything) };
-        let unknown = |word: &str| Error::Usage(format!("the cluster has no type called {word:?} that can be deleted"));
+        let Some((first, rest)) = words.split_first() else {
+            return Ok(Selection::Everything);
+        };
+        let unknown = |word: &str| {
+            Error::Usage(format!(
+                "the cluster has no type called {word:?} that can be deleted"
+            ))
+        };
         if words.iter().any(|word| word.contains('/')) {
             let mut named = Vec::new();
             for word in words {
                 let is_name = |part: &str| !["", ".", ".."].contains(&part);
                 let (kind, namespace, name) = match word.split('/').collect::<Vec<_>>()[..] {
                     [kind, name] if is_name(name) => (kind, None, name),
-                    [kind, namespace, name] if is_name(namespace) && is_name(name) => (kind, Some(namespace), name),
-                    _ => return Err(Error::Usage(format!("{word:?} is not of the form TYPE/NAME"))),
+                    [kind, namespace, name] if is_name(namespace) && is_name(name) => {
+                        (kind, Some(namespace), name)
+                    }
+                    _ => {
+                        return Err(Error::Usage(format!(
+                            "{word:?} is not of the form TYPE/NAME"
+                        )));
+                    }
                 };
                 let kind = self.kind(kind).await?.ok_or_else(|| unknown(kind))?;
                 if namespace.is_some() && !kind.is_namespaced {
-                    return Err(Error::Usage(format!("{word:?} names a namespace, and that type has none")));
+                    return Err(Error::Usage(format!(
+                        "{word:?} names a namespace, and that type has none"
+                    )));
                 }
-                named.push(Named { namespace: namespace.map(str::to_owned), ..Named::new(kind, name) });
+                named.push(Named {
+                    namespace: namespace.map(str::to_owned),
+                    ..Named::new(kind, name)
+                });
             }
             return Ok(Selection::Named(named));
         }
@@ -121,15 +165,33 @@ impl Cluster {
             match self.kind(word).await? {
                 Some(kind) => kinds.push(kind),
                 None if first.contains(',') => return Err(unknown(word)),
-                None => return Ok(Selection::Named(words.iter().map(|name| Named::new(Kind::pods(), name)).collect())),
+                None => {
+                    return Ok(Selection::Named(
+                        words
+                            .iter()
+                            .map(|name| Named::new(Kind::pods(), name))
+                            .collect(),
+                    ));
+                }
             }
         }
-        let named = kinds.iter().flat_map(|kind| rest.iter().map(|name| Named::new(kind.clone(), name))).collect();
-        Ok(if rest.is_empty() { Selection::Kinds(kinds) } else { Selection::Named(named) })
+        let named = kinds
+            .iter()
+            .flat_map(|kind| rest.iter().map(|name| Named::new(kind.clone(), name)))
+            .collect();
+        Ok(if rest.is_empty() {
+            Selection::Kinds(kinds)
+        } else {
+            Selection::Named(named)
+        })
     }
 
     async fn kind(&self, word: &str) -> Result<Option<Kind>> {
         let pods = Kind::pods();
-        Ok(if pods.is_called(word) { Some(pods) } else { self.catalogue().await?.find(word).cloned() })
+        Ok(if pods.is_called(word) {
+            Some(pods)
+        } else {
+            self.catalogue().await?.find(word).cloned()
+        })
     }
 }

@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use unwedge_core::agent::NodeReport;
-use unwedge_core::facts::{Detail, Interest, Message, Neighbour, NodeFacts, Object, Resource, Visit};
+use unwedge_core::facts::{
+    Detail, Interest, Message, Neighbour, NodeFacts, Object, Resource, Visit,
+};
 use unwedge_core::{diagnose, ghost};
 use unwedge_protocol::view::NodeView;
 use unwedge_protocol::{Inspection, Reading, Request, Resident, Site};
@@ -27,9 +29,14 @@ const SETTLE: Duration = Duration::from_secs(3);
 impl Reader<'_> {
     pub async fn visit_nodes(&mut self, hunts_ghosts: bool) -> Result<()> {
         let mut pods: BTreeMap<String, Vec<Object>> = BTreeMap::new();
-        for (object, _) in diagnose(&self.facts).verdicts().filter(|(object, _)| object.deletion.is_some()) {
-            if let Some(on_node) =
-                object.pod().and_then(|pod| pod.node.clone()).map(|node| pods.entry(node).or_default())
+        for (object, _) in diagnose(&self.facts)
+            .verdicts()
+            .filter(|(object, _)| object.deletion.is_some())
+        {
+            if let Some(on_node) = object
+                .pod()
+                .and_then(|pod| pod.node.clone())
+                .map(|node| pods.entry(node).or_default())
                 && on_node.last().is_none_or(|last| last.id != object.id)
             {
                 on_node.push(object.clone());
@@ -44,21 +51,35 @@ impl Reader<'_> {
         let mut hunted = self.hunting_grounds(hunts_ghosts, only).await;
         self.read_nodes(hunted.clone()).await;
         // Going to a node whose machine is known to be gone would only cost a deadline.
-        hunted.retain(|node| pods.contains_key(node) || !self.facts.nodes[node].is_out_of_service());
+        hunted
+            .retain(|node| pods.contains_key(node) || !self.facts.nodes[node].is_out_of_service());
         let is_in_reach = |node: &&String| only.is_none_or(|only| only == *node);
         let names: BTreeSet<&String> = pods.keys().chain(&hunted).filter(is_in_reach).collect();
 
         let reader = &*self;
         let visit = async |name: &String| {
             let asked = pods.get(name).map_or(&[][..], Vec::as_slice);
-            let is_wanted = hunted.contains(name).then_some(|ghost: &Object| reader.wants(ghost));
-            (name.clone(), reader.cluster.visit(name, &reader.facts.nodes[name], asked, is_wanted).await)
+            let is_wanted = hunted
+                .contains(name)
+                .then_some(|ghost: &Object| reader.wants(ghost));
+            (
+                name.clone(),
+                reader
+                    .cluster
+                    .visit(name, &reader.facts.nodes[name], asked, is_wanted)
+                    .await,
+            )
         };
-        let visits: Vec<_> = stream::iter(names).map(visit).buffer_unordered(PARALLEL_NODES).collect().await;
+        let visits: Vec<_> = stream::iter(names)
+            .map(visit)
+            .buffer_unordered(PARALLEL_NODES)
+            .collect()
+            .await;
         // Ghosts are part of a question about a node or about the whole cluster, and an extra in a narrower one.
         let has_failed = |(_, result): &(String, Result<NodeReport>)| result.is_err();
         let is_about_nodes = self.scope.node.is_some() || self.scope.namespace().is_none();
-        self.facts.is_partial |= visits.iter().any(has_failed) && (is_about_nodes || visits.iter().all(has_failed));
+        self.facts.is_partial |=
+            visits.iter().any(has_failed) && (is_about_nodes || visits.iter().all(has_failed));
         for (name, result) in visits.into_iter().collect::<BTreeMap<_, _>>() {
             self.absorb(name, result);
         }
@@ -67,9 +88,18 @@ impl Reader<'_> {
     }
 
     /// The nodes on which to look for ghosts.
-    async fn hunting_grounds(&mut self, hunts_ghosts: bool, only: Option<&str>) -> BTreeSet<String> {
+    async fn hunting_grounds(
+        &mut self,
+        hunts_ghosts: bool,
+        only: Option<&str>,
+    ) -> BTreeSet<String> {
         let misses_pod = self.missing.iter().any(Named::is_pod);
-        let Some(access) = self.cluster.nodes.access().filter(|_| hunts_ghosts || misses_pod) else {
+        let Some(access) = self
+            .cluster
+            .nodes
+            .access()
+            .filter(|_| hunts_ghosts || misses_pod)
+        else {
             return BTreeSet::new();
         };
         if let Some(node) = self.scope.node.as_deref().or(only) {
@@ -79,10 +109,14 @@ impl Reader<'_> {
         if is_narrow && matches!(access.via, Via::Pod { .. }) {
             return BTreeSet::new();
         }
-        let result = self.api.scan(&Query::new(Resource::nodes(), None), |_| true).await;
+        let result = self
+            .api
+            .scan(&Query::new(Resource::nodes(), None), |_| true)
+            .await;
         let nodes = self.or_gap("nodes", result).unwrap_or_default();
         if is_narrow && nodes.len() > SMALL_CLUSTER {
-            self.facts.gap("did not go to every node to look for ghosts; give --node or -A for that");
+            self.facts
+                .gap("did not go to every node to look for ghosts; give --node or -A for that");
             return BTreeSet::new();
         }
         nodes.into_iter().map(|node| node.name).collect()
@@ -90,7 +124,9 @@ impl Reader<'_> {
 
     fn wants(&self, ghost: &Object) -> bool {
         if self.missing.is_empty() {
-            self.scope.namespace().is_none_or(|namespace| ghost.id.namespace.as_deref() == Some(namespace))
+            self.scope
+                .namespace()
+                .is_none_or(|namespace| ghost.id.namespace.as_deref() == Some(namespace))
         } else {
             self.missing.iter().any(|name| name.means(ghost))
         }
@@ -99,7 +135,11 @@ impl Reader<'_> {
     /// With no way of the user's own to the nodes, their agents are asked, if they have any.
     async fn ask_agents(&mut self, pods: &BTreeMap<String, Vec<Object>>, hunts_ghosts: bool) {
         let hunts_ghosts = hunts_ghosts || self.missing.iter().any(Named::is_pod);
-        let mut haunted = if hunts_ghosts { self.api.haunted_nodes().await.unwrap_or_default() } else { Vec::new() };
+        let mut haunted = if hunts_ghosts {
+            self.api.haunted_nodes().await.unwrap_or_default()
+        } else {
+            Vec::new()
+        };
         haunted.retain(|node| self.scope.node.as_ref().is_none_or(|only| only == node));
         self.read_nodes(haunted.clone()).await;
         let names: BTreeSet<&String> = pods.keys().chain(&haunted).collect();
@@ -114,9 +154,12 @@ impl Reader<'_> {
         for (name, result) in names.iter().zip(together(names.iter().map(ask)).await) {
             match result {
                 Ok(Some(mut report)) => {
-                    let is_its_own =
-                        |ghost: &Object| ghost.node() == Some(name) && ghost.pod().is_some_and(|pod| pod.ghost);
-                    report.ghosts.retain(|ghost| hunts_ghosts && is_its_own(ghost) && self.wants(ghost));
+                    let is_its_own = |ghost: &Object| {
+                        ghost.node() == Some(name) && ghost.pod().is_some_and(|pod| pod.ghost)
+                    };
+                    report
+                        .ghosts
+                        .retain(|ghost| hunts_ghosts && is_its_own(ghost) && self.wants(ghost));
                     self.cluster.nodes.note_report(name);
                     self.absorb(String::clone(name), Ok(report));
                 }
@@ -129,16 +172,30 @@ impl Reader<'_> {
 
     fn absorb(&mut self, node: String, result: Result<NodeReport>) {
         let (visit, neighbours) = match result {
-            Ok(NodeReport { view, ghosts, mut messages, neighbours, blind }) => {
-                blind
-                    .into_iter()
-                    .for_each(|why| self.facts.gap(format!("could not look for ghosts on node {node}: {why}")));
+            Ok(NodeReport {
+                view,
+                ghosts,
+                mut messages,
+                neighbours,
+                blind,
+            }) => {
+                blind.into_iter().for_each(|why| {
+                    self.facts
+                        .gap(format!("could not look for ghosts on node {node}: {why}"))
+                });
                 for ghost in ghosts {
                     self.missing.retain(|name| !name.means(&ghost));
                     self.add(ghost, Interest::Selected);
                 }
-                for object in self.facts.objects.iter_mut().filter(|object| object.node() == Some(&node)) {
-                    object.messages.extend(messages.remove(&object.id.uid).unwrap_or_default());
+                for object in self
+                    .facts
+                    .objects
+                    .iter_mut()
+                    .filter(|object| object.node() == Some(&node))
+                {
+                    object
+                        .messages
+                        .extend(messages.remove(&object.id.uid).unwrap_or_default());
                 }
                 (Visit::Seen(Box::new(view)), neighbours)
             }
@@ -149,9 +206,15 @@ impl Reader<'_> {
             }
         };
 
-        let has_answered = matches!(visit, Visit::Failed(_)) && self.cluster.nodes.has_answered(&node);
+        let has_answered =
+            matches!(visit, Visit::Failed(_)) && self.cluster.nodes.has_answered(&node);
         let facts = self.facts.nodes.entry(node).or_default();
-        *facts = NodeFacts { visit, neighbours, has_answered, ..std::mem::take(facts) };
+        *facts = NodeFacts {
+            visit,
+            neighbours,
+            has_answered,
+            ..std::mem::take(facts)
+        };
     }
 
     /// Where the node itself was not read, its kubelet may still serve its log.
@@ -159,20 +222,34 @@ impl Reader<'_> {
         let is_worth = |(node, pods): &(&String, &Vec<Object>)| {
             let (node, now) = (&self.facts.nodes[*node], self.facts.taken);
             let waits = |it: &Object| {
-                it.deletion.is_some_and(|deletion| deletion.grace_seconds > 0 && deletion.deadline <= now)
+                it.deletion
+                    .is_some_and(|deletion| deletion.grace_seconds > 0 && deletion.deadline <= now)
             };
             node.view().is_none() && !node.is_silent(now) && pods.iter().any(waits)
         };
         let nodes: Vec<&String> = pods.iter().filter(is_worth).map(|(node, _)| node).collect();
         let api = self.api;
-        for (node, result) in nodes.iter().zip(together(nodes.iter().map(|node| api.kubelet_log(node))).await) {
-            let Ok(log) = result.inspect_err(|error| self.gap("the kubelets' logs (nodes/proxy)", error)) else {
+        for (node, result) in nodes
+            .iter()
+            .zip(together(nodes.iter().map(|node| api.kubelet_log(node))).await)
+        {
+            let Ok(log) =
+                result.inspect_err(|error| self.gap("the kubelets' logs (nodes/proxy)", error))
+            else {
                 continue;
             };
-            for object in self.facts.objects.iter_mut().filter(|object| pods[*node].iter().any(|it| it.id == object.id))
+            for object in self
+                .facts
+                .objects
+                .iter_mut()
+                .filter(|object| pods[*node].iter().any(|it| it.id == object.id))
             {
                 for line in crate::observe::kubelet_log::about(&log, object) {
-                    object.hear(Message::new(format!("the kubelet's log on {node}"), line, None));
+                    object.hear(Message::new(
+                        format!("the kubelet's log on {node}"),
+                        line,
+                        None,
+                    ));
                 }
             }
         }
@@ -190,40 +267,64 @@ impl Cluster {
         let listed = NodePods::read(&self.api, name).await;
         let mut blind = listed.as_ref().err().map(ToString::to_string);
         let mut listed = listed.unwrap_or_else(|_| NodePods(asked.to_vec()));
-        let machine = self.nodes.reach(&self.api, name, node.record.as_ref(), &listed.uids()).await?;
+        let machine = self
+            .nodes
+            .reach(&self.api, name, node.record.as_ref(), &listed.uids())
+            .await?;
         let kubelet = machine.kubelet();
         if !kubelet.serves_this_cluster {
             blind = Some("its kubelet was not shown to serve this cluster".to_owned());
         }
         let mut ghosts = Vec::new();
         if let (Some(is_wanted), None) = (&is_wanted, &blind) {
-            let residents: Vec<Resident> =
-                self.nodes.call(name, &Request::Inventory(listed.site(kubelet)), READ).await?;
+            let residents: Vec<Resident> = self
+                .nodes
+                .call(name, &Request::Inventory(listed.site(kubelet)), READ)
+                .await?;
             listed = NodePods::read(&self.api, name).await?;
             ghosts = ghost::suspects(name, &residents, &listed.uids());
             // A pod that has just been finished was read as an object a moment ago.
-            ghosts.retain(|ghost| is_wanted(ghost) && asked.iter().all(|it| it.id.uid != ghost.id.uid));
+            ghosts.retain(|ghost| {
+                is_wanted(ghost) && asked.iter().all(|it| it.id.uid != ghost.id.uid)
+            });
         }
         let mut asked = asked.to_vec();
         for object in &mut asked {
             object.mark_shared_volumes(&listed.0);
         }
         let site = listed.site(kubelet);
-        let mut inspection = self.inspect(name, &site, asked.iter().chain(&ghosts)).await?;
-        let haunts = |view: &NodeView, it: &Object| view.pods.get(&it.id.uid).is_some_and(ghost::haunts);
+        let mut inspection = self
+            .inspect(name, &site, asked.iter().chain(&ghosts))
+            .await?;
+        let haunts =
+            |view: &NodeView, it: &Object| view.pods.get(&it.id.uid).is_some_and(ghost::haunts);
         if ghosts.iter().any(|it| haunts(&inspection.view, it)) {
             tokio::time::sleep(SETTLE).await;
-            inspection = self.inspect(name, &site, asked.iter().chain(&ghosts)).await?;
+            inspection = self
+                .inspect(name, &site, asked.iter().chain(&ghosts))
+                .await?;
         }
         ghosts.retain(|it| haunts(&inspection.view, it));
-        if ghost::may_serve_another_cluster(node, &inspection.view, self.api.now()) && !ghosts.is_empty() {
-            (ghosts, blind) =
-                (Vec::new(), Some("its kubelet runs, but has not reported here since the machine booted".to_owned()));
+        if ghost::may_serve_another_cluster(node, &inspection.view, self.api.now())
+            && !ghosts.is_empty()
+        {
+            (ghosts, blind) = (
+                Vec::new(),
+                Some(
+                    "its kubelet runs, but has not reported here since the machine booted"
+                        .to_owned(),
+                ),
+            );
         }
         let mut lost = Vec::new();
         for mut ghost in ghosts {
             // A kubelet that has been renamed has its pods under another node's name.
-            if self.api.get_same(&ghost.resource, &ghost.id).await?.is_none() {
+            if self
+                .api
+                .get_same(&ghost.resource, &ghost.id)
+                .await?
+                .is_none()
+            {
                 if let Detail::Pod(pod) = &mut ghost.detail {
                     pod.grace_seconds = inspection.view.pods[&ghost.id.uid].grace_seconds;
                 }
@@ -231,11 +332,18 @@ impl Cluster {
             }
         }
         let ghosts = lost;
-        inspection.view.pods.retain(|uid, _| asked.iter().chain(&ghosts).any(|it| it.id.uid == *uid));
+        inspection
+            .view
+            .pods
+            .retain(|uid, _| asked.iter().chain(&ghosts).any(|it| it.id.uid == *uid));
         if inspection.view.pods.is_empty() && inspection.view.seals == 0 {
             self.nodes.leave(&self.api, name).await;
         }
-        Ok(NodeReport { ghosts, blind: blind.filter(|_| is_wanted.is_some()), ..report(name, inspection, &listed) })
+        Ok(NodeReport {
+            ghosts,
+            blind: blind.filter(|_| is_wanted.is_some()),
+            ..report(name, inspection, &listed)
+        })
     }
 
     /// Looks closely at these pods on a node that has been reached.
@@ -246,7 +354,14 @@ impl Cluster {
         pods: impl IntoIterator<Item = &Object>,
     ) -> Result<Inspection> {
         self.nodes
-            .call(node, &Request::Inspect(site.clone(), pods.into_iter().filter_map(Object::target).collect()), READ)
+            .call(
+                node,
+                &Request::Inspect(
+                    site.clone(),
+                    pods.into_iter().filter_map(Object::target).collect(),
+                ),
+                READ,
+            )
             .await
     }
 }
@@ -255,31 +370,55 @@ impl Cluster {
 pub(crate) fn redact_sources(view: &mut NodeView) {
     for pod in view.pods.values_mut() {
         if let Reading::Known(mounts) = &mut pod.mounts {
-            mounts.iter_mut().for_each(|mount| mount.source = unwedge_core::text::redact(&mount.source));
+            mounts
+                .iter_mut()
+                .for_each(|mount| mount.source = unwedge_core::text::redact(&mount.source));
         }
     }
 }
 
 /// An inspection with its secrets removed, and with the other pods that it points to.
-fn report(node: &str, Inspection { mut view, mut log }: Inspection, listed: &NodePods) -> NodeReport {
+fn report(
+    node: &str,
+    Inspection { mut view, mut log }: Inspection,
+    listed: &NodePods,
+) -> NodeReport {
     redact_sources(&mut view);
     let hear = |uid: &String| {
         let mut pod = Object::default();
-        log.remove(uid)
-            .into_iter()
-            .flatten()
-            .for_each(|line| pod.hear(Message::new(format!("{} on {node}", line.source), &line.text, line.at)));
+        log.remove(uid).into_iter().flatten().for_each(|line| {
+            pod.hear(Message::new(
+                format!("{} on {node}", line.source),
+                &line.text,
+                line.at,
+            ))
+        });
         (uid.clone(), pod.messages)
     };
     let messages = view.pods.keys().map(hear).collect();
     let mounts = view.pods.values().flat_map(|pod| pod.mounts.seen());
-    let keepers: BTreeSet<&String> =
-        mounts.flat_map(|it| it.holders.iter().chain(&it.foreign)).filter_map(|it| it.pod.as_ref()).collect();
+    let keepers: BTreeSet<&String> = mounts
+        .flat_map(|it| it.holders.iter().chain(&it.foreign))
+        .filter_map(|it| it.pod.as_ref())
+        .collect();
     let neighbour = |object: &Object| {
         let host_mounts = object.pod()?.host_mounts.clone();
-        (!host_mounts.is_empty() || keepers.contains(&object.id.uid))
-            .then(|| Neighbour { id: object.id.clone(), host_mounts })
+        (!host_mounts.is_empty() || keepers.contains(&object.id.uid)).then(|| Neighbour {
+            id: object.id.clone(),
+            host_mounts,
+        })
     };
-    let neighbours = listed.0.iter().filter(|_| !view.pods.is_empty()).filter_map(neighbour).collect();
-    NodeReport { view, ghosts: Vec::new(), messages, neighbours, blind: None }
+    let neighbours = listed
+        .0
+        .iter()
+        .filter(|_| !view.pods.is_empty())
+        .filter_map(neighbour)
+        .collect();
+    NodeReport {
+        view,
+        ghosts: Vec::new(),
+        messages,
+        neighbours,
+        blind: None,
+    }
 }

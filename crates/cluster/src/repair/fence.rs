@@ -54,20 +54,34 @@ impl Fencing {
 
 impl Cluster {
     /// Tries the user's way to the node anew. `None` if there is no such way.
-    async fn knock(&self, name: &str, record: Option<&NodeRecord>) -> Result<Option<(Contact, String)>> {
-        let is_elsewhere = self.nodes.only_node(&self.api).await?.is_some_and(|only| only != name);
+    async fn knock(
+        &self,
+        name: &str,
+        record: Option<&NodeRecord>,
+    ) -> Result<Option<(Contact, String)>> {
+        let is_elsewhere = self
+            .nodes
+            .only_node(&self.api)
+            .await?
+            .is_some_and(|only| only != name);
         if self.nodes.access().is_none() || is_elsewhere {
             return Ok(None);
         }
 
         self.nodes.leave(&self.api, name).await;
-        Ok(Some(match self.nodes.reach(&self.api, name, record, &BTreeSet::new()).await {
-            Ok(_) => (Contact::Alive, String::new()),
-            // That includes a refusal, a machine that was not shown to be the node, and an earlier visit of this run.
-            Err(error) if self.nodes.has_answered(name) => (Contact::Alive, error.to_string()),
-            Err(Error::Link(contact, error)) => (contact, error),
-            Err(error) => (Contact::CannotTell, error.to_string()),
-        }))
+        Ok(Some(
+            match self
+                .nodes
+                .reach(&self.api, name, record, &BTreeSet::new())
+                .await
+            {
+                Ok(_) => (Contact::Alive, String::new()),
+                // That includes a refusal, a machine that was not shown to be the node, and an earlier visit of this run.
+                Err(error) if self.nodes.has_answered(name) => (Contact::Alive, error.to_string()),
+                Err(Error::Link(contact, error)) => (contact, error),
+                Err(error) => (Contact::CannotTell, error.to_string()),
+            },
+        ))
     }
 
     /// Looks for every sign of life: the node's lease, its conditions, its agent, and the user's way to it.
@@ -75,7 +89,12 @@ impl Cluster {
         let (json, lease) = self.api.node(name).await;
         let json = json?;
         let record = json.as_ref().map(NodeRecord::from_json);
-        let node = NodeFacts { record, deleted: json.is_none(), lease: lease?, ..NodeFacts::default() };
+        let node = NodeFacts {
+            record,
+            deleted: json.is_none(),
+            lease: lease?,
+            ..NodeFacts::default()
+        };
 
         let (mut contact, mut error) = self.knock(name, node.record.as_ref()).await?.unzip();
         if contact != Some(Contact::Alive) && self.api.has_living_agent(name).await? {
@@ -90,11 +109,21 @@ impl Cluster {
             } else {
                 "switch the machine off first, or reach it with --via"
             };
-            let seen = error.iter().filter(|error| !error.is_empty()).map(|error| format!(" ({error})"));
-            Error::Unsafe(format!("refusing to fence node {name}: {sign}{}; {advice}", seen.collect::<String>()))
+            let seen = error
+                .iter()
+                .filter(|error| !error.is_empty())
+                .map(|error| format!(" ({error})"));
+            Error::Unsafe(format!(
+                "refusing to fence node {name}: {sign}{}; {advice}",
+                seen.collect::<String>()
+            ))
         };
         let fenced = Fenced::after_visit(name, &node, contact, self.api.now()).map_err(refuse)?;
-        Ok(Silent { fenced, json, error })
+        Ok(Silent {
+            fenced,
+            json,
+            error,
+        })
     }
 
     /// Checks that the node shows no sign of life, and lists what fencing it costs.
@@ -111,7 +140,12 @@ impl Cluster {
         }
 
         let is_new = json.is_some_and(|json| !NodeRecord::from_json(&json).out_of_service);
-        Ok(Fencing { node: name.to_owned(), evicted, is_new, silence: error })
+        Ok(Fencing {
+            node: name.to_owned(),
+            evicted,
+            is_new,
+            silence: error,
+        })
     }
 
     /// Sets the out-of-service taint, if the node is still silent.
@@ -125,9 +159,15 @@ impl Cluster {
     /// The user knows that the machine is off. If it runs, Kubernetes starts its pods a second time and detaches their
     /// volumes under them.
     pub async fn fence(&self, fencing: &Fencing, operator: &impl Operator) -> Result<()> {
-        let Silent { fenced, json, error } = self.check_silence(&fencing.node).await?;
+        let Silent {
+            fenced,
+            json,
+            error,
+        } = self.check_silence(&fencing.node).await?;
         let checked = Timestamp::now();
-        let Some(json) = json.filter(|json| !NodeRecord::from_json(json).out_of_service) else { return Ok(()) };
+        let Some(json) = json.filter(|json| !NodeRecord::from_json(json).out_of_service) else {
+            return Ok(());
+        };
 
         let undo = fencing.undo();
         let entry = Entry {
@@ -137,16 +177,34 @@ impl Cluster {
             object: fenced.node().clone(),
             node: Some(fencing.node.clone()),
             cause: Cause::NodeUnreachable,
-            text: format!("set the out-of-service taint, because the user declared the node off; to lift it: {undo}"),
-            evidence: error.into_iter().map(|error| Evidence::new("the visit", error)).collect(),
+            text: format!(
+                "set the out-of-service taint, because the user declared the node off; to lift it: {undo}"
+            ),
+            evidence: error
+                .into_iter()
+                .map(|error| Evidence::new("the visit", error))
+                .collect(),
         };
-        let record = |entry: Entry| operator.record(&[entry]).map_err(|error| Error::Journal(error.to_string()));
+        let record = |entry: Entry| {
+            operator
+                .record(&[entry])
+                .map_err(|error| Error::Journal(error.to_string()))
+        };
         record(entry.clone())?;
-        let _ = self.api.post_event(&Resource::nodes(), fenced.node(), "Fenced", &entry.text).await;
+        let _ = self
+            .api
+            .post_event(&Resource::nodes(), fenced.node(), "Fenced", &entry.text)
+            .await;
 
         let is_fresh = || Timestamp::now().duration_since(checked) <= Proof::LIFETIME;
-        self.api.send_while(&tainting(&fenced, &json), is_fresh).await?;
-        record(Entry { state: State::Done, evidence: Vec::new(), ..entry })
+        self.api
+            .send_while(&tainting(&fenced, &json), is_fresh)
+            .await?;
+        record(Entry {
+            state: State::Done,
+            evidence: Vec::new(),
+            ..entry
+        })
     }
 }
 

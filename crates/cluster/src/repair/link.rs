@@ -39,7 +39,11 @@ impl<'a> Sessions<'a> {
 
     async fn reach(&self, node: &Destination<'_>) -> Result<(Recognised, Site)> {
         let pods = NodePods(node.pods.to_vec());
-        let machine = self.cluster.nodes.reach(&self.cluster.api, node.name, node.record, &pods.uids()).await?;
+        let machine = self
+            .cluster
+            .nodes
+            .reach(&self.cluster.api, node.name, node.record, &pods.uids())
+            .await?;
         let site = pods.site(machine.kubelet());
         Ok((machine, site))
     }
@@ -70,32 +74,72 @@ impl NodeLink for Sessions<'_> {
 
     async fn advance(&self, node: &Destination<'_>, warrants: &[Warrant]) -> Result<Vec<Progress>> {
         let (_, site) = self.reach(node).await?;
-        self.cluster.nodes.in_session(node.name, async |session| session.advance(site, warrants).await).await
+        self.cluster
+            .nodes
+            .in_session(node.name, async |session| {
+                session.advance(site, warrants).await
+            })
+            .await
     }
 
-    async fn attest(&self, node: &Destination<'_>, pods: &[&Doomed]) -> Result<Vec<Result<Attested>>> {
+    async fn attest(
+        &self,
+        node: &Destination<'_>,
+        pods: &[&Doomed],
+    ) -> Result<Vec<Result<Attested>>> {
         let (machine, site) = self.reach(node).await?;
         let request = Request::Inspect(site, pods.iter().map(|pod| pod.target().clone()).collect());
 
         let asked = Timestamp::now();
         let inspection: Inspection = self.cluster.nodes.call(node.name, &request, READ).await?;
-        Ok(vec![Ok(Attested::by_machine(&machine, inspection.view, asked)); pods.len()])
+        Ok(vec![
+            Ok(Attested::by_machine(
+                &machine,
+                inspection.view,
+                asked
+            ));
+            pods.len()
+        ])
     }
 
-    async fn restart(&self, node: &Destination<'_>, permit: Permit<'_>, _: &Reference) -> Result<String> {
-        let Step::Shared(SharedStep::Restart(_, daemon)) = permit.step() else { return Err(misplaced(permit)) };
+    async fn restart(
+        &self,
+        node: &Destination<'_>,
+        permit: Permit<'_>,
+        _: &Reference,
+    ) -> Result<String> {
+        let Step::Shared(SharedStep::Restart(_, daemon)) = permit.step() else {
+            return Err(misplaced(permit));
+        };
         let (_, site) = self.reach(node).await?;
-        let command = self.cluster.nodes.access().and_then(|access| access.restart_command.clone());
-        self.cluster.nodes.call(node.name, &Request::Restart(site, *daemon, command), REPAIR).await
+        let command = self
+            .cluster
+            .nodes
+            .access()
+            .and_then(|access| access.restart_command.clone());
+        self.cluster
+            .nodes
+            .call(node.name, &Request::Restart(site, *daemon, command), REPAIR)
+            .await
     }
 
     async fn clear_seals(&self) -> BTreeSet<String> {
         let nodes = &self.cluster.nodes;
         let clear = async |(node, root): (String, String)| {
-            let request = Request::ClearSeals(Site { root, ..Site::default() });
-            nodes.call::<Vec<String>>(&node, &request, READ).await.unwrap_or_default()
+            let request = Request::ClearSeals(Site {
+                root,
+                ..Site::default()
+            });
+            nodes
+                .call::<Vec<String>>(&node, &request, READ)
+                .await
+                .unwrap_or_default()
         };
-        join_all(nodes.reached().await.into_iter().map(clear)).await.into_iter().flatten().collect()
+        join_all(nodes.reached().await.into_iter().map(clear))
+            .await
+            .into_iter()
+            .flatten()
+            .collect()
     }
 }
 
@@ -108,7 +152,10 @@ pub(super) struct Agents<'a> {
 
 impl<'a> Agents<'a> {
     pub fn new(api: &'a Api) -> Self {
-        Self { api, pending: RefCell::default() }
+        Self {
+            api,
+            pending: RefCell::default(),
+        }
     }
 
     /// Makes the request for an order, unless that has been done.
@@ -119,18 +166,31 @@ impl<'a> Agents<'a> {
             return Ok(earlier);
         }
 
-        let pending = self.api.submit(spec, repair_deadline(std::slice::from_ref(order))).await?;
-        self.pending.borrow_mut().insert(order.pod.uid.clone(), pending.clone());
+        let pending = self
+            .api
+            .submit(spec, repair_deadline(std::slice::from_ref(order)))
+            .await?;
+        self.pending
+            .borrow_mut()
+            .insert(order.pod.uid.clone(), pending.clone());
         Ok(pending)
     }
 
     /// How far the agent has got by `until`.
-    async fn progress(&self, pending: &Pending, pause: Duration, until: Instant) -> Result<Progress> {
+    async fn progress(
+        &self,
+        pending: &Pending,
+        pause: Duration,
+        until: Instant,
+    ) -> Result<Progress> {
         let result = self.api.await_answer(pending, pause, until).await;
         if !matches!(result, Ok(None)) {
             self.pending.borrow_mut().remove(&pending.spec.pod_uid);
         }
-        Ok(result?.map_or(Progress::new(Vec::new(), OrderState::InGrace), Answer::into_progress))
+        Ok(result?.map_or(
+            Progress::new(Vec::new(), OrderState::InGrace),
+            Answer::into_progress,
+        ))
     }
 }
 
@@ -144,32 +204,67 @@ impl NodeLink for Agents<'_> {
     }
 
     async fn advance(&self, node: &Destination<'_>, warrants: &[Warrant]) -> Result<Vec<Progress>> {
-        let submitted = together(warrants.iter().map(|warrant| self.submit(node.name, warrant.order()))).await;
+        let submitted = together(
+            warrants
+                .iter()
+                .map(|warrant| self.submit(node.name, warrant.order())),
+        )
+        .await;
         let requests = submitted.into_iter().collect::<Result<Vec<Pending>>>()?;
 
         let pause = Pending::pause(requests.len());
         let until = Instant::now() + BEAT;
-        join_all(requests.iter().map(|pending| self.progress(pending, pause, until))).await.into_iter().collect()
+        join_all(
+            requests
+                .iter()
+                .map(|pending| self.progress(pending, pause, until)),
+        )
+        .await
+        .into_iter()
+        .collect()
     }
 
-    async fn attest(&self, node: &Destination<'_>, pods: &[&Doomed]) -> Result<Vec<Result<Attested>>> {
+    async fn attest(
+        &self,
+        node: &Destination<'_>,
+        pods: &[&Doomed],
+    ) -> Result<Vec<Result<Attested>>> {
         let asked = Timestamp::now();
-        let specs = pods.iter().map(|pod| self.api.repair_spec(node.name, &pod.target().uid, &[])).collect();
+        let specs = pods
+            .iter()
+            .map(|pod| self.api.repair_spec(node.name, &pod.target().uid, &[]))
+            .collect();
         let answers = self.api.ask_agent(specs, READ).await?;
 
         let attested = |(request, status): (Pending, unwedge_core::agent::RepairStatus)| {
             let refusal = status.outcome.error.clone().unwrap_or_default();
-            Attested::by_agent(&request.spec, &request.id.uid, status, asked).ok_or(Error::Node(refusal))
+            Attested::by_agent(&request.spec, &request.id.uid, status, asked)
+                .ok_or(Error::Node(refusal))
         };
         Ok(answers.into_iter().map(attested).collect())
     }
 
-    async fn restart(&self, node: &Destination<'_>, permit: Permit<'_>, pod: &Reference) -> Result<String> {
+    async fn restart(
+        &self,
+        node: &Destination<'_>,
+        permit: Permit<'_>,
+        pod: &Reference,
+    ) -> Result<String> {
         let steps = Vec::from_iter(permit.step().spec().request);
-        let spec = RepairSpec { steps, ..self.api.repair_spec(node.name, &pod.uid, &[]) };
-        let outcome = self.api.ask_agent(vec![spec], REPAIR).await?.pop().map(|(_, status)| status.outcome);
+        let spec = RepairSpec {
+            steps,
+            ..self.api.repair_spec(node.name, &pod.uid, &[])
+        };
+        let outcome = self
+            .api
+            .ask_agent(vec![spec], REPAIR)
+            .await?
+            .pop()
+            .map(|(_, status)| status.outcome);
         let outcome = outcome.unwrap_or_default();
-        outcome.error.map_or(Ok(outcome.done.join("; ")), |why| Err(Error::Node(why)))
+        outcome
+            .error
+            .map_or(Ok(outcome.done.join("; ")), |why| Err(Error::Node(why)))
     }
 
     async fn clear_seals(&self) -> BTreeSet<String> {

@@ -37,7 +37,12 @@ struct Run<'a, O> {
 impl<'a, O: Operator> Repair<'a, O> {
     /// A run that has tried nothing yet.
     pub fn new(cluster: &'a Cluster, operator: &'a O, policy: &'a Policy) -> Self {
-        Self { cluster, operator, policy, causes: Vec::new() }
+        Self {
+            cluster,
+            operator,
+            policy,
+            causes: Vec::new(),
+        }
     }
 
     /// Takes on only the objects that have one of these causes. With none, it takes on all.
@@ -56,9 +61,13 @@ impl<'a, O: Operator> Repair<'a, O> {
     pub async fn run(self, scope: &Scope, facts: Facts) -> Result<Ending> {
         let ports = Ports::new(self.cluster);
         let gate = Attended::default();
-        let target = Run { repair: &self, scope };
+        let target = Run {
+            repair: &self,
+            scope,
+        };
 
-        let mut engine = Engine::new(&ports, &gate, self.operator, self.policy).starting_from(facts);
+        let mut engine =
+            Engine::new(&ports, &gate, self.operator, self.policy).starting_from(facts);
         while engine.step(&target).await? != Tick::Idle {}
         Ok(engine.finish().await)
     }
@@ -70,7 +79,11 @@ impl<'a, O: Operator> Repair<'a, O> {
 
 impl<O: Operator> Target for Run<'_, O> {
     async fn observe(&self) -> Result<Facts> {
-        self.repair.cluster.read(self.scope, self.scope.labels.is_none()).await?.into_sound_facts()
+        self.repair
+            .cluster
+            .read(self.scope, self.scope.labels.is_none())
+            .await?
+            .into_sound_facts()
     }
 
     fn selects(&self, _: &Object, verdict: &Verdict) -> bool {

@@ -15,24 +15,45 @@ use crate::observe::Cluster;
 
 impl Cluster {
     /// Removes one of a namespace's own finalizers, after a fresh look has shown every type to be empty in it.
-    pub(crate) async fn finalize_namespace(&self, permit: Permit<'_>, current: &Value) -> Result<()> {
-        let Step::FinalizeNamespace(name) = permit.step() else { return Err(misplaced(permit)) };
+    pub(crate) async fn finalize_namespace(
+        &self,
+        permit: Permit<'_>,
+        current: &Value,
+    ) -> Result<()> {
+        let Step::FinalizeNamespace(name) = permit.step() else {
+            return Err(misplaced(permit));
+        };
         let namespace = Object::from_json(&Resource::namespaces(), current);
         let catalogue = Catalogue::read(&self.api).await?;
-        let content = self.content(&catalogue, &[namespace.id.name.clone()].into()).await;
-        let unread: Vec<String> =
-            catalogue.stale.iter().cloned().chain(content.failed.iter().map(|(it, _)| it.to_string())).collect();
+        let content = self
+            .content(&catalogue, &[namespace.id.name.clone()].into())
+            .await;
+        let unread: Vec<String> = catalogue
+            .stale
+            .iter()
+            .cloned()
+            .chain(content.failed.iter().map(|(it, _)| it.to_string()))
+            .collect();
         if !unread.is_empty() {
-            return Err(Error::Unsafe(format!("it may not be empty: {} could not be listed", few(unread))));
+            return Err(Error::Unsafe(format!(
+                "it may not be empty: {} could not be listed",
+                few(unread)
+            )));
         } else if !content.found.is_empty() {
             return Err(Error::Unsafe(format!(
                 "it still holds {}",
-                few(content.found.iter().map(|(kind, it)| format!("{kind}/{}", it.name)))
+                few(content
+                    .found
+                    .iter()
+                    .map(|(kind, it)| format!("{kind}/{}", it.name)))
             )));
         }
         // The UID and the version in `current` are the update's preconditions.
-        let kept: Vec<String> =
-            current["spec"]["finalizers"].strings().into_iter().filter(|other| other != name).collect();
+        let kept: Vec<String> = current["spec"]["finalizers"]
+            .strings()
+            .into_iter()
+            .filter(|other| other != name)
+            .collect();
         let mut current = current.clone();
         current["spec"] = json!({"finalizers": kept});
         self.api

@@ -73,11 +73,20 @@ impl NodeLink for Ports<'_> {
         by_way!(self, link => link.advance(node, warrants).await)
     }
 
-    async fn attest(&self, node: &Destination<'_>, pods: &[&Doomed]) -> Result<Vec<Result<Attested>>> {
+    async fn attest(
+        &self,
+        node: &Destination<'_>,
+        pods: &[&Doomed],
+    ) -> Result<Vec<Result<Attested>>> {
         by_way!(self, link => link.attest(node, pods).await)
     }
 
-    async fn restart(&self, node: &Destination<'_>, permit: Permit<'_>, pod: &Reference) -> Result<String> {
+    async fn restart(
+        &self,
+        node: &Destination<'_>,
+        permit: Permit<'_>,
+        pod: &Reference,
+    ) -> Result<String> {
         by_way!(self, link => link.restart(node, permit, pod).await)
     }
 
@@ -86,12 +95,21 @@ impl NodeLink for Ports<'_> {
     }
 
     async fn announce(&self, object: &Object, message: &str) {
-        let _ = self.cluster.api.post_event(&object.resource, &object.id, "Unwedging", message).await;
+        let _ = self
+            .cluster
+            .api
+            .post_event(&object.resource, &object.id, "Unwedging", message)
+            .await;
     }
 }
 
 impl ControlPlane for Ports<'_> {
-    async fn get(&self, resource: &Resource, namespace: Option<&str>, name: &str) -> Result<Option<Value>> {
+    async fn get(
+        &self,
+        resource: &Resource,
+        namespace: Option<&str>,
+        name: &str,
+    ) -> Result<Option<Value>> {
         self.cluster.api.get(resource, namespace, name).await
     }
 
@@ -103,8 +121,16 @@ impl ControlPlane for Ports<'_> {
         self.cluster.api.release(clearance).await
     }
 
-    async fn remove_finalizer(&self, permit: Permit<'_>, object: &Finalizable<'_>, current: &Value) -> Result<()> {
-        self.cluster.api.remove_finalizer(permit, object, current).await
+    async fn remove_finalizer(
+        &self,
+        permit: Permit<'_>,
+        object: &Finalizable<'_>,
+        current: &Value,
+    ) -> Result<()> {
+        self.cluster
+            .api
+            .remove_finalizer(permit, object, current)
+            .await
     }
 
     async fn finalize_namespace(&self, permit: Permit<'_>, current: &Value) -> Result<()> {

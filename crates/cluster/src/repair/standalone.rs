@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio::sync::Mutex;
-use unwedge_core::facts::{Deletion, Detail, Facts, Interest, Message, NodeFacts, Object, Reference, Visit};
+use unwedge_core::facts::{
+    Deletion, Detail, Facts, Interest, Message, NodeFacts, Object, Reference, Visit,
+};
 use unwedge_core::ghost;
 use unwedge_core::plan::{Policy, Treatment};
 use unwedge_core::remedy::Step;
@@ -41,24 +43,36 @@ impl Standalone {
     pub async fn open(programs: &Programs, scope: &Scope, why: &Error) -> Result<Self> {
         let is_pod = |word: &str| Kind::pods().is_called(word);
         let name = match &scope.words[..] {
-            [word] if !is_pod(word) => {
-                word.split_once('/').map_or(Some(word.as_str()), |(kind, name)| is_pod(kind).then_some(name))
-            }
+            [word] if !is_pod(word) => word
+                .split_once('/')
+                .map_or(Some(word.as_str()), |(kind, name)| {
+                    is_pod(kind).then_some(name)
+                }),
             [kind, name] if is_pod(kind) => Some(name.as_str()),
             _ => None,
         };
         let name = name.ok_or_else(|| {
-            Error::Usage(format!("{why}. Without it, --local works on one pod that you name: pod/NAME -n NAMESPACE"))
+            Error::Usage(format!(
+                "{why}. Without it, --local works on one pod that you name: pod/NAME -n NAMESPACE"
+            ))
         })?;
         let mut session = Session::spawn(&[])?;
         session.start(programs).await?;
         let machine: Machine = session.call(&Request::Identify, READ).await?;
         let mut found = Vec::new();
         for kubelet in &machine.kubelets {
-            let site = Site { root: kubelet.root.clone(), live: BTreeSet::new() };
-            let residents: Vec<Resident> = session.call(&Request::Inventory(site.clone()), READ).await?;
+            let site = Site {
+                root: kubelet.root.clone(),
+                live: BTreeSet::new(),
+            };
+            let residents: Vec<Resident> = session
+                .call(&Request::Inventory(site.clone()), READ)
+                .await?;
             let is_named = |pod: &Object| {
-                pod.id.name == name && scope.namespace().is_none_or(|it| pod.id.namespace.as_deref() == Some(it))
+                pod.id.name == name
+                    && scope
+                        .namespace()
+                        .is_none_or(|it| pod.id.namespace.as_deref() == Some(it))
             };
             found.extend(
                 ghost::suspects(&machine.hostname, &residents, &BTreeSet::new())
@@ -68,41 +82,78 @@ impl Standalone {
             );
         }
         if found.len() > 1 {
-            let pods = few(found.iter().map(|(_, pod)| format!("{} ({})", pod.id.path(), pod.id.uid)));
+            let pods = few(found
+                .iter()
+                .map(|(_, pod)| format!("{} ({})", pod.id.path(), pod.id.uid)));
             return Err(Error::Usage(format!(
                 "several pods here have that name, and only the API could tell which is deleted: {pods}"
             )));
         }
-        let (site, mut object) = found
-            .pop()
-            .ok_or_else(|| Error::Usage(format!("this machine has no pod {name}, or it is a static one")))?;
-        let mut inspection: Inspection =
-            session.call(&Request::Inspect(site.clone(), object.target().into_iter().collect()), READ).await?;
+        let (site, mut object) = found.pop().ok_or_else(|| {
+            Error::Usage(format!(
+                "this machine has no pod {name}, or it is a static one"
+            ))
+        })?;
+        let mut inspection: Inspection = session
+            .call(
+                &Request::Inspect(site.clone(), object.target().into_iter().collect()),
+                READ,
+            )
+            .await?;
 
         let taken = Timestamp::now();
-        (object.interest, object.deletion) = (Interest::Named, Some(Deletion { deadline: taken, grace_seconds: 0 }));
+        (object.interest, object.deletion) = (
+            Interest::Named,
+            Some(Deletion {
+                deadline: taken,
+                grace_seconds: 0,
+            }),
+        );
         if let Detail::Pod(pod) = &mut object.detail {
             pod.ghost = false;
         }
         for line in inspection.log.remove(&object.id.uid).unwrap_or_default() {
             object.hear(Message::new(line.source, &line.text, line.at));
         }
-        let node = NodeFacts { visit: Visit::Seen(Box::new(inspection.view)), ..NodeFacts::default() };
-        let mut facts =
-            Facts { taken, objects: vec![object], nodes: [(machine.hostname, node)].into(), ..Facts::default() };
-        facts.gap(format!("the pod is taken to be deleted on your word alone, because the API was not read: {why}"));
-        Ok(Self { machine: ThisMachine { session: Mutex::new(session), site }, facts })
+        let node = NodeFacts {
+            visit: Visit::Seen(Box::new(inspection.view)),
+            ..NodeFacts::default()
+        };
+        let mut facts = Facts {
+            taken,
+            objects: vec![object],
+            nodes: [(machine.hostname, node)].into(),
+            ..Facts::default()
+        };
+        facts.gap(format!(
+            "the pod is taken to be deleted on your word alone, because the API was not read: {why}"
+        ));
+        Ok(Self {
+            machine: ThisMachine {
+                session: Mutex::new(session),
+                site,
+            },
+            facts,
+        })
     }
 
     /// All that can be done without the API.
     pub fn treatment(&self) -> Result<Treatment> {
-        let pod = self.facts.objects.first().ok_or_else(|| Error::Node("the pod could not be read".to_owned()))?;
-        let doomed = Doomed::check(pod, self.facts.taken).map_err(|spared| Error::Unsafe(spared.to_string()))?;
-        let steps = [Action::Stop, Action::Unmount(Which::All)].map(Step::OnNode).into();
+        let pod = self
+            .facts
+            .objects
+            .first()
+            .ok_or_else(|| Error::Node("the pod could not be read".to_owned()))?;
+        let doomed = Doomed::check(pod, self.facts.taken)
+            .map_err(|spared| Error::Unsafe(spared.to_string()))?;
+        let steps = [Action::Stop, Action::Unmount(Which::All)]
+            .map(Step::OnNode)
+            .into();
 
         let mut treatment = Treatment::requested(&self.facts, pod, doomed, steps, &[]);
         treatment.remedy.name = "stop";
-        "stop the pod for good and unmount its volumes; its object stays".clone_into(&mut treatment.remedy.purpose);
+        "stop the pod for good and unmount its volumes; its object stays"
+            .clone_into(&mut treatment.remedy.purpose);
         Ok(treatment)
     }
 
@@ -138,7 +189,11 @@ impl NodeLink for ThisMachine {
     }
 
     async fn advance(&self, _: &Destination<'_>, warrants: &[Warrant]) -> Result<Vec<Progress>> {
-        self.session.lock().await.advance(self.site.clone(), warrants).await
+        self.session
+            .lock()
+            .await
+            .advance(self.site.clone(), warrants)
+            .await
     }
 
     async fn attest(&self, _: &Destination<'_>, _: &[&Doomed]) -> Result<Vec<Result<Attested>>> {

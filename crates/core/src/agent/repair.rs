@@ -66,7 +66,8 @@ impl RepairSpec {
             expires,
         };
         for action in actions {
-            spec.steps.extend(Step::OnNode(action.clone()).spec().request);
+            spec.steps
+                .extend(Step::OnNode(action.clone()).spec().request);
             if let Action::StopHolders(holders) = action {
                 spec.holders.extend(holders);
             }
@@ -76,11 +77,17 @@ impl RepairSpec {
 
     /// The steps that it asks for.
     pub fn steps(&self) -> impl Iterator<Item = Step> {
-        self.steps.iter().map(|request| request.step(&self.node, &self.holders))
+        self.steps
+            .iter()
+            .map(|request| request.step(&self.node, &self.holders))
     }
 
     /// The daemons to restart and the actions on the pod, if an agent that has been given `allowed` may begin.
-    pub fn admit(&self, allowed: &[Allow], now: Timestamp) -> Result<(Vec<Daemon>, Vec<Action>), Declined> {
+    pub fn admit(
+        &self,
+        allowed: &[Allow],
+        now: Timestamp,
+    ) -> Result<(Vec<Daemon>, Vec<Action>), Declined> {
         match self.expires.duration_since(now) {
             left if left.is_negative() => return Err(Declined::Expired),
             left if left > SignedDuration::from_hours(1) => return Err(Declined::OpenEnded),
@@ -89,8 +96,14 @@ impl RepairSpec {
         let permit = |remedy: OptIn| {
             // A holder's name is known only on the node, where `allowed_holders` checks it.
             let fits = |target: &String| remedy == OptIn::StopHolder || *target == self.node;
-            let is_allowed = allowed.iter().any(|it| it.remedy == remedy && it.target.as_ref().is_none_or(fits));
-            if is_allowed { Ok(()) } else { Err(Declined::NotAllowed(remedy.name())) }
+            let is_allowed = allowed
+                .iter()
+                .any(|it| it.remedy == remedy && it.target.as_ref().is_none_or(fits));
+            if is_allowed {
+                Ok(())
+            } else {
+                Err(Declined::NotAllowed(remedy.name()))
+            }
         };
 
         let mut daemons = Vec::new();
@@ -108,7 +121,11 @@ impl RepairSpec {
 }
 
 /// Those of `asked` that hold one of the pod's mounts, if the agent may end them all.
-pub fn allowed_holders(asked: &[ProcessId], pod: &PodView, allowed: &[Allow]) -> Result<Vec<ProcessId>, Declined> {
+pub fn allowed_holders(
+    asked: &[ProcessId],
+    pod: &PodView,
+    allowed: &[Allow],
+) -> Result<Vec<ProcessId>, Declined> {
     let is_allowed = |holder: &Keeper| {
         let names = Consent::Allow(OptIn::StopHolder, crate::remedy::holder_names(holder));
         allowed.iter().any(|allow| allow.grants(&names))
@@ -116,7 +133,11 @@ pub fn allowed_holders(asked: &[ProcessId], pod: &PodView, allowed: &[Allow]) ->
     let holders = pod.mounts.seen().flat_map(|mount| &mount.holders);
     holders
         .filter_map(|holder| Some((holder, holder.process.filter(|id| asked.contains(id))?)))
-        .map(|(holder, id)| is_allowed(holder).then_some(id).ok_or(Declined::HolderNotAllowed(id.pid)))
+        .map(|(holder, id)| {
+            is_allowed(holder)
+                .then_some(id)
+                .ok_or(Declined::HolderNotAllowed(id.pid))
+        })
         .collect()
 }
 
@@ -150,8 +171,19 @@ pub struct Answer {
 impl Answer {
     /// The answer to the request with this UID.
     pub fn new(request: String, progress: Progress, view: Option<NodeView>) -> Self {
-        let failure = if let OrderState::Failed(kind, _) = progress.state { Some(kind) } else { None };
-        Self { status: RepairStatus { request, outcome: progress.into(), view }, failure }
+        let failure = if let OrderState::Failed(kind, _) = progress.state {
+            Some(kind)
+        } else {
+            None
+        };
+        Self {
+            status: RepairStatus {
+                request,
+                outcome: progress.into(),
+                view,
+            },
+            failure,
+        }
     }
 
     /// Where it leaves the order.
@@ -187,24 +219,40 @@ mod tests {
 
     #[test]
     fn a_repair_of_version_1_opens_whole() {
-        assert_eq!(serde_json::to_string(&serde_json::from_str::<RepairSpec>(SPEC).unwrap()).unwrap(), SPEC);
+        assert_eq!(
+            serde_json::to_string(&serde_json::from_str::<RepairSpec>(SPEC).unwrap()).unwrap(),
+            SPEC
+        );
     }
 
     #[test]
     fn the_kind_of_a_failure_reaches_the_caller_and_no_older_one_trips_on_it() {
         let refusal = Progress::failed(FailureKind::Forbidden, "no");
-        let json = serde_json::to_value(Answer::new("u".to_owned(), refusal.clone(), None)).unwrap();
+        let json =
+            serde_json::to_value(Answer::new("u".to_owned(), refusal.clone(), None)).unwrap();
         assert_eq!(Answer::deserialize(&json).unwrap().into_progress(), refusal);
 
         let older = serde_json::to_value(RepairStatus::deserialize(&json).unwrap()).unwrap();
-        assert_eq!(Answer::deserialize(&older).unwrap().into_progress(), Progress::failed(FailureKind::Other, "no"));
+        assert_eq!(
+            Answer::deserialize(&older).unwrap().into_progress(),
+            Progress::failed(FailureKind::Other, "no")
+        );
     }
 
     #[test]
     fn an_agent_declines_what_is_late_open_ended_or_not_allowed() {
         assert_eq!(admit(&["stop-holder"], "2026-01-01T00:00:00Z"), Ok(2));
-        assert_eq!(admit(&["stop-holder"], "2026-01-01T00:01:01Z"), Err(Declined::Expired));
-        assert_eq!(admit(&["stop-holder"], "2025-01-01T00:00:00Z"), Err(Declined::OpenEnded));
-        assert_eq!(admit(&["restart-kubelet"], "2026-01-01T00:00:00Z"), Err(Declined::NotAllowed("stop-holder")));
+        assert_eq!(
+            admit(&["stop-holder"], "2026-01-01T00:01:01Z"),
+            Err(Declined::Expired)
+        );
+        assert_eq!(
+            admit(&["stop-holder"], "2025-01-01T00:00:00Z"),
+            Err(Declined::OpenEnded)
+        );
+        assert_eq!(
+            admit(&["restart-kubelet"], "2026-01-01T00:00:00Z"),
+            Err(Declined::NotAllowed("stop-holder"))
+        );
     }
 }

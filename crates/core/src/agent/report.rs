@@ -46,10 +46,25 @@ impl NodeReport {
 
     /// The part that a diagnosis turns on. A busy workload's processes and a log's counts change all the time.
     pub fn gist(&self) -> String {
-        let NodeView { kubelet_running, runtime, full_disks, pods, .. } = &self.view;
+        let NodeView {
+            kubelet_running,
+            runtime,
+            full_disks,
+            pods,
+            ..
+        } = &self.view;
         let pods = pods.iter().map(|(uid, pod)| {
-            let is_unkillable = pod.processes.seen().any(|it| it.dying && it.blocked.is_some());
-            let signs: Vec<_> = self.messages.get(uid).into_iter().flatten().map(|message| message.sign).collect();
+            let is_unkillable = pod
+                .processes
+                .seen()
+                .any(|it| it.dying && it.blocked.is_some());
+            let signs: Vec<_> = self
+                .messages
+                .get(uid)
+                .into_iter()
+                .flatten()
+                .map(|message| message.sign)
+                .collect();
             let hung: Vec<bool> = pod.shims.iter().map(|shim| shim.hung).collect();
             (
                 uid,
@@ -64,8 +79,15 @@ impl NodeReport {
         if pods.is_empty() {
             String::new()
         } else {
-            let ghosts: Vec<_> = self.ghosts.iter().map(|ghost| (&ghost.id.uid, ghost.is_opted_out)).collect();
-            format!("{kubelet_running:?} {:?} {full_disks:?} {pods:?} {ghosts:?}", runtime.health)
+            let ghosts: Vec<_> = self
+                .ghosts
+                .iter()
+                .map(|ghost| (&ghost.id.uid, ghost.is_opted_out))
+                .collect();
+            format!(
+                "{kubelet_running:?} {:?} {full_disks:?} {pods:?} {ghosts:?}",
+                runtime.health
+            )
         }
     }
 }
@@ -75,12 +97,22 @@ impl NodeReport {
 pub fn abridge(view: &mut NodeView) {
     let share = MOST_PROCESSES / view.pods.len().max(1);
     for pod in view.pods.values_mut() {
-        let Reading::Known(processes) = &mut pod.processes else { continue };
+        let Reading::Known(processes) = &mut pod.processes else {
+            continue;
+        };
         let count = processes.len();
         if count > share {
-            processes.sort_by_key(|it| Reverse((it.dying && it.blocked.is_some(), it.joined, it.blocked.is_some())));
+            processes.sort_by_key(|it| {
+                Reverse((
+                    it.dying && it.blocked.is_some(),
+                    it.joined,
+                    it.blocked.is_some(),
+                ))
+            });
             let (mut kinds, mut places) = (BTreeSet::new(), 0..share);
-            processes.retain(|it| kinds.insert((it.container.clone(), it.joined)) | places.next().is_some());
+            processes.retain(|it| {
+                kinds.insert((it.container.clone(), it.joined)) | places.next().is_some()
+            });
             pod.unlisted_processes += count - processes.len();
         }
     }

@@ -33,15 +33,25 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     if !case.object.is("Namespace") {
         return None;
     } else if dead.is_empty() {
-        let summary = "An aggregated API does not answer, so no namespace can be shown to be empty.";
-        return case.heard(Cause::ApiserviceUnavailable, summary).map(Verdict::settling);
+        let summary =
+            "An aggregated API does not answer, so no namespace can be shown to be empty.";
+        return case
+            .heard(Cause::ApiserviceUnavailable, summary)
+            .map(Verdict::settling);
     }
     let remove = |api: &DeadApi| {
         let step = SharedStep::RemoveApiService(api.id.clone());
         Remedy::new(
             "",
             format!("if it was uninstalled, {step}"),
-            [Step::Shared(step), Step::Wait(if dead.len() == 1 { NAMESPACE_PATIENCE_SECONDS } else { 0 })],
+            [
+                Step::Shared(step),
+                Step::Wait(if dead.len() == 1 {
+                    NAMESPACE_PATIENCE_SECONDS
+                } else {
+                    0
+                }),
+            ],
         )
         .needing(OptIn::RemoveApiService, [api.id.name.clone()])
     };

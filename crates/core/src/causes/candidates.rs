@@ -7,17 +7,27 @@ use crate::facts::{Object, Pod, State};
 const MOST: usize = 4;
 
 /// The causes that all show as the same `DeadlineExceeded`.
-const TIMEOUTS: [Cause; MOST] =
-    [Cause::RuntimeUnresponsive, Cause::RuntimeStateMismatch, Cause::ProcessUnkillable, Cause::CgroupFrozen];
+const TIMEOUTS: [Cause; MOST] = [
+    Cause::RuntimeUnresponsive,
+    Cause::RuntimeStateMismatch,
+    Cause::ProcessUnkillable,
+    Cause::CgroupFrozen,
+];
 
 pub(super) fn guess(case: &Case<'_>) -> Vec<Verdict> {
-    let nearby = case.object.messages.iter().filter(|message| message.unlinked);
+    let nearby = case
+        .object
+        .messages
+        .iter()
+        .filter(|message| message.unlinked);
     let mut causes: Vec<Cause> = nearby.clone().filter_map(|message| message.sign).collect();
     causes.retain(|cause| cause.rule().stages.contains(&case.stage()));
     causes.sort();
     causes.dedup();
     // A timeout says less than any other sign does.
-    let timeout = case.said(Cause::RuntimeUnresponsive).filter(|_| case.stage() == Stage::Node);
+    let timeout = case
+        .said(Cause::RuntimeUnresponsive)
+        .filter(|_| case.stage() == Stage::Node);
     if causes == [Cause::RuntimeUnresponsive] || (causes.is_empty() && timeout.is_some()) {
         causes = TIMEOUTS.into();
     } else if let (true, Some(pod), Stage::Node) = (causes.is_empty(), case.pod(), case.stage()) {
@@ -28,12 +38,20 @@ pub(super) fn guess(case: &Case<'_>) -> Vec<Verdict> {
         causes = from_kind(case);
     }
     let verdict = |cause: Cause| {
-        let mut signs =
-            nearby.clone().filter(|it| it.sign == Some(cause) || it.sign == Some(Cause::RuntimeUnresponsive));
-        let evidence =
-            signs.next().or(timeout).map_or_else(|| case.recorded(status(case)), |message| case.quoted(message));
-        let verdict = case.verdict(Possible, format!("{}.", cause.page().title)).evidence([evidence]);
-        Verdict { cause, ..verdict.remedies([check(cause, case)]) }
+        let mut signs = nearby
+            .clone()
+            .filter(|it| it.sign == Some(cause) || it.sign == Some(Cause::RuntimeUnresponsive));
+        let evidence = signs.next().or(timeout).map_or_else(
+            || case.recorded(status(case)),
+            |message| case.quoted(message),
+        );
+        let verdict = case
+            .verdict(Possible, format!("{}.", cause.page().title))
+            .evidence([evidence]);
+        Verdict {
+            cause,
+            ..verdict.remedies([check(cause, case)])
+        }
     };
     causes.into_iter().take(MOST).map(verdict).collect()
 }
@@ -52,8 +70,16 @@ pub(super) fn lookalikes(cause: Cause, case: &Case<'_>) -> Vec<Verdict> {
 /// A table shows that something is terminating, and nothing of why.
 fn from_kind(case: &Case<'_>) -> Vec<Cause> {
     match case.object.id.kind.as_str() {
-        "Namespace" => vec![Cause::ApiserviceUnavailable, Cause::FinalizerPending, Cause::WebhookBlocking],
-        "PersistentVolume" => vec![Cause::PvcInUse, Cause::VolumeDetachStuck, Cause::FinalizerPending],
+        "Namespace" => vec![
+            Cause::ApiserviceUnavailable,
+            Cause::FinalizerPending,
+            Cause::WebhookBlocking,
+        ],
+        "PersistentVolume" => vec![
+            Cause::PvcInUse,
+            Cause::VolumeDetachStuck,
+            Cause::FinalizerPending,
+        ],
         "PersistentVolumeClaim" => vec![Cause::PvcInUse, Cause::FinalizerPending],
         _ => Vec::new(),
     }
@@ -62,8 +88,8 @@ fn from_kind(case: &Case<'_>) -> Vec<Cause> {
 /// The kubelet reports the last phase after the containers and the network have gone, and before the volumes.
 fn from_status(case: &Case<'_>, pod: &Pod) -> Vec<Cause> {
     // Neither a table nor `describe` shows a pod's finalizers.
-    let may_have_finalizer =
-        !case.object.finalizers.is_empty() || (case.facts.is_from_files && case.object.id.uid.is_empty());
+    let may_have_finalizer = !case.object.finalizers.is_empty()
+        || (case.facts.is_from_files && case.object.id.uid.is_empty());
     let finalizer = may_have_finalizer.then_some(Cause::FinalizerPending);
     let mut causes = if finalizer.is_some() && case.object.deletion.is_some_and(|deletion| deletion.grace_seconds == 0)
     {
@@ -96,10 +122,15 @@ fn from_status(case: &Case<'_>, pod: &Pod) -> Vec<Cause> {
 }
 
 fn status(case: &Case<'_>) -> String {
-    let phase = case.pod().map(|pod| pod.phase.as_str()).filter(|phase| !phase.is_empty());
+    let phase = case
+        .pod()
+        .map(|pod| pod.phase.as_str())
+        .filter(|phase| !phase.is_empty());
     format!(
         "it is being deleted{}, and no error is on record",
-        phase.map(|phase| format!(" in phase {phase}")).unwrap_or_default()
+        phase
+            .map(|phase| format!(" in phase {phase}"))
+            .unwrap_or_default()
     )
 }
 
@@ -123,18 +154,30 @@ pub(super) fn check(cause: Cause, case: &Case<'_>) -> Remedy {
     }
     let value = |key: &str| match key {
         "object" => case.object.arguments(),
-        "node" => case.object.node().map_or_else(String::new, |node| quote(node).into_owned()),
+        "node" => case
+            .object
+            .node()
+            .map_or_else(String::new, |node| quote(node).into_owned()),
         "namespace" => id.namespace_flag(),
         "uid" if !id.uid.is_empty() => quote(&id.uid).into_owned(),
         // The name of a pod's log directory ends in its UID.
-        "uid" => format!("\"$(ls /var/log/pods | grep -F {} | cut -d_ -f3)\"", quote(&format!("_{}_", id.name))),
+        "uid" => format!(
+            "\"$(ls /var/log/pods | grep -F {} | cut -d_ -f3)\"",
+            quote(&format!("_{}_", id.name))
+        ),
         _ => quote(&id.name).into_owned(),
     };
     // One pass, so that a name that looks like a placeholder stays a name.
     let command: String = template
         .split(['{', '}'])
         .enumerate()
-        .map(|(at, part)| if at % 2 == 1 { value(part) } else { part.to_owned() })
+        .map(|(at, part)| {
+            if at % 2 == 1 {
+                value(part)
+            } else {
+                part.to_owned()
+            }
+        })
         .collect();
     match cause.rule().check {
         Check::OnNode(_) => case.on_node("check", "look closer", command),

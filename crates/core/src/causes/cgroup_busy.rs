@@ -25,15 +25,26 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
-    let summary = format!("A leftover process on {} keeps the pod's cgroup from being removed.", case.node_name());
+    let summary = format!(
+        "A leftover process on {} keeps the pod's cgroup from being removed.",
+        case.node_name()
+    );
     let verdict = match case.pod_view() {
         None => case.heard(Cause::CgroupBusy, summary)?,
         Some(view) => {
-            let is_leftover =
-                case.processes().next().is_some() && view.containers.known()?.iter().all(|it| !it.running);
-            let said = case.quote(Cause::CgroupBusy).filter(|_| view.cgroup.known().is_some_and(Option::is_some));
-            let confidence = if is_leftover { Some(Proven) } else { said.as_ref().map(|_| Likely) };
-            case.verdict(confidence?, summary).evidence(case.what_runs()).evidence(said)
+            let is_leftover = case.processes().next().is_some()
+                && view.containers.known()?.iter().all(|it| !it.running);
+            let said = case
+                .quote(Cause::CgroupBusy)
+                .filter(|_| view.cgroup.known().is_some_and(Option::is_some));
+            let confidence = if is_leftover {
+                Some(Proven)
+            } else {
+                said.as_ref().map(|_| Likely)
+            };
+            case.verdict(confidence?, summary)
+                .evidence(case.what_runs())
+                .evidence(said)
         }
     };
     Some(verdict.remedies([Remedy::stop(), case.release()]))

@@ -27,11 +27,24 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
-    let summary = format!("The pod's cgroup on {} is frozen, so its processes act on no signal.", case.node_name());
+    let summary = format!(
+        "The pod's cgroup on {} is frozen, so its processes act on no signal.",
+        case.node_name()
+    );
     let verdict = match case.frozen().first() {
-        Some(file) => case.verdict(Proven, summary).evidence([case.seen(format!("{file} says that it is frozen"))]),
+        Some(file) => case
+            .verdict(Proven, summary)
+            .evidence([case.seen(format!("{file} says that it is frozen"))]),
         None => case.hearsay(Cause::CgroupFrozen, summary)?,
     };
-    let thaw = Remedy::unblock("thaw", "thaw the pod and stop it", [Action::Thaw, Action::Stop]);
-    Some(verdict.evidence(case.what_runs()).remedies([thaw, case.release()]))
+    let thaw = Remedy::unblock(
+        "thaw",
+        "thaw the pod and stop it",
+        [Action::Thaw, Action::Stop],
+    );
+    Some(
+        verdict
+            .evidence(case.what_runs())
+            .remedies([thaw, case.release()]),
+    )
 }

@@ -24,16 +24,32 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
-    let finalizer = case.object.finalizers.iter().find(|it| it.name == FOREGROUND && !case.is_waiting)?;
+    let finalizer = case
+        .object
+        .finalizers
+        .iter()
+        .find(|it| it.name == FOREGROUND && !case.is_waiting)?;
     let dependents: Vec<_> = case.live_holders().map(|dependent| &dependent.id).collect();
     let state = match dependents[..] {
         [] => "has the finalizer foregroundDeletion, and no dependent was seen".to_owned(),
         _ => format!("waits for {}, which nothing has deleted", few(dependents)),
     };
     let verdict = case
-        .verdict(Likely, "A foreground deletion waits for the garbage collector, which is not finishing it.")
+        .verdict(
+            Likely,
+            "A foreground deletion waits for the garbage collector, which is not finishing it.",
+        )
         .evidence([case.recorded(state)])
         .evidence(super::finalizer_pending::controller_manager(case))
-        .evidence(case.facts.dead_apis.iter().map(|api| Evidence::new(api.id.to_string(), &api.reason)));
-    Some(verdict.remedies([super::finalizer_pending::removal(case, finalizer)]).settling())
+        .evidence(
+            case.facts
+                .dead_apis
+                .iter()
+                .map(|api| Evidence::new(api.id.to_string(), &api.reason)),
+        );
+    Some(
+        verdict
+            .remedies([super::finalizer_pending::removal(case, finalizer)])
+            .settling(),
+    )
 }

@@ -25,22 +25,35 @@ pub(super) const RULE: Rule = Rule {
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     let name = case.node_name();
-    let summary = format!("A disk of {name} is full, so the runtime cannot record that the pod has ended.");
-    let Some(view) = case.node_view() else { return case.heard(Cause::DiskFull, summary) };
+    let summary =
+        format!("A disk of {name} is full, so the runtime cannot record that the pod has ended.");
+    let Some(view) = case.node_view() else {
+        return case.heard(Cause::DiskFull, summary);
+    };
     let directory = view.full_disks.first()?;
     let said = case.quote(Cause::DiskFull);
     // A full disk is only a bystander unless the runtime has an exit that it has failed to record.
-    let is_unrecorded = case.is_stopped() && case.pod_view()?.containers.seen().any(|it| it.running);
+    let is_unrecorded =
+        case.is_stopped() && case.pod_view()?.containers.seen().any(|it| it.running);
     if said.is_none() && !is_unrecorded {
         return None;
     }
     let verdict = case
         .verdict(if said.is_some() { Proven } else { Likely }, summary)
-        .evidence([case.seen_on_node(format!("the filesystem of {} is full", few(&view.full_disks)))])
+        .evidence([case.seen_on_node(format!(
+            "the filesystem of {} is full",
+            few(&view.full_disks)
+        ))])
         .evidence(said)
         .remedies([
             case.release(),
-            case.on_node("free-space", "see what fills it", format!("du -xh --max-depth=2 {}", quote(directory))),
+            case.on_node(
+                "free-space",
+                "see what fills it",
+                format!("du -xh --max-depth=2 {}", quote(directory)),
+            ),
         ]);
-    Some(verdict.leaving(format!("the filesystem of {directory} on {name} is still full")))
+    Some(verdict.leaving(format!(
+        "the filesystem of {directory} on {name} is still full"
+    )))
 }

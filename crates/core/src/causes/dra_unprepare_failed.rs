@@ -20,7 +20,9 @@ pub(super) const RULE: Rule = Rule {
     stages: &[Stage::Node],
     nature: Nature::IN_POD.innermost(100),
     judge,
-    check: Check::OnNode("ls /var/lib/kubelet/plugins_registry; journalctl -u kubelet | grep -i unprepare | tail"),
+    check: Check::OnNode(
+        "ls /var/lib/kubelet/plugins_registry; journalctl -u kubelet | grep -i unprepare | tail",
+    ),
 };
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
@@ -29,7 +31,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         Cause::DraUnprepareFailed,
         format!("The kubelet on {name} cannot give the pod's devices back to their driver."),
     )?;
-    Some(
-        verdict.remedies([case.release()]).leaving(format!("the devices of the released pods stay prepared on {name}")),
-    )
+    Some(verdict.remedies([case.release()]).leaving(format!(
+        "the devices of the released pods stay prepared on {name}"
+    )))
 }

@@ -26,5 +26,8 @@ pub(super) const RULE: Rule = Rule {
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     let summary = "The drain did not start, because some pods need a flag that it was not given.";
-    Some(Verdict { confidence: Proven, ..case.heard(Cause::DrainPrecheckRefused, summary)? })
+    Some(Verdict {
+        confidence: Proven,
+        ..case.heard(Cause::DrainPrecheckRefused, summary)?
+    })
 }

@@ -22,11 +22,20 @@ pub(super) const RULE: Rule = Rule {
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     let namespace = case.object.id.namespace.as_deref().unwrap_or("NAME");
-    let summary = format!("Namespace {namespace} is being deleted, so the API server refuses to evict its pods.");
+    let summary = format!(
+        "Namespace {namespace} is being deleted, so the API server refuses to evict its pods."
+    );
     let command = format!("unwedge why {}", quote(&format!("namespace/{namespace}")));
-    let remedy = Remedy::manual("follow-namespace", "find out what holds the namespace", command);
+    let remedy = Remedy::manual(
+        "follow-namespace",
+        "find out what holds the namespace",
+        command,
+    );
     Some(
-        Verdict { confidence: Proven, ..case.heard(Cause::EvictionRefusedNamespaceTerminating, summary)? }
-            .remedies([remedy]),
+        Verdict {
+            confidence: Proven,
+            ..case.heard(Cause::EvictionRefusedNamespaceTerminating, summary)?
+        }
+        .remedies([remedy]),
     )
 }

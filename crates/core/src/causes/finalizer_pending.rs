@@ -21,7 +21,10 @@ pub(super) const RULE: Rule = Rule {
         forcing: "A force delete changes nothing, because it does not skip finalizers. Removing one skips its clean-up, \
                   which can leak a disk, a load balancer or a DNS record.",
     },
-    signs: &[Sign::of("has finalizers remaining"), Sign::of("due to the presence of finalizers")],
+    signs: &[
+        Sign::of("has finalizers remaining"),
+        Sign::of("due to the presence of finalizers"),
+    ],
     stages: &[Stage::Api],
     nature: Nature::IN_API,
     judge,
@@ -46,7 +49,12 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         .verdict(Proven, summary)
         .evidence(object.finalizers.iter().flat_map(|it| ownership(case, it)))
         .evidence(case.pod().map(|_| Evidence::new("Kubernetes", forced)))
-        .remedies(object.finalizers.iter().map(|finalizer| remedy(case, finalizer)));
+        .remedies(
+            object
+                .finalizers
+                .iter()
+                .map(|finalizer| remedy(case, finalizer)),
+        );
     let may_have_controller = |finalizer: &Finalizer| {
         let keywords = finalizers::keywords(finalizer);
         !keywords.is_empty()
@@ -56,17 +64,34 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
                 .as_ref()
                 .is_none_or(|all| all.iter().any(|it| it.ready > 0 && it.resembles(&keywords)))
     };
-    let verdict = Verdict { may_be_working: object.finalizers.iter().all(may_have_controller), ..verdict };
+    let verdict = Verdict {
+        may_be_working: object.finalizers.iter().all(may_have_controller),
+        ..verdict
+    };
     let is_built_in = |it: &Finalizer| finalizers::well_known(&it.name).is_some();
-    Some(if object.finalizers.iter().all(is_built_in) { verdict.settling() } else { verdict })
+    Some(if object.finalizers.iter().all(is_built_in) {
+        verdict.settling()
+    } else {
+        verdict
+    })
 }
 
 /// A namespace's own finalizers are in its spec.
 fn namespace(case: &Case<'_>) -> Option<Verdict> {
-    let Detail::Namespace { finalizers, content, content_is_whole } = &case.object.detail else { return None };
+    let Detail::Namespace {
+        finalizers,
+        content,
+        content_is_whole,
+    } = &case.object.detail
+    else {
+        return None;
+    };
     if !*content_is_whole || !content.is_empty() {
-        let summary = "Something in the namespace has a finalizer that its controller has not removed.";
-        return case.heard(Cause::FinalizerPending, summary).map(Verdict::settling);
+        let summary =
+            "Something in the namespace has a finalizer that its controller has not removed.";
+        return case
+            .heard(Cause::FinalizerPending, summary)
+            .map(Verdict::settling);
     }
     let finalize = |name: &String| {
         let step = Step::FinalizeNamespace(name.clone());
@@ -76,7 +101,10 @@ fn namespace(case: &Case<'_>) -> Option<Verdict> {
     let verdict = case
         .verdict(
             Likely,
-            format!("The namespace is empty, but its controller has not removed the finalizer {}.", few(finalizers)),
+            format!(
+                "The namespace is empty, but its controller has not removed the finalizer {}.",
+                few(finalizers)
+            ),
         )
         .evidence([case.recorded("every type was listed, and nothing is left in it")])
         .evidence(controller_manager(case));
@@ -89,10 +117,14 @@ fn ownership(case: &Case<'_>, finalizer: &Finalizer) -> Vec<Evidence> {
     let owner = match (known, &finalizer.manager) {
         (Some(known), _) => format!("belongs to {}; removing it {}", known.owner, known.risk),
         (None, manager) => {
-            let origin = manager
-                .as_ref()
-                .map_or_else(|| "has no recorded owner".to_owned(), |manager| format!("was added by {manager}"));
-            format!("{origin}; removing it {}", finalizers::risk(&finalizer.name))
+            let origin = manager.as_ref().map_or_else(
+                || "has no recorded owner".to_owned(),
+                |manager| format!("was added by {manager}"),
+            );
+            format!(
+                "{origin}; removing it {}",
+                finalizers::risk(&finalizer.name)
+            )
         }
     };
     let source = format!("finalizer {}", finalizer.name);
@@ -100,22 +132,38 @@ fn ownership(case: &Case<'_>, finalizer: &Finalizer) -> Vec<Evidence> {
     let liveness = if known.is_some_and(|known| known.owner == CONTROLLER_MANAGER) {
         controller_manager(case)
     } else {
-        case.facts.controllers.as_ref().filter(|_| !keywords.is_empty()).map(|controllers| {
-            let suspects: Vec<_> = controllers.iter().filter(|it| it.resembles(&keywords)).collect();
-            Evidence::new(
-                &source,
-                match suspects.iter().max_by_key(|it| it.ready) {
-                    None => format!(
-                        "its controller seems to be gone: no workload's name has {} in it",
-                        keywords.join(" or ")
-                    ),
-                    Some(it) if it.ready == 0 => format!("its controller seems to be down: {} has no ready pod", it.id),
-                    Some(it) => format!("its controller seems to be alive, so read its log: {} is ready", it.id),
-                },
-            )
-        })
+        case.facts
+            .controllers
+            .as_ref()
+            .filter(|_| !keywords.is_empty())
+            .map(|controllers| {
+                let suspects: Vec<_> = controllers
+                    .iter()
+                    .filter(|it| it.resembles(&keywords))
+                    .collect();
+                Evidence::new(
+                    &source,
+                    match suspects.iter().max_by_key(|it| it.ready) {
+                        None => format!(
+                            "its controller seems to be gone: no workload's name has {} in it",
+                            keywords.join(" or ")
+                        ),
+                        Some(it) if it.ready == 0 => format!(
+                            "its controller seems to be down: {} has no ready pod",
+                            it.id
+                        ),
+                        Some(it) => format!(
+                            "its controller seems to be alive, so read its log: {} is ready",
+                            it.id
+                        ),
+                    },
+                )
+            })
     };
-    [Evidence::new(source, owner)].into_iter().chain(liveness).collect()
+    [Evidence::new(source, owner)]
+        .into_iter()
+        .chain(liveness)
+        .collect()
 }
 
 pub(super) fn controller_manager(case: &Case<'_>) -> Option<Evidence> {
@@ -125,7 +173,10 @@ pub(super) fn controller_manager(case: &Case<'_>) -> Option<Evidence> {
     } else {
         "has run out, so it seems to be down"
     };
-    Some(Evidence::new("the controller manager", format!("its lease {state}")))
+    Some(Evidence::new(
+        "the controller manager",
+        format!("its lease {state}"),
+    ))
 }
 
 /// A finalizer that waits for other objects is offered for removal only once those were looked for and not found.
@@ -136,9 +187,17 @@ fn remedy(case: &Case<'_>, finalizer: &Finalizer) -> Remedy {
         removal(case, finalizer)
     } else if object.detail == Detail::Definition {
         let command = format!("kubectl get {} -A", quote(&object.id.name));
-        Remedy::manual("find-holders", "it waits for its custom resources, so look at their finalizers", command)
+        Remedy::manual(
+            "find-holders",
+            "it waits for its custom resources, so look at their finalizers",
+            command,
+        )
     } else {
-        Remedy::manual("find-holders", "find what still uses it", format!("kubectl describe {}", object.arguments()))
+        Remedy::manual(
+            "find-holders",
+            "find what still uses it",
+            format!("kubectl describe {}", object.arguments()),
+        )
     }
 }
 
@@ -150,9 +209,18 @@ pub(super) fn removal(case: &Case<'_>, finalizer: &Finalizer) -> Remedy {
     let is_settled = Inert::check(case.object, node, false, case.facts.taken).is_some();
     let mut remedy = Remedy::new("", purpose, [step]);
     if !is_settled && node.is_some_and(|node| node.deleted && node.view().is_none()) {
-        remedy.consents.push(Consent::Fenced(case.node_name().to_owned()));
+        remedy
+            .consents
+            .push(Consent::Fenced(case.node_name().to_owned()));
     } else if !is_settled {
-        remedy.steps.splice(..0, [Step::OnNode(Action::Stop), Step::OnNode(Action::Unmount(Which::All)), Step::Prove]);
+        remedy.steps.splice(
+            ..0,
+            [
+                Step::OnNode(Action::Stop),
+                Step::OnNode(Action::Unmount(Which::All)),
+                Step::Prove,
+            ],
+        );
     }
     remedy.needing(OptIn::RemoveFinalizer, [finalizer.name.clone()])
 }

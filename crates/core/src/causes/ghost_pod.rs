@@ -26,13 +26,39 @@ pub(super) const RULE: Rule = Rule {
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     let view = case.pod_view()?;
-    let summary =
-        format!("Node {} still has processes or mounts of pods that were removed from the API.", case.node_name());
-    let mounts: Vec<&str> = case.mounts().filter(|it| it.foreign.is_none()).map(|it| it.path.as_str()).collect();
-    let mounted = (!mounts.is_empty()).then(|| case.seen(format!("still mounted: {}", few(mounts))));
-    let shim = view.shims.iter().any(|shim| shim.hung).then_some(Action::EndShim);
-    let actions = [Action::Stop].into_iter().chain(shim).chain([Action::Unmount(Which::All)]);
-    let stop = Remedy::new("stop", "stop the pod and unmount its volumes", actions.map(Step::OnNode));
-    let verdict = case.verdict(Proven, summary).evidence(case.what_runs()).evidence(mounted);
-    Some(verdict.evidence(super::process_unkillable::sleepers(case)).remedies(case.stop_holders()).remedies([stop]))
+    let summary = format!(
+        "Node {} still has processes or mounts of pods that were removed from the API.",
+        case.node_name()
+    );
+    let mounts: Vec<&str> = case
+        .mounts()
+        .filter(|it| it.foreign.is_none())
+        .map(|it| it.path.as_str())
+        .collect();
+    let mounted =
+        (!mounts.is_empty()).then(|| case.seen(format!("still mounted: {}", few(mounts))));
+    let shim = view
+        .shims
+        .iter()
+        .any(|shim| shim.hung)
+        .then_some(Action::EndShim);
+    let actions = [Action::Stop]
+        .into_iter()
+        .chain(shim)
+        .chain([Action::Unmount(Which::All)]);
+    let stop = Remedy::new(
+        "stop",
+        "stop the pod and unmount its volumes",
+        actions.map(Step::OnNode),
+    );
+    let verdict = case
+        .verdict(Proven, summary)
+        .evidence(case.what_runs())
+        .evidence(mounted);
+    Some(
+        verdict
+            .evidence(super::process_unkillable::sleepers(case))
+            .remedies(case.stop_holders())
+            .remedies([stop]),
+    )
 }

@@ -18,28 +18,57 @@ pub(super) const RULE: Rule = Rule {
     stages: &[Stage::Node],
     nature: Nature::IN_POD.passing(),
     judge,
-    check: Check::OnNode("crictl pods --name {name}; journalctl -u containerd -u crio | grep -i 'pull.*image' | tail"),
+    check: Check::OnNode(
+        "crictl pods --name {name}; journalctl -u containerd -u crio | grep -i 'pull.*image' | tail",
+    ),
 };
 
 /// Whether a container that waits for this reason may be inside a pull.
 pub(super) fn may_pull(reason: &str) -> bool {
-    ["ContainerCreating", "PodInitializing", "ErrImagePull", "ImagePullBackOff"].contains(&reason)
+    [
+        "ContainerCreating",
+        "PodInitializing",
+        "ErrImagePull",
+        "ImagePullBackOff",
+    ]
+    .contains(&reason)
 }
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     // A kubelet that has begun to stop the pod is past the pull.
     let began = case.object.deletion.map(crate::facts::Deletion::began);
-    let is_killing =
-        case.events("FailedKillPod").chain(case.events("Killing")).any(|it| it.last.is_none() || it.last >= began);
+    let is_killing = case
+        .events("FailedKillPod")
+        .chain(case.events("Killing"))
+        .any(|it| it.last.is_none() || it.last >= began);
     let pod = case.pod().filter(|pod| !pod.is_terminal() && !is_killing)?;
     let is_open = |pull: &&Message| {
-        let image = pull.text.split('"').nth(1).unwrap_or_default().trim_end_matches('\\');
-        !case.events("Pulled").chain(case.events("Failed")).any(|end| end.text.contains(image) && end.last >= pull.last)
+        let image = pull
+            .text
+            .split('"')
+            .nth(1)
+            .unwrap_or_default()
+            .trim_end_matches('\\');
+        !case
+            .events("Pulled")
+            .chain(case.events("Failed"))
+            .any(|end| end.text.contains(image) && end.last >= pull.last)
     };
-    let has_started = !pod.containers.is_empty() && pod.containers.iter().all(|it| it.state == State::Running);
-    let pull = case.events("Pulling").find(is_open).filter(|_| !has_started);
-    let sandbox = case.pod_view().and_then(|view| view.containers.seen().find(|it| it.name.is_none() && it.running));
-    let waiting = pod.containers.iter().find(|it| matches!(&it.state, State::Waiting(reason) if may_pull(reason)));
+    let has_started =
+        !pod.containers.is_empty() && pod.containers.iter().all(|it| it.state == State::Running);
+    let pull = case
+        .events("Pulling")
+        .find(is_open)
+        .filter(|_| !has_started);
+    let sandbox = case.pod_view().and_then(|view| {
+        view.containers
+            .seen()
+            .find(|it| it.name.is_none() && it.running)
+    });
+    let waiting = pod
+        .containers
+        .iter()
+        .find(|it| matches!(&it.state, State::Waiting(reason) if may_pull(reason)));
     // Events expire within hours. A sandbox that is up with its container missing then tells the same story.
     let in_sandbox = sandbox.zip(waiting).map(|(sandbox, container)| {
         case.seen(format!(

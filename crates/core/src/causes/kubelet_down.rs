@@ -24,15 +24,30 @@ pub(super) const RULE: Rule = Rule {
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     let (node, name) = (case.node()?, case.node_name());
-    let view = node.view().filter(|view| view.kubelet_running.known() == Some(&false))?;
-    let reported = node.record.as_ref().and_then(|record| record.boot_id.as_ref());
-    let has_rebooted = reported.zip(view.boot_id.as_ref()).is_some_and(|(before, now)| before != now);
+    let view = node
+        .view()
+        .filter(|view| view.kubelet_running.known() == Some(&false))?;
+    let reported = node
+        .record
+        .as_ref()
+        .and_then(|record| record.boot_id.as_ref());
+    let has_rebooted = reported
+        .zip(view.boot_id.as_ref())
+        .is_some_and(|(before, now)| before != now);
     let verdict = case
-        .verdict(Proven, format!("Node {name} is up, but no kubelet runs on it."))
+        .verdict(
+            Proven,
+            format!("Node {name} is up, but no kubelet runs on it."),
+        )
         .since(node.last_heard())
         .evidence([case.seen_on_node("no kubelet process exists")])
-        .evidence(has_rebooted.then(|| case.seen_on_node("it has rebooted since its kubelet last reported")))
+        .evidence(
+            has_rebooted
+                .then(|| case.seen_on_node("it has rebooted since its kubelet last reported")),
+        )
         .evidence(case.what_runs())
         .remedies([case.restart(Daemon::Kubelet), case.release()]);
-    Some(verdict.leaving(format!("the kubelet on {name} is still down; start it there with: systemctl start kubelet")))
+    Some(verdict.leaving(format!(
+        "the kubelet on {name} is still down; start it there with: systemctl start kubelet"
+    )))
 }

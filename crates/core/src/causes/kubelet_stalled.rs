@@ -20,12 +20,17 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
-    let view = case.pod_view().filter(|view| view.processes.known().is_some() && view.mounts.known().is_some())?;
-    let summary =
-        format!("The kubelet on {} is not finishing the pod, although nothing is in its way.", case.node_name());
+    let view = case
+        .pod_view()
+        .filter(|view| view.processes.known().is_some() && view.mounts.known().is_some())?;
+    let summary = format!(
+        "The kubelet on {} is not finishing the pod, although nothing is in its way.",
+        case.node_name()
+    );
     let stop = (!view.processes.is_known_empty()).then(Remedy::stop);
-    let verdict =
-        case.verdict(Likely, summary).evidence([case.seen_on_node("the kubelet runs, and the runtime answers")]);
+    let verdict = case
+        .verdict(Likely, summary)
+        .evidence([case.seen_on_node("the kubelet runs, and the runtime answers")]);
     Some(
         verdict
             .evidence(case.what_runs())

@@ -183,7 +183,10 @@ impl Cause {
         let mut verdict = (rule.judge)(case)?;
 
         // Whatever the cause, a holder stands in the way of the release, and has to be dealt with first.
-        if let Some(release) = verdict.remedies.iter().position(|remedy| remedy.steps.contains(&Step::Release))
+        if let Some(release) = verdict
+            .remedies
+            .iter()
+            .position(|remedy| remedy.steps.contains(&Step::Release))
             && let Some(stop) = case.stop_holders()
             && !verdict.remedies.contains(&stop)
         {
@@ -192,7 +195,10 @@ impl Cause {
         if verdict.confidence != Confidence::Proven || verdict.remedies.is_empty() {
             verdict.remedies.push(candidates::check(self, case));
         }
-        Some(Verdict { cause: self, ..verdict })
+        Some(Verdict {
+            cause: self,
+            ..verdict
+        })
     }
 
     /// The first cause whose rule holds. Failing that, the candidates.
@@ -208,7 +214,11 @@ impl Cause {
             }
         }
 
-        if !case.is_waiting && verdicts.iter().all(|verdict| verdict.cause != Self::ApiserviceUnavailable) {
+        if !case.is_waiting
+            && verdicts
+                .iter()
+                .all(|verdict| verdict.cause != Self::ApiserviceUnavailable)
+        {
             verdicts.extend(candidates::guess(case));
         }
         if verdicts.is_empty() && !case.is_waiting {
@@ -221,8 +231,17 @@ impl Cause {
     pub(crate) fn hazards(facts: &Facts) -> Vec<(Reference, Verdict)> {
         let mut hazards = Vec::new();
         for &cause in Self::ALL {
-            let found = cause.rule().nature.hazards.map(|search| search(facts)).unwrap_or_default();
-            hazards.extend(found.into_iter().map(|(id, verdict)| (id, Verdict { cause, ..verdict })));
+            let found = cause
+                .rule()
+                .nature
+                .hazards
+                .map(|search| search(facts))
+                .unwrap_or_default();
+            hazards.extend(
+                found
+                    .into_iter()
+                    .map(|(id, verdict)| (id, Verdict { cause, ..verdict })),
+            );
         }
         hazards.sort_by_key(|(_, verdict)| verdict.cause.id());
         hazards

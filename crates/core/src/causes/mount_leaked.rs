@@ -25,7 +25,10 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("Device is Busy"),
     ],
     stages: &[Stage::Node],
-    nature: Nature::IN_POD.innermost(70).after_stop().foreseen_by(hazards),
+    nature: Nature::IN_POD
+        .innermost(70)
+        .after_stop()
+        .foreseen_by(hazards),
     judge,
     check: Check::OnNode("grep -l {uid} /proc/*/mountinfo"),
 };
@@ -49,37 +52,66 @@ const MOUNT_FARMS: [&str; 14] = [
 ];
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
-    let summary =
-        format!("A leaked mount on {} keeps the kubelet from removing the pod's directory.", case.node_name());
-    let remedies =
-        [Remedy::unblock("unmount", "unmount what has leaked", [Action::Unmount(Which::Leaked)]), case.release()];
-    let Some(node) = case.node_view() else { return Some(case.heard(Cause::MountLeaked, summary)?.remedies(remedies)) };
+    let summary = format!(
+        "A leaked mount on {} keeps the kubelet from removing the pod's directory.",
+        case.node_name()
+    );
+    let remedies = [
+        Remedy::unblock(
+            "unmount",
+            "unmount what has leaked",
+            [Action::Unmount(Which::Leaked)],
+        ),
+        case.release(),
+    ];
+    let Some(node) = case.node_view() else {
+        return Some(case.heard(Cause::MountLeaked, summary)?.remedies(remedies));
+    };
     let describe = |mount: &Mount| match &mount.foreign {
-        Some(keeper) if node.foreign_mounts_block && mount.role != Role::Bystander => Some(format!(
-            "{} holds a copy of {}, which blocks its removal on Linux {}",
-            case.name_keeper(keeper),
-            mount.path,
-            node.kernel
-        )),
-        None if mount.role == Role::Stray => {
-            Some(format!("{} ({}) was not mounted by the kubelet{}", mount.path, mount.fs_type, makers(case, mount)))
+        Some(keeper) if node.foreign_mounts_block && mount.role != Role::Bystander => {
+            Some(format!(
+                "{} holds a copy of {}, which blocks its removal on Linux {}",
+                case.name_keeper(keeper),
+                mount.path,
+                node.kernel
+            ))
         }
+        None if mount.role == Role::Stray => Some(format!(
+            "{} ({}) was not mounted by the kubelet{}",
+            mount.path,
+            mount.fs_type,
+            makers(case, mount)
+        )),
         _ => None,
     };
-    let leaks: Vec<Evidence> = case.mounts().filter_map(describe).map(|text| case.seen(text)).collect();
-    (case.is_stopped() && !leaks.is_empty()).then(|| case.verdict(Proven, summary).evidence(leaks).remedies(remedies))
+    let leaks: Vec<Evidence> = case
+        .mounts()
+        .filter_map(describe)
+        .map(|text| case.seen(text))
+        .collect();
+    (case.is_stopped() && !leaks.is_empty()).then(|| {
+        case.verdict(Proven, summary)
+            .evidence(leaks)
+            .remedies(remedies)
+    })
 }
 
 /// The kernel does not record who made a mount, but few pods are in a position to.
 fn makers(case: &Case<'_>, mount: &Mount) -> String {
-    let can_make = |it: &HostMount| it.propagation == Propagation::Bidirectional && it.overlaps(&mount.path);
+    let can_make =
+        |it: &HostMount| it.propagation == Propagation::Bidirectional && it.overlaps(&mount.path);
     let neighbours = case.node().into_iter().flat_map(|node| &node.neighbours);
-    let makers: Vec<&Reference> =
-        neighbours.filter(|it| it.host_mounts.iter().any(can_make)).map(|it| &it.id).collect();
+    let makers: Vec<&Reference> = neighbours
+        .filter(|it| it.host_mounts.iter().any(can_make))
+        .map(|it| &it.id)
+        .collect();
     if makers.is_empty() {
         String::new()
     } else {
-        format!("; {} could have made it, by Bidirectional propagation", few(makers))
+        format!(
+            "; {} could have made it, by Bidirectional propagation",
+            few(makers)
+        )
     }
 }
 
@@ -87,11 +119,20 @@ impl Pod {
     /// The first of its host mounts that keeps private copies of other pods' mounts.
     pub fn hoarding_mount(&self) -> Option<&HostMount> {
         let hoards = |mount: &&HostMount| {
-            let path = mount.path.strip_prefix("/var").filter(|rest| rest.starts_with("/run")).unwrap_or(&mount.path);
+            let path = mount
+                .path
+                .strip_prefix("/var")
+                .filter(|rest| rest.starts_with("/run"))
+                .unwrap_or(&mount.path);
             mount.propagation == Propagation::None
-                && MOUNT_FARMS.iter().any(|farm| std::path::Path::new(farm).starts_with(path))
+                && MOUNT_FARMS
+                    .iter()
+                    .any(|farm| std::path::Path::new(farm).starts_with(path))
         };
-        self.host_mounts.iter().find(hoards).filter(|_| !self.is_terminal())
+        self.host_mounts
+            .iter()
+            .find(hoards)
+            .filter(|_| !self.is_terminal())
     }
 }
 
@@ -101,13 +142,24 @@ fn hazards(facts: &Facts) -> Vec<(Reference, Verdict)> {
         let summary = format!(
             "Pods mount the node's {path} without HostToContainer propagation, and so keep other pods' mounts alive."
         );
-        let owner = object
-            .controller()
-            .map(|owner| quote(&format!("{}/{}", owner.kind.to_lowercase(), owner.name)).into_owned());
-        let command = format!("kubectl edit {}{}", owner.unwrap_or_else(|| object.word()), object.id.namespace_flag());
+        let owner = object.controller().map(|owner| {
+            quote(&format!("{}/{}", owner.kind.to_lowercase(), owner.name)).into_owned()
+        });
+        let command = format!(
+            "kubectl edit {}{}",
+            owner.unwrap_or_else(|| object.word()),
+            object.id.namespace_flag()
+        );
         let verdict = Verdict::new(Proven, summary)
-            .evidence([Evidence::new(object.id.to_string(), format!("mounts {path} with mountPropagation None"))])
-            .remedies([Remedy::manual("propagate", "set mountPropagation: HostToContainer on that mount", command)]);
+            .evidence([Evidence::new(
+                object.id.to_string(),
+                format!("mounts {path} with mountPropagation None"),
+            )])
+            .remedies([Remedy::manual(
+                "propagate",
+                "set mountPropagation: HostToContainer on that mount",
+                command,
+            )]);
         Some((object.id.clone(), verdict))
     };
     facts.pods().filter_map(hazard).collect()

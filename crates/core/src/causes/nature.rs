@@ -54,18 +54,30 @@ impl Nature {
     }
 
     pub const fn beside_others(self) -> Self {
-        Self { stands_beside_others: true, ..self }
+        Self {
+            stands_beside_others: true,
+            ..self
+        }
     }
 
     pub const fn passing(self) -> Self {
-        Self { may_pass: true, ..self }
+        Self {
+            may_pass: true,
+            ..self
+        }
     }
 
     pub const fn after_stop(self) -> Self {
-        Self { follows_stop: true, ..self }
+        Self {
+            follows_stop: true,
+            ..self
+        }
     }
 
     pub const fn foreseen_by(self, hazards: Hazards) -> Self {
-        Self { hazards: Some(hazards), ..self }
+        Self {
+            hazards: Some(hazards),
+            ..self
+        }
     }
 }

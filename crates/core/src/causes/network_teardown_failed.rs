@@ -30,10 +30,13 @@ pub(super) const RULE: Rule = Rule {
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     let name = case.node_name();
     let summary = format!("The network plugin on {name} fails to take the pod's network down.");
-    let verdict = case.heard(Cause::NetworkTeardownFailed, summary).filter(|_| case.is_network_stuck())?;
-    let verdict = verdict.evidence(case.what_runs()).remedies([case.release()]);
-    Some(
-        verdict
-            .leaving(format!("the network plugin on {name} still fails, and holds the address of each released pod")),
-    )
+    let verdict = case
+        .heard(Cause::NetworkTeardownFailed, summary)
+        .filter(|_| case.is_network_stuck())?;
+    let verdict = verdict
+        .evidence(case.what_runs())
+        .remedies([case.release()]);
+    Some(verdict.leaving(format!(
+        "the network plugin on {name} still fails, and holds the address of each released pod"
+    )))
 }

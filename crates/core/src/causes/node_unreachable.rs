@@ -31,12 +31,18 @@ const COLLECTOR_SECONDS: u64 = 60;
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     let name = case.node_name();
-    let summary = format!("Node {name} has stopped reporting, so nothing confirms that its pods have ended.");
-    let mut fence =
-        Remedy::new("fence", "if you know that the machine is off, declare it so", [Step::Wait(COLLECTOR_SECONDS)]);
+    let summary =
+        format!("Node {name} has stopped reporting, so nothing confirms that its pods have ended.");
+    let mut fence = Remedy::new(
+        "fence",
+        "if you know that the machine is off, declare it so",
+        [Step::Wait(COLLECTOR_SECONDS)],
+    );
     fence.consents.push(Consent::Fenced(name.to_owned()));
     let Some(node) = case.node().filter(|_| case.is_node_silent()) else {
-        let is_heard = case.node().is_some_and(|node| node.lease.is_some() || node.record.is_some());
+        let is_heard = case
+            .node()
+            .is_some_and(|node| node.lease.is_some() || node.record.is_some());
         return case
             .hearsay(Cause::NodeUnreachable, summary)
             .filter(|_| !is_heard)
@@ -45,14 +51,24 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     let state = match (&node.record, node.lease) {
         _ if node.deleted => "its Node object has been deleted".to_owned(),
         (_, Some(lease)) => format!("its kubelet last renewed its lease at {:.0}", lease.renewed),
-        (record, None) => format!("it is not ready: {}", record.as_ref().map_or("", |record| &record.ready_message)),
+        (record, None) => format!(
+            "it is not ready: {}",
+            record.as_ref().map_or("", |record| &record.ready_message)
+        ),
     };
     let verdict = if node.view().is_some() {
-        let verdict = case.verdict(Proven, format!("Node {name} runs, but it is cut off from the API server."));
-        verdict.remedies([case.release()]).leaving(format!("node {name} is still cut off from the API server"))
+        let verdict = case.verdict(
+            Proven,
+            format!("Node {name} runs, but it is cut off from the API server."),
+        );
+        verdict
+            .remedies([case.release()])
+            .leaving(format!("node {name} is still cut off from the API server"))
     } else {
         let is_alive = node.has_answered || matches!(node.visit, Visit::WrongMachine(_));
-        case.verdict(Likely, summary).remedies([case.release()]).remedies((!is_alive).then_some(fence))
+        case.verdict(Likely, summary)
+            .remedies([case.release()])
+            .remedies((!is_alive).then_some(fence))
     };
     Some(
         verdict

@@ -40,15 +40,29 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
-    let Some(Refusal::Exhausted(budget)) = eviction::refusal(case.object, &case.facts.budgets) else {
-        let verdict = case.heard(Cause::PdbBlocking, "A disruption budget keeps refusing the eviction.");
-        return verdict.filter(|_| case.said(Cause::EvictionRefusedNamespaceTerminating).is_none());
+    let Some(Refusal::Exhausted(budget)) = eviction::refusal(case.object, &case.facts.budgets)
+    else {
+        let verdict = case.heard(
+            Cause::PdbBlocking,
+            "A disruption budget keeps refusing the eviction.",
+        );
+        return verdict.filter(|_| {
+            case.said(Cause::EvictionRefusedNamespaceTerminating)
+                .is_none()
+        });
     };
-    let summary =
-        format!("The disruption budget {} allows no eviction, so the node cannot be drained.", budget.id.path());
-    let since = case.node().and_then(|node| node.record.as_ref()?.draining_since);
-    let is_replicated =
-        case.object.controller().is_some_and(|owner| owner.kind == "ReplicaSet") && budget.never_allows();
+    let summary = format!(
+        "The disruption budget {} allows no eviction, so the node cannot be drained.",
+        budget.id.path()
+    );
+    let since = case
+        .node()
+        .and_then(|node| node.record.as_ref()?.draining_since);
+    let is_replicated = case
+        .object
+        .controller()
+        .is_some_and(|owner| owner.kind == "ReplicaSet")
+        && budget.never_allows();
     let surge = is_replicated.then(|| {
         Remedy::manual(
             "surge",
@@ -56,13 +70,26 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
             format!("unwedge drain --surge {}", quote(case.node_name())),
         )
     });
-    Some(explain(case.verdict(Proven, summary).since(since).remedies(surge), budget))
+    Some(explain(
+        case.verdict(Proven, summary).since(since).remedies(surge),
+        budget,
+    ))
 }
 
 fn explain(verdict: Verdict, budget: &Budget) -> Verdict {
-    let command = format!("kubectl edit poddisruptionbudget {}{}", quote(&budget.id.name), budget.id.namespace_flag());
-    let remedy = Remedy::manual("relax-budget", "add or mend replicas, or else relax the budget", command);
-    verdict.evidence([Evidence::new(budget.id.to_string(), budget.state())]).remedies([remedy])
+    let command = format!(
+        "kubectl edit poddisruptionbudget {}{}",
+        quote(&budget.id.name),
+        budget.id.namespace_flag()
+    );
+    let remedy = Remedy::manual(
+        "relax-budget",
+        "add or mend replicas, or else relax the budget",
+        command,
+    );
+    verdict
+        .evidence([Evidence::new(budget.id.to_string(), budget.state())])
+        .remedies([remedy])
 }
 
 fn hazards(facts: &Facts) -> Vec<(Reference, Verdict)> {
@@ -71,7 +98,15 @@ fn hazards(facts: &Facts) -> Vec<(Reference, Verdict)> {
             "The disruption budget {} can never allow an eviction, so a drain will hang on it.",
             budget.id.path()
         );
-        (budget.id.clone(), explain(Verdict::new(Proven, summary), budget))
+        (
+            budget.id.clone(),
+            explain(Verdict::new(Proven, summary), budget),
+        )
     };
-    facts.budgets.iter().filter(|budget| budget.never_allows()).map(hazard).collect()
+    facts
+        .budgets
+        .iter()
+        .filter(|budget| budget.never_allows())
+        .map(hazard)
+        .collect()
 }

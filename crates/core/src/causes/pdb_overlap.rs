@@ -12,7 +12,10 @@ pub(super) const RULE: Rule = Rule {
         fix: "Delete all but one of the budgets, or change their selectors so that they share no pod.",
         forcing: "Deleting the pod ignores all its budgets, and the next drain fails in the same way.",
     },
-    signs: &[Sign::of("more than one PodDisruptionBudget"), Sign::of("multiple PDBs")],
+    signs: &[
+        Sign::of("more than one PodDisruptionBudget"),
+        Sign::of("multiple PDBs"),
+    ],
     stages: &[Stage::Eviction],
     nature: Nature::IN_API,
     judge,
@@ -20,16 +23,23 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
-    let Some(Refusal::Overlap(budgets)) = eviction::refusal(case.object, &case.facts.budgets) else {
-        return case
-            .heard(Cause::PdbOverlap, "More than one disruption budget covers the pod, so it can never be evicted.");
+    let Some(Refusal::Overlap(budgets)) = eviction::refusal(case.object, &case.facts.budgets)
+    else {
+        return case.heard(
+            Cause::PdbOverlap,
+            "More than one disruption budget covers the pod, so it can never be evicted.",
+        );
     };
     let names = few(budgets.iter().map(|budget| budget.id.path()));
     let verdict = case.verdict(
         Proven,
-        format!("The disruption budgets {names} overlap, so a pod that they share can never be evicted."),
+        format!(
+            "The disruption budgets {names} overlap, so a pod that they share can never be evicted."
+        ),
     );
     Some(verdict.evidence(
-        budgets.iter().map(|budget| Evidence::new(budget.id.to_string(), format!("selects {}", case.object.id))),
+        budgets.iter().map(|budget| {
+            Evidence::new(budget.id.to_string(), format!("selects {}", case.object.id))
+        }),
     ))
 }

@@ -28,16 +28,29 @@ pub(super) const RULE: Rule = Rule {
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     let summary = "A preStop hook has not returned, so the container has not been told to stop.";
-    let command = format!("kubectl delete {} --grace-period=5", case.object.arguments());
-    let shorten =
-        Remedy::manual("shorten-grace", "if the hook's work can be skipped, shorten the grace period", command);
+    let command = format!(
+        "kubectl delete {} --grace-period=5",
+        case.object.arguments()
+    );
+    let shorten = Remedy::manual(
+        "shorten-grace",
+        "if the hook's work can be skipped, shorten the grace period",
+        command,
+    );
     if case.stage() == Stage::Node || case.facts.is_undated {
-        return Some(case.hearsay(Cause::PrestopHanging, summary)?.remedies([shorten]));
+        return Some(
+            case.hearsay(Cause::PrestopHanging, summary)?
+                .remedies([shorten]),
+        );
     }
     let deletion = case.object.deletion?;
-    let container =
-        case.object.lingering_hook(case.facts.taken, case.facts.overdue).filter(|_| !case.is_node_silent())?;
-    let hook = case.processes().find(|process| process.joined && process.container == container.id);
+    let container = case
+        .object
+        .lingering_hook(case.facts.taken, case.facts.overdue)
+        .filter(|_| !case.is_node_silent())?;
+    let hook = case
+        .processes()
+        .find(|process| process.joined && process.container == container.id);
     let confidence = match (hook, container.pre_stop) {
         (Some(_), Some(Hook::Exec)) => Likely,
         (None, Some(Hook::Exec)) if case.pod_view().is_some() => return None,
@@ -51,6 +64,10 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
             "container {} has a preStop hook and still runs, with {left} of grace left",
             container.name
         ))])
-        .evidence(hook.map(|hook| case.seen(format!("{hook} was started into that container, as a hook is"))));
+        .evidence(hook.map(|hook| {
+            case.seen(format!(
+                "{hook} was started into that container, as a hook is"
+            ))
+        }));
     Some(verdict.remedies([shorten]))
 }

@@ -24,28 +24,50 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
-    let summary = format!("A process on {} waits in the kernel, where SIGKILL cannot end it.", case.node_name());
+    let summary = format!(
+        "A process on {} waits in the kernel, where SIGKILL cannot end it.",
+        case.node_name()
+    );
     let evidence = sleepers(case);
     if evidence.is_empty() {
-        let is_frozen = case.object.messages.iter().any(|message| message.sign == Some(Cause::CgroupFrozen));
-        return case.hearsay(Cause::ProcessUnkillable, summary).filter(|_| !is_frozen);
+        let is_frozen = case
+            .object
+            .messages
+            .iter()
+            .any(|message| message.sign == Some(Cause::CgroupFrozen));
+        return case
+            .hearsay(Cause::ProcessUnkillable, summary)
+            .filter(|_| !is_frozen);
     }
-    let pid = case.processes().find(|process| process.blocked.is_some())?.id.pid;
+    let pid = case
+        .processes()
+        .find(|process| process.blocked.is_some())?
+        .id
+        .pid;
     let purpose = "see what it waits for; then restore that storage, or reboot";
-    Some(case.verdict(Proven, summary).evidence(evidence).remedies([case.on_node(
-        "restore-io",
-        purpose,
-        format!("cat /proc/{pid}/stack"),
-    )]))
+    Some(
+        case.verdict(Proven, summary)
+            .evidence(evidence)
+            .remedies([case.on_node("restore-io", purpose, format!("cat /proc/{pid}/stack"))]),
+    )
 }
 
 /// The processes that have been killed and sleep on. In a frozen cgroup they only wait for the thaw.
 pub(super) fn sleepers(case: &Case<'_>) -> Vec<Evidence> {
     let describe = |process: &unwedge_protocol::view::Process| {
-        let blocked = process.blocked.as_ref().filter(|_| process.dying && case.frozen().is_empty())?;
+        let blocked = process
+            .blocked
+            .as_ref()
+            .filter(|_| process.dying && case.frozen().is_empty())?;
         let channel = blocked.wait_channel.as_deref().unwrap_or("the kernel");
-        let filesystem = blocked.filesystem.as_ref().map(|it| format!(", on {it}")).unwrap_or_default();
-        Some(case.seen(format!("{process} has been killed, but sleeps in {channel}{filesystem}")))
+        let filesystem = blocked
+            .filesystem
+            .as_ref()
+            .map(|it| format!(", on {it}"))
+            .unwrap_or_default();
+        Some(case.seen(format!(
+            "{process} has been killed, but sleeps in {channel}{filesystem}"
+        )))
     };
     case.processes().filter_map(describe).collect()
 }

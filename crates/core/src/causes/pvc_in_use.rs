@@ -28,19 +28,38 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         Detail::Volume { claim } if object.has_finalizer(VOLUME_PROTECTION) && !case.is_waiting => {
             claim.iter().collect()
         }
-        _ if object.has_finalizer(CLAIM_PROTECTION) => case.live_holders().map(|pod| &pod.id).collect(),
+        _ if object.has_finalizer(CLAIM_PROTECTION) => {
+            case.live_holders().map(|pod| &pod.id).collect()
+        }
         _ => return None,
     };
     let Some(user) = users.first() else {
         return case
-            .heard(Cause::PvcInUse, "The claim is protected, so some pod still names it.")
+            .heard(
+                Cause::PvcInUse,
+                "The claim is protected, so some pod still names it.",
+            )
             .filter(|_| !case.is_waiting);
     };
-    let command = format!("kubectl delete {} {}{}", user.kind.to_lowercase(), quote(&user.name), user.namespace_flag());
-    let verdict = case.verdict(Proven, format!("The storage is protected for as long as {} uses it.", few(&users)));
-    let evidence = users
-        .iter()
-        .map(|user| Evidence::new(user.to_string(), format!("uses {}, and is not being deleted", object.id)));
+    let command = format!(
+        "kubectl delete {} {}{}",
+        user.kind.to_lowercase(),
+        quote(&user.name),
+        user.namespace_flag()
+    );
+    let verdict = case.verdict(
+        Proven,
+        format!(
+            "The storage is protected for as long as {} uses it.",
+            few(&users)
+        ),
+    );
+    let evidence = users.iter().map(|user| {
+        Evidence::new(
+            user.to_string(),
+            format!("uses {}, and is not being deleted", object.id),
+        )
+    });
     Some(verdict.evidence(evidence).remedies([Remedy::manual(
         "delete-user",
         "if it is no longer needed, delete it",

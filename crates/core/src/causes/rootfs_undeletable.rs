@@ -23,14 +23,26 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
-    let summary = format!("A file in the container's writable layer on {} cannot be deleted.", case.node_name());
+    let summary = format!(
+        "A file in the container's writable layer on {} cannot be deleted.",
+        case.node_name()
+    );
     let text = &case.said(Cause::RootfsUndeletable)?.text;
     let file = text
         .split(": operation not permitted")
         .next()
         .and_then(|before| before.rsplit(' ').next())
         .filter(|it| it.starts_with('/'));
-    let chattr =
-        file.map(|file| case.on_node("make-mutable", "clear the immutable flag", format!("chattr -i {}", quote(file))));
-    Some(case.heard(Cause::RootfsUndeletable, summary)?.remedies([case.release()]).remedies(chattr))
+    let chattr = file.map(|file| {
+        case.on_node(
+            "make-mutable",
+            "clear the immutable flag",
+            format!("chattr -i {}", quote(file)),
+        )
+    });
+    Some(
+        case.heard(Cause::RootfsUndeletable, summary)?
+            .remedies([case.release()])
+            .remedies(chattr),
+    )
 }

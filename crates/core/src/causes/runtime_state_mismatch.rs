@@ -29,32 +29,67 @@ pub(super) const RULE: Rule = Rule {
     check: Check::OnNode("crictl ps --label io.kubernetes.pod.name={name}; runc --root /run/containerd/runc/k8s.io list"),
 };
 
-const KILL: &str =
-    r"(?i)(?:cannot|could not|fail\w* to|unable to) (?:kill|stop)|kill failed|KillContainerError|after kill";
+const KILL: &str = r"(?i)(?:cannot|could not|fail\w* to|unable to) (?:kill|stop)|kill failed|KillContainerError|after kill";
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
-    let summary = format!("The runtime on {} has lost track of a container, so it cannot stop it.", case.node_name());
-    let remedies = [Remedy::stop(), case.restart(Daemon::Runtime), case.release()];
+    let summary = format!(
+        "The runtime on {} has lost track of a container, so it cannot stop it.",
+        case.node_name()
+    );
+    let remedies = [
+        Remedy::stop(),
+        case.restart(Daemon::Runtime),
+        case.release(),
+    ];
     let Some(view) = case.pod_view() else {
-        return Some(case.heard(Cause::RuntimeStateMismatch, summary)?.remedies(remedies));
+        return Some(
+            case.heard(Cause::RuntimeStateMismatch, summary)?
+                .remedies(remedies),
+        );
     };
-    let running = || view.containers.seen().filter(|container| container.running && container.name.is_some());
+    let running = || {
+        view.containers
+            .seen()
+            .filter(|container| container.running && container.name.is_some())
+    };
     let (confidence, evidence) = if let Some((id, lost)) =
         running().find_map(|it| Some((&it.id, it.lost_state.as_ref()?)))
     {
-        (Proven, case.seen(format!("container {} is listed as running, but its state in {lost} is gone", short_id(id))))
+        (
+            Proven,
+            case.seen(format!(
+                "container {} is listed as running, but its state in {lost} is gone",
+                short_id(id)
+            )),
+        )
     } else if view.shims.iter().any(|shim| shim.hung) {
         return None;
     } else {
         let processes = view.processes.known()?;
-        let is_empty =
-            |id: &String| processes.iter().all(|process| process.container.as_ref().is_some_and(|other| other != id));
+        let is_empty = |id: &String| {
+            processes
+                .iter()
+                .all(|process| process.container.as_ref().is_some_and(|other| other != id))
+        };
         match running().find(|container| is_empty(&container.id)) {
-            Some(it) => {
-                (Likely, case.seen(format!("container {} is listed as running, but has no process", short_id(&it.id))))
-            }
-            None => (Likely, case.quote(Cause::RuntimeStateMismatch).filter(|_| running().next().is_some())?),
+            Some(it) => (
+                Likely,
+                case.seen(format!(
+                    "container {} is listed as running, but has no process",
+                    short_id(&it.id)
+                )),
+            ),
+            None => (
+                Likely,
+                case.quote(Cause::RuntimeStateMismatch)
+                    .filter(|_| running().next().is_some())?,
+            ),
         }
     };
-    Some(case.verdict(confidence, summary).evidence([evidence]).evidence(case.what_runs()).remedies(remedies))
+    Some(
+        case.verdict(confidence, summary)
+            .evidence([evidence])
+            .evidence(case.what_runs())
+            .remedies(remedies),
+    )
 }

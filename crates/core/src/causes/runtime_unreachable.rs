@@ -33,12 +33,22 @@ pub(super) const RULE: Rule = Rule {
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     let name = case.node_name();
-    let summary = format!("The container runtime on {name} is down, so the kubelet cannot stop its pods.");
-    let record = case.node().and_then(|node| node.record.as_ref()).filter(|record| record.ready == "False");
-    let first_heard = || case.said_on_node(Cause::RuntimeUnreachable).filter_map(|(_, message)| message.first).min();
+    let summary =
+        format!("The container runtime on {name} is down, so the kubelet cannot stop its pods.");
+    let record = case
+        .node()
+        .and_then(|node| node.record.as_ref())
+        .filter(|record| record.ready == "False");
+    let first_heard = || {
+        case.said_on_node(Cause::RuntimeUnreachable)
+            .filter_map(|(_, message)| message.first)
+            .min()
+    };
     let verdict = if let Some(view) = case.node_view() {
         let runtime = &view.runtime;
-        let Health::Unreachable(error) = &runtime.health else { return None };
+        let Health::Unreachable(error) = &runtime.health else {
+            return None;
+        };
         case.verdict(Proven, summary)
             .since(runtime.failing_since.or_else(first_heard).or(record.and_then(|record| record.ready_since)))
             .evidence([case.seen_on_node(format!("{}: {error}", runtime.socket))])
@@ -52,22 +62,29 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
                 "the container runtime on {name} is still down; start it there with: systemctl start {}",
                 runtime.service
             ))
-    } else if let Some(record) =
-        record.filter(|it| Cause::signalled_by(&it.ready_message) == Some(Cause::RuntimeUnreachable))
+    } else if let Some(record) = record
+        .filter(|it| Cause::signalled_by(&it.ready_message) == Some(Cause::RuntimeUnreachable))
     {
         case.verdict(Likely, summary)
             .since(first_heard().or(record.ready_since))
             .evidence([case.seen_on_node(&record.ready_message)])
     } else {
         // One pod's error speaks for all on its node, unless this one has an error of its own.
-        let (object, message) =
-            case.said_on_node(Cause::RuntimeUnreachable).min_by_key(|(it, _)| it.id != case.object.id)?;
+        let (object, message) = case
+            .said_on_node(Cause::RuntimeUnreachable)
+            .min_by_key(|(it, _)| it.id != case.object.id)?;
         if object.id != case.object.id
-            && case.object.messages.iter().any(|it| !it.unlinked && it.sign.is_some_and(Cause::is_on_node))
+            && case
+                .object
+                .messages
+                .iter()
+                .any(|it| !it.unlinked && it.sign.is_some_and(Cause::is_on_node))
         {
             return None;
         }
-        case.verdict(Likely, summary).since(first_heard()).evidence([Case { object, ..*case }.quoted(message)])
+        case.verdict(Likely, summary)
+            .since(first_heard())
+            .evidence([Case { object, ..*case }.quoted(message)])
     };
     Some(verdict.remedies([case.restart(Daemon::Runtime), case.release()]))
 }

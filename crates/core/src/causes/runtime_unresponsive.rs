@@ -28,7 +28,9 @@ pub(super) const RULE: Rule = Rule {
     stages: &[Stage::Node],
     nature: Nature::IN_POD,
     judge,
-    check: Check::OnNode("crictl --timeout 5s ps; ps -eo pid,stat,wchan:32,comm | grep -e shim -e conmon"),
+    check: Check::OnNode(
+        "crictl --timeout 5s ps; ps -eo pid,stat,wchan:32,comm | grep -e shim -e conmon",
+    ),
 };
 
 const STOP: &str = r"(?i)Kill(?:Container|PodSandbox)|Stop(?:Container|PodSandbox)|stopping the (?:container|pod)|(?:stop|kill) (?:container|sandbox)|error killing pod|termination failed";
@@ -39,10 +41,12 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     let without_daemon = [case.restart(Daemon::Runtime), case.release()];
     let Some(node) = case.node_view() else {
         let record = case.node()?.record.as_ref()?;
-        let is_hung =
-            record.ready == "False" && Cause::signalled_by(&record.ready_message) == Some(Cause::RuntimeUnresponsive);
-        let verdict =
-            case.verdict(Likely, whole).since(record.ready_since).evidence([case.seen_on_node(&record.ready_message)]);
+        let is_hung = record.ready == "False"
+            && Cause::signalled_by(&record.ready_message) == Some(Cause::RuntimeUnresponsive);
+        let verdict = case
+            .verdict(Likely, whole)
+            .since(record.ready_since)
+            .evidence([case.seen_on_node(&record.ready_message)]);
         return is_hung.then(|| verdict.remedies(without_daemon));
     };
     let view = case.pod_view()?;
@@ -55,15 +59,26 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
             ))
     } else {
         let (confidence, evidence) = match view.shims.iter().find(|shim| shim.hung) {
-            Some(shim) => (Proven, case.seen(format!("its shim, {}, does not answer", shim.process))),
+            Some(shim) => (
+                Proven,
+                case.seen(format!("its shim, {}, does not answer", shim.process)),
+            ),
             None => (
                 Likely,
-                case.quote(Cause::RuntimeUnresponsive).filter(|_| view.containers.seen().any(|it| it.running))?,
+                case.quote(Cause::RuntimeUnresponsive)
+                    .filter(|_| view.containers.seen().any(|it| it.running))?,
             ),
         };
-        case.verdict(confidence, format!("The shim that looks after the pod on {name} does not answer."))
-            .evidence([evidence])
-            .remedies([Remedy::unblock("end-shim", "stop the pod, then end its shim", [Action::Stop, Action::EndShim])])
+        case.verdict(
+            confidence,
+            format!("The shim that looks after the pod on {name} does not answer."),
+        )
+        .evidence([evidence])
+        .remedies([Remedy::unblock(
+            "end-shim",
+            "stop the pod, then end its shim",
+            [Action::Stop, Action::EndShim],
+        )])
     };
     Some(verdict.evidence(case.what_runs()).remedies(without_daemon))
 }

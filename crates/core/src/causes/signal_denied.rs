@@ -15,7 +15,8 @@ pub(super) const RULE: Rule = Rule {
     },
     signs: &[
         Sign::of("unable to signal init").with("(?i)permission denied|operation not permitted"),
-        Sign::of("signaling init process caused").with("(?i)permission denied|operation not permitted"),
+        Sign::of("signaling init process caused")
+            .with("(?i)permission denied|operation not permitted"),
         Sign::of("apparmor=").with(r#"DENIED\\*" operation=\\*"signal"#),
         Sign::of("annot kill container").with(r"annot kill container.*permission denied"),
         Sign::of("send signal to pidfd").with("(?i)permission denied|operation not permitted"),
@@ -27,8 +28,16 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
-    let summary =
-        format!("A security profile on {} keeps the runtime from signalling the container.", case.node_name());
-    let verdict = case.heard(Cause::SignalDenied, summary).filter(|_| !case.is_stopped())?;
-    Some(verdict.evidence(case.what_runs()).remedies([Remedy::stop(), case.release()]))
+    let summary = format!(
+        "A security profile on {} keeps the runtime from signalling the container.",
+        case.node_name()
+    );
+    let verdict = case
+        .heard(Cause::SignalDenied, summary)
+        .filter(|_| !case.is_stopped())?;
+    Some(
+        verdict
+            .evidence(case.what_runs())
+            .remedies([Remedy::stop(), case.release()]),
+    )
 }

@@ -25,7 +25,12 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
-    let summary =
-        format!("The runtime on {} has lost a container's layer or image, and fails on its record.", case.node_name());
-    Some(case.heard(Cause::StorageLayerMissing, summary)?.remedies([case.release()]))
+    let summary = format!(
+        "The runtime on {} has lost a container's layer or image, and fails on its record.",
+        case.node_name()
+    );
+    Some(
+        case.heard(Cause::StorageLayerMissing, summary)?
+            .remedies([case.release()]),
+    )
 }

@@ -21,19 +21,30 @@ pub(super) const RULE: Rule = Rule {
 
 #[expect(clippy::unnecessary_wraps, reason = "every rule has this signature")]
 fn judge(case: &Case<'_>) -> Option<Verdict> {
-    let content =
-        match &case.object.detail {
-            Detail::Namespace { content, .. } if !content.is_empty() => Some(case.recorded(format!(
+    let content = match &case.object.detail {
+        Detail::Namespace { content, .. } if !content.is_empty() => Some(case.recorded(format!(
                 "still holds {}",
                 few(content.iter().map(|(kind, count)| format!("{count} {kind}")))
             ))),
-            _ => None,
-        };
+        _ => None,
+    };
     let verdict = case
-        .verdict(Possible, "The deletion has not finished, and nothing that was read explains why.")
+        .verdict(
+            Possible,
+            "The deletion has not finished, and nothing that was read explains why.",
+        )
         .evidence([case.recorded("it is being deleted")])
         .evidence(content)
         .evidence(case.what_runs())
-        .evidence(case.object.messages.iter().map(|message| case.quoted(message)));
-    Some(if case.pod().is_none() { verdict.settling() } else { verdict })
+        .evidence(
+            case.object
+                .messages
+                .iter()
+                .map(|message| case.quoted(message)),
+        );
+    Some(if case.pod().is_none() {
+        verdict.settling()
+    } else {
+        verdict
+    })
 }

@@ -30,25 +30,55 @@ pub(super) const RULE: Rule = Rule {
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     let attachments = || case.live_holders().chain([case.object]);
-    let attached = attachments().filter(|_| !case.is_waiting).find_map(|object| match &object.detail {
-        Detail::Attachment { node, volume, driver } if !node.is_empty() => Some((object, node, volume, driver)),
-        _ => None,
-    });
+    let attached = attachments()
+        .filter(|_| !case.is_waiting)
+        .find_map(|object| match &object.detail {
+            Detail::Attachment {
+                node,
+                volume,
+                driver,
+            } if !node.is_empty() => Some((object, node, volume, driver)),
+            _ => None,
+        });
     let Some((attachment, node, volume, driver)) = attached else {
-        let verdict = case
-            .heard(Cause::VolumeDetachStuck, "The deletion waits for a volume that is still attached to the node.")?;
-        return Some(Verdict { node: case.object.node().map(str::to_owned), ..verdict });
+        let verdict = case.heard(
+            Cause::VolumeDetachStuck,
+            "The deletion waits for a volume that is still attached to the node.",
+        )?;
+        return Some(Verdict {
+            node: case.object.node().map(str::to_owned),
+            ..verdict
+        });
     };
     let is_own = attachment.id == case.object.id;
     let verdict = case
         .verdict(
-            if attachment.messages.is_empty() { Likely } else { Proven },
+            if attachment.messages.is_empty() {
+                Likely
+            } else {
+                Proven
+            },
             format!("The CSI driver {driver} has not detached a volume from {node}."),
         )
-        .evidence([Evidence::new(attachment.id.to_string(), format!("attaches {volume} to {node}"))])
-        .evidence(attachment.messages.iter().map(|message| case.quoted(message)))
+        .evidence([Evidence::new(
+            attachment.id.to_string(),
+            format!("attaches {volume} to {node}"),
+        )])
+        .evidence(
+            attachment
+                .messages
+                .iter()
+                .map(|message| case.quoted(message)),
+        )
         .remedies(
-            case.object.finalizers.iter().filter(|_| is_own).map(|it| super::finalizer_pending::removal(case, it)),
+            case.object
+                .finalizers
+                .iter()
+                .filter(|_| is_own)
+                .map(|it| super::finalizer_pending::removal(case, it)),
         );
-    Some(Verdict { node: Some(node.clone()), ..verdict })
+    Some(Verdict {
+        node: Some(node.clone()),
+        ..verdict
+    })
 }

@@ -36,7 +36,9 @@ pub(super) const RULE: Rule = Rule {
     stages: &[Stage::Node],
     nature: Nature::IN_POD.innermost(90),
     judge,
-    check: Check::OnNode("findmnt -l | grep {uid}; journalctl -u kubelet | grep -i 'unmount.*failed' | tail"),
+    check: Check::OnNode(
+        "findmnt -l | grep {uid}; journalctl -u kubelet | grep -i 'unmount.*failed' | tail",
+    ),
 };
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
@@ -44,40 +46,91 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     let said = case.said(Cause::VolumeUnmountFailed);
     let lacks_driver = said.is_some_and(|it| it.text.contains("registered CSI drivers"));
     let summary = match lacks_driver {
-        true => format!("A volume cannot be unmounted, because its CSI driver is not running on {name}."),
+        true => format!(
+            "A volume cannot be unmounted, because its CSI driver is not running on {name}."
+        ),
         false => format!("The kubelet on {name} cannot unmount a volume."),
     };
     if case.pod_view().is_none() {
-        return Some(case.heard(Cause::VolumeUnmountFailed, summary)?.remedies([case.release()]));
+        return Some(
+            case.heard(Cause::VolumeUnmountFailed, summary)?
+                .remedies([case.release()]),
+        );
     }
-    let mounts: Vec<&Mount> = case.mounts().filter(|it| it.foreign.is_none() && it.role == Role::Volume).collect();
-    let held: Vec<&Mount> = mounts.iter().copied().filter(|mount| !mount.holders.is_empty()).collect();
+    let mounts: Vec<&Mount> = case
+        .mounts()
+        .filter(|it| it.foreign.is_none() && it.role == Role::Volume)
+        .collect();
+    let held: Vec<&Mount> = mounts
+        .iter()
+        .copied()
+        .filter(|mount| !mount.holders.is_empty())
+        .collect();
     let holders = |mount: &Mount| few(mount.holders.iter().map(|holder| case.name_keeper(holder)));
     let verdict = if !case.is_stopped() {
         return None;
     } else if let Some(dead) = mounts.iter().find(|mount| mount.dead) {
         let purpose = "bring the server back, or else give up the unwritten data";
-        case.verdict(Proven, format!("A volume on {name} cannot be unmounted, because its server does not answer."))
-            .evidence([case.seen(format!("{} ({} from {}) fails or hangs", dead.path, dead.fs_type, dead.source))])
-            .remedies([case.on_node("force-unmount", purpose, format!("umount -f {}", quote(&dead.path)))])
+        case.verdict(
+            Proven,
+            format!("A volume on {name} cannot be unmounted, because its server does not answer."),
+        )
+        .evidence([case.seen(format!(
+            "{} ({} from {}) fails or hangs",
+            dead.path, dead.fs_type, dead.source
+        ))])
+        .remedies([case.on_node(
+            "force-unmount",
+            purpose,
+            format!("umount -f {}", quote(&dead.path)),
+        )])
     } else if !held.is_empty() {
         let is_memory = held.iter().all(|mount| !mount.persistent);
-        let detach =
-            Remedy::unblock("detach", "detach the memory volume; its holder runs on", [Action::Unmount(Which::Memory)]);
-        case.verdict(Proven, format!("A process on {name} keeps one of the pod's volumes busy."))
-            .evidence(
-                held.iter().map(|mount| case.seen(format!("{} has something open in {}", holders(mount), mount.path))),
-            )
-            .remedies(is_memory.then(|| [detach, case.release()]).into_iter().flatten())
-            .remedies(case.stop_holders())
-    } else if lacks_driver || (!mounts.is_empty() && (said.is_some() || case.pod().is_some_and(Pod::is_terminal))) {
-        let mounted = mounts.iter().map(|mount| case.seen(format!("{} is still mounted", mount.path)));
+        let detach = Remedy::unblock(
+            "detach",
+            "detach the memory volume; its holder runs on",
+            [Action::Unmount(Which::Memory)],
+        );
+        case.verdict(
+            Proven,
+            format!("A process on {name} keeps one of the pod's volumes busy."),
+        )
+        .evidence(held.iter().map(|mount| {
+            case.seen(format!(
+                "{} has something open in {}",
+                holders(mount),
+                mount.path
+            ))
+        }))
+        .remedies(
+            is_memory
+                .then(|| [detach, case.release()])
+                .into_iter()
+                .flatten(),
+        )
+        .remedies(case.stop_holders())
+    } else if lacks_driver
+        || (!mounts.is_empty() && (said.is_some() || case.pod().is_some_and(Pod::is_terminal)))
+    {
+        let mounted = mounts
+            .iter()
+            .map(|mount| case.seen(format!("{} is still mounted", mount.path)));
         // An unmount that propagates to a busy copy fails too.
-        let copies = case.mounts().filter(|it| it.foreign.is_some() && !it.holders.is_empty());
-        let copies =
-            copies.map(|mount| case.seen(format!("{} has something open in its copy, {}", holders(mount), mount.path)));
+        let copies = case
+            .mounts()
+            .filter(|it| it.foreign.is_some() && !it.holders.is_empty());
+        let copies = copies.map(|mount| {
+            case.seen(format!(
+                "{} has something open in its copy, {}",
+                holders(mount),
+                mount.path
+            ))
+        });
         // The kubelet's next attempt can be two minutes away, and with the obstacle gone it would succeed.
-        case.verdict(Likely, summary).evidence(mounted).evidence(copies).remedies([Remedy::patience(), case.release()])
+        case.verdict(Likely, summary)
+            .evidence(mounted)
+            .evidence(copies)
+            .remedies([Remedy::patience(), case.release()])
     } else {
         return None;
     };

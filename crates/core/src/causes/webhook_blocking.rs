@@ -28,7 +28,9 @@ pub(super) const RULE: Rule = Rule {
     stages: &[Stage::Node, Stage::Api],
     nature: Nature::IN_API.innermost(10).foreseen_by(hazards),
     judge,
-    check: Check::Kubectl("kubectl get validatingwebhookconfigurations,mutatingwebhookconfigurations"),
+    check: Check::Kubectl(
+        "kubectl get validatingwebhookconfigurations,mutatingwebhookconfigurations",
+    ),
 };
 
 /// The kubelet repeats its last step every 10 seconds.
@@ -42,29 +44,73 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         false => !case.is_waiting && !case.object.finalizers.is_empty(),
     };
     let is_named = |webhook: &&Webhook| {
-        said.is_some_and(|it| it.text.replace('\\', "").contains(&format!("\"{}\"", webhook.name)))
+        said.is_some_and(|it| {
+            it.text
+                .replace('\\', "")
+                .contains(&format!("\"{}\"", webhook.name))
+        })
     };
-    let dead = case.webhooks(if is_on_node { "DELETE" } else { "UPDATE" }).filter(|it| is_next && is_dead(it));
-    let Some(webhook) = case.facts.webhooks.iter().filter(is_named).chain(dead).next() else {
+    let dead = case
+        .webhooks(if is_on_node { "DELETE" } else { "UPDATE" })
+        .filter(|it| is_next && is_dead(it));
+    let Some(webhook) = case
+        .facts
+        .webhooks
+        .iter()
+        .filter(is_named)
+        .chain(dead)
+        .next()
+    else {
         // On a node that was read, an error that names no webhook of today's is one that has passed.
-        let verdict =
-            case.hearsay(Cause::WebhookBlocking, "A webhook fails or refuses a request that the deletion needs.")?;
-        return Some(Verdict { node: None, ..verdict.settling() });
+        let verdict = case.hearsay(
+            Cause::WebhookBlocking,
+            "A webhook fails or refuses a request that the deletion needs.",
+        )?;
+        return Some(Verdict {
+            node: None,
+            ..verdict.settling()
+        });
     };
-    let confidence = if is_named(&webhook) || !webhook.has_conditions { Proven } else { Likely };
-    let how = if is_dead(webhook) { "has no backend, and so refuses" } else { "refuses" };
+    let confidence = if is_named(&webhook) || !webhook.has_conditions {
+        Proven
+    } else {
+        Likely
+    };
+    let how = if is_dead(webhook) {
+        "has no backend, and so refuses"
+    } else {
+        "refuses"
+    };
     let step = SharedStep::RemoveWebhook(Box::new(webhook.clone()));
-    let patience = if case.pod().is_some() { KUBELET_RETRY_SECONDS } else { NAMESPACE_PATIENCE_SECONDS };
+    let patience = if case.pod().is_some() {
+        KUBELET_RETRY_SECONDS
+    } else {
+        NAMESPACE_PATIENCE_SECONDS
+    };
     // A finalizer's controller may be gone too, and then there is nothing to wait for.
     let wait = (is_on_node || case.object.finalizers.is_empty()).then_some(Step::Wait(patience));
-    let remove =
-        Remedy::new("", format!("if it is gone for good, {step}"), [Step::Shared(step)].into_iter().chain(wait))
-            .needing(OptIn::RemoveWebhook, [webhook.configuration.name.clone(), webhook.name.clone()]);
-    let verdict =
-        case.verdict(confidence, format!("The webhook {} {how} the last step of the deletion.", webhook.name));
+    let remove = Remedy::new(
+        "",
+        format!("if it is gone for good, {step}"),
+        [Step::Shared(step)].into_iter().chain(wait),
+    )
+    .needing(
+        OptIn::RemoveWebhook,
+        [webhook.configuration.name.clone(), webhook.name.clone()],
+    );
+    let verdict = case.verdict(
+        confidence,
+        format!(
+            "The webhook {} {how} the last step of the deletion.",
+            webhook.name
+        ),
+    );
     Some(Verdict {
         node: None,
-        ..verdict.evidence(backend(webhook)).evidence(case.quote(Cause::WebhookBlocking)).remedies([remove])
+        ..verdict
+            .evidence(backend(webhook))
+            .evidence(case.quote(Cause::WebhookBlocking))
+            .remedies([remove])
     })
 }
 
@@ -76,7 +122,10 @@ fn backend(webhook: &Webhook) -> Option<Evidence> {
     let service = webhook.service.as_ref().filter(|_| is_dead(webhook))?;
     Some(Evidence::new(
         webhook.configuration.to_string(),
-        format!("{} fails closed, and {service} has no ready endpoint", webhook.name),
+        format!(
+            "{} fails closed, and {service} has no ready endpoint",
+            webhook.name
+        ),
     ))
 }
 
@@ -91,10 +140,16 @@ fn hazards(facts: &Facts) -> Vec<(Reference, Verdict)> {
             webhook.configuration.kind.to_lowercase(),
             quote(&webhook.configuration.name)
         );
-        let remedy = Remedy::manual("mend-webhook", "bring its backend back, or remove it", command);
+        let remedy = Remedy::manual(
+            "mend-webhook",
+            "bring its backend back, or remove it",
+            command,
+        );
         Some((
             webhook.configuration.clone(),
-            Verdict::new(Proven, summary).evidence([backend(webhook)?]).remedies([remedy]),
+            Verdict::new(Proven, summary)
+                .evidence([backend(webhook)?])
+                .remedies([remedy]),
         ))
     };
     facts.webhooks.iter().filter_map(hazard).collect()

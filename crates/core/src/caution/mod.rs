@@ -51,7 +51,9 @@ pub enum Withheld {
     #[error("it still runs, and its volume cannot move while {0} uses it")]
     SharedVolume(Reference),
     /// Its budget has no disruption to spare.
-    #[error("it still runs, and {budget} needs {needed} pods, where only {others} others are serving")]
+    #[error(
+        "it still runs, and {budget} needs {needed} pods, where only {others} others are serving"
+    )]
     Budget {
         /// The budget.
         budget: Reference,
@@ -84,9 +86,9 @@ impl Withheld {
     pub fn is_lasting(&self) -> bool {
         match self {
             Self::Restraint(restraint) => *restraint == Restraint::OptedOut,
-            Self::Nowhere(Nowhere::Refused(misfits)) => {
-                misfits.keys().all(|misfit| matches!(misfit, Misfit::Selector | Misfit::Volume(_)))
-            }
+            Self::Nowhere(Nowhere::Refused(misfits)) => misfits
+                .keys()
+                .all(|misfit| matches!(misfit, Misfit::Selector | Misfit::Volume(_))),
             Self::NoReplacement | Self::Nowhere(_) => true,
             Self::Storm(_)
             | Self::Unread(_)
@@ -101,6 +103,9 @@ impl Withheld {
 
     /// Whether it bars only one remedy, so that the next best may be taken.
     pub fn leaves_other_remedies(&self) -> bool {
-        matches!(self, Self::Neighbour(_) | Self::Restraint(Restraint::Repeat | Restraint::HolderOptedOut))
+        matches!(
+            self,
+            Self::Neighbour(_) | Self::Restraint(Restraint::Repeat | Restraint::HolderOptedOut)
+        )
     }
 }

@@ -28,8 +28,15 @@ impl StatefulSet {
         let spec = &json["spec"];
         let start = spec["ordinals"]["start"].as_u64().unwrap_or(0);
         let is_deleted = json["metadata"]["deletionTimestamp"].is_string();
-        let replicas = if is_deleted { 0 } else { spec["replicas"].as_u64().unwrap_or(1) };
-        Self { ordinals: start..start.saturating_add(replicas), is_ordered: spec["podManagementPolicy"] != "Parallel" }
+        let replicas = if is_deleted {
+            0
+        } else {
+            spec["replicas"].as_u64().unwrap_or(1)
+        };
+        Self {
+            ordinals: start..start.saturating_add(replicas),
+            is_ordered: spec["podManagementPolicy"] != "Parallel",
+        }
     }
 }
 
@@ -64,10 +71,20 @@ pub struct Survey {
 
 impl Survey {
     /// One in which the pods that are ready and not deleted are serving. `stateful_sets` is by UID.
-    pub fn new(layout: Layout, budgets: Vec<Budget>, stateful_sets: BTreeMap<String, StatefulSet>) -> Self {
+    pub fn new(
+        layout: Layout,
+        budgets: Vec<Budget>,
+        stateful_sets: BTreeMap<String, StatefulSet>,
+    ) -> Self {
         let healthy = layout.pods().filter(|pod| pod.is_ready && !pod.is_deleted);
         let serving = healthy.map(|pod| pod.id.uid.clone()).collect();
-        Self { layout, budgets, stateful_sets, serving, ..Self::default() }
+        Self {
+            layout,
+            budgets,
+            stateful_sets,
+            serving,
+            ..Self::default()
+        }
     }
 
     /// Notes how many pods the ReplicaSet with this UID wants. One that is not noted wants none.
@@ -80,8 +97,13 @@ impl Survey {
         for (claim, volume) in volumes {
             pod.use_volume(volume);
             let is_for_many = |mode: &String| mode.ends_with("Many");
-            if !claim["spec"]["accessModes"].strings().iter().any(is_for_many) {
-                self.exclusive_claims.insert((pod.id.namespace.clone(), claim["metadata"]["name"].string()));
+            if !claim["spec"]["accessModes"]
+                .strings()
+                .iter()
+                .any(is_for_many)
+            {
+                self.exclusive_claims
+                    .insert((pod.id.namespace.clone(), claim["metadata"]["name"].string()));
             }
         }
         self.movers.insert(pod.id.uid.clone(), pod);
@@ -89,8 +111,11 @@ impl Survey {
 
     /// The deleted pods that share a budget with `object`. Only their nodes can say whether they still run.
     pub fn deleted_peers<'a>(&'a self, object: &'a Object) -> impl Iterator<Item = &'a Placement> {
-        let members =
-            self.budgets.iter().filter(|budget| budget.covers(object)).flat_map(|budget| self.members(budget));
+        let members = self
+            .budgets
+            .iter()
+            .filter(|budget| budget.covers(object))
+            .flat_map(|budget| self.members(budget));
         members.filter(|pod| pod.is_deleted && pod.id.uid != object.id.uid)
     }
 
@@ -112,24 +137,37 @@ impl Survey {
     pub fn rule_on(&mut self, treatment: &Treatment, facts: &Facts) -> Result<(), Withheld> {
         let own = &treatment.object;
         // A node that a restart has healed takes its pods back, unless it is being drained.
-        let record = own.node().and_then(|name| facts.nodes.get(name)?.record.as_ref());
+        let record = own
+            .node()
+            .and_then(|name| facts.nodes.get(name)?.record.as_ref());
         let must_move = !restarts(treatment) || record.is_none_or(|record| record.draining);
 
         for pod in stakes(treatment, facts) {
             if pod.id == own.id {
                 self.clear(pod, must_move)?;
             } else if restarts(treatment) {
-                self.clear_other(pod, facts, must_move).map_err(|_| Withheld::Neighbour(pod.id.clone()))?;
+                self.clear_other(pod, facts, must_move)
+                    .map_err(|_| Withheld::Neighbour(pod.id.clone()))?;
             } else if self.shares_exclusive_claim(own, pod) {
-                self.clear_other(pod, facts, must_move).map_err(|_| Withheld::SharedVolume(pod.id.clone()))?;
+                self.clear_other(pod, facts, must_move)
+                    .map_err(|_| Withheld::SharedVolume(pod.id.clone()))?;
             }
         }
         Ok(())
     }
 
-    fn clear_other(&mut self, object: &Object, facts: &Facts, must_move: bool) -> Result<(), Withheld> {
+    fn clear_other(
+        &mut self,
+        object: &Object,
+        facts: &Facts,
+        must_move: bool,
+    ) -> Result<(), Withheld> {
         check_opt_outs(object, facts)?;
-        if is_displaced(object, facts) { self.clear(object, must_move) } else { Ok(()) }
+        if is_displaced(object, facts) {
+            self.clear(object, must_move)
+        } else {
+            Ok(())
+        }
     }
 
     fn clear(&mut self, object: &Object, must_move: bool) -> Result<(), Withheld> {
@@ -138,7 +176,10 @@ impl Survey {
             return Ok(());
         }
 
-        let pod = self.movers.get(uid).ok_or_else(|| Withheld::Unread(format!("{} was not listed", object.id)))?;
+        let pod = self
+            .movers
+            .get(uid)
+            .ok_or_else(|| Withheld::Unread(format!("{} was not listed", object.id)))?;
         self.check_budgets(object)?;
         let replacement = self.replacement(object, pod)?;
         if must_move && replacement != Replacement::None {
@@ -156,7 +197,10 @@ impl Survey {
     fn members<'a>(&'a self, budget: &'a Budget) -> impl Iterator<Item = &'a Placement> {
         self.layout.pods().filter(|pod| {
             pod.id.namespace == budget.id.namespace
-                && budget.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+                && budget
+                    .selector
+                    .as_ref()
+                    .is_some_and(|selector| selector.matches(&pod.labels))
         })
     }
 
@@ -164,12 +208,21 @@ impl Survey {
     fn check_budgets(&self, object: &Object) -> Result<(), Withheld> {
         for budget in self.budgets.iter().filter(|budget| budget.covers(object)) {
             if budget.is_stale || budget.has_failed_sync {
-                return Err(Withheld::Unread(format!("{} has not been counted by its controller", budget.id)));
+                return Err(Withheld::Unread(format!(
+                    "{} has not been counted by its controller",
+                    budget.id
+                )));
             }
-            let is_other = |pod: &&Placement| pod.id.uid != object.id.uid && self.serving.contains(&pod.id.uid);
+            let is_other = |pod: &&Placement| {
+                pod.id.uid != object.id.uid && self.serving.contains(&pod.id.uid)
+            };
             let others = self.members(budget).filter(is_other).count();
             if others < usize::try_from(budget.needed).unwrap_or(0) {
-                return Err(Withheld::Budget { budget: budget.id.clone(), needed: budget.needed, others });
+                return Err(Withheld::Budget {
+                    budget: budget.id.clone(),
+                    needed: budget.needed,
+                    others,
+                });
             }
         }
         Ok(())
@@ -181,7 +234,11 @@ impl Survey {
             // No drain takes such a pod without `--force`, which is somebody's word that it may be lost.
             let reason = object.pod().and_then(|pod| pod.disruption.as_deref());
             let is_drained = reason.is_none_or(|reason| [EVICTED, DRAINED].contains(&reason));
-            return if is_drained { Ok(Replacement::None) } else { Err(Withheld::NoReplacement) };
+            return if is_drained {
+                Ok(Replacement::None)
+            } else {
+                Err(Withheld::NoReplacement)
+            };
         };
 
         match (owner.api_version.starts_with("apps/"), owner.kind.as_str()) {
@@ -193,18 +250,34 @@ impl Survey {
 
     /// The pods of the same controller that are not deleted.
     fn siblings<'a>(&'a self, pod: &'a Placement) -> impl Iterator<Item = &'a Placement> {
-        self.layout.pods().filter(|other| other.controller == pod.controller && !other.is_deleted)
+        self.layout
+            .pods()
+            .filter(|other| other.controller == pod.controller && !other.is_deleted)
     }
 
-    fn replacement_by_stateful_set(&self, owner: &Owner, pod: &Placement) -> Result<Replacement, Withheld> {
-        let ordinal = pod.id.name.rsplit('-').next().and_then(|number| number.parse().ok());
+    fn replacement_by_stateful_set(
+        &self,
+        owner: &Owner,
+        pod: &Placement,
+    ) -> Result<Replacement, Withheld> {
+        let ordinal = pod
+            .id
+            .name
+            .rsplit('-')
+            .next()
+            .and_then(|number| number.parse().ok());
         let set = self.stateful_sets.get(&owner.uid).zip(ordinal);
-        let Some((set, ordinal)) = set.filter(|(set, ordinal)| set.ordinals.contains(ordinal)) else {
+        let Some((set, ordinal)) = set.filter(|(set, ordinal)| set.ordinals.contains(ordinal))
+        else {
             return Ok(Replacement::None);
         };
 
-        let mut earlier = (set.ordinals.start..ordinal).map(|earlier| format!("{}-{earlier}", owner.name));
-        let is_ready = |name: &String| self.siblings(pod).any(|other| other.id.name == *name && other.is_ready);
+        let mut earlier =
+            (set.ordinals.start..ordinal).map(|earlier| format!("{}-{earlier}", owner.name));
+        let is_ready = |name: &String| {
+            self.siblings(pod)
+                .any(|other| other.id.name == *name && other.is_ready)
+        };
         match earlier.find(|name| set.is_ordered && !is_ready(name)) {
             Some(name) => Err(Withheld::OutOfTurn(name)),
             None => Ok(Replacement::NeedsNode),
@@ -218,7 +291,10 @@ impl Survey {
         object: &Object,
         pod: &Placement,
     ) -> Result<Replacement, Withheld> {
-        let real = || self.siblings(pod).filter(|other| !self.movers.contains_key(&other.id.uid));
+        let real = || {
+            self.siblings(pod)
+                .filter(|other| !self.movers.contains_key(&other.id.uid))
+        };
         let wanted = self.replica_sets.get(&owner.uid).copied().unwrap_or(0);
         if u64::try_from(real().count()).is_ok_and(|count| count < wanted) {
             return Err(Withheld::NotCreated);
@@ -227,30 +303,46 @@ impl Survey {
         let began = object.deletion.map(Deletion::began);
         let mut needs = Replacement::None;
         for other in real().filter(|other| Some(other.created) >= began) {
-            needs = needs.max(match other.node.as_deref().map(|node| self.layout.is_open(node)) {
-                None => Replacement::NeedsNode,
-                Some(true) if other.has_started => Replacement::None,
-                Some(true) if self.exclusive_claims_of(pod).next().is_some() => Replacement::NeedsVolume,
-                Some(_) => return Err(Withheld::NotStarted(other.id.name.clone())),
-            });
+            needs = needs.max(
+                match other.node.as_deref().map(|node| self.layout.is_open(node)) {
+                    None => Replacement::NeedsNode,
+                    Some(true) if other.has_started => Replacement::None,
+                    Some(true) if self.exclusive_claims_of(pod).next().is_some() => {
+                        Replacement::NeedsVolume
+                    }
+                    Some(_) => return Err(Withheld::NotStarted(other.id.name.clone())),
+                },
+            );
         }
         Ok(needs)
     }
 
     fn exclusive_claims_of<'a>(&'a self, pod: &'a Placement) -> impl Iterator<Item = &'a String> {
-        pod.claims.iter().filter(|claim| self.exclusive_claims.contains(&(pod.id.namespace.clone(), (*claim).clone())))
+        pod.claims.iter().filter(|claim| {
+            self.exclusive_claims
+                .contains(&(pod.id.namespace.clone(), (*claim).clone()))
+        })
     }
 
     fn shares_exclusive_claim(&self, object: &Object, other: &Object) -> bool {
         let is_others = |claim: &String| other.pod().is_some_and(|pod| pod.claims.contains(claim));
-        self.movers.get(&object.id.uid).is_some_and(|pod| self.exclusive_claims_of(pod).any(is_others))
+        self.movers
+            .get(&object.id.uid)
+            .is_some_and(|pod| self.exclusive_claims_of(pod).any(is_others))
     }
 
     fn check_volumes(&self, pod: &Placement) -> Result<(), Withheld> {
         let keeps_one = |other: &&Placement| {
-            let is_beside = other.node == pod.node && other.id.namespace == pod.id.namespace && !other.is_deleted;
-            is_beside && self.exclusive_claims_of(pod).any(|claim| other.claims.contains(claim))
+            let is_beside = other.node == pod.node
+                && other.id.namespace == pod.id.namespace
+                && !other.is_deleted;
+            is_beside
+                && self
+                    .exclusive_claims_of(pod)
+                    .any(|claim| other.claims.contains(claim))
         };
-        self.layout.pods().find(keeps_one).map_or(Ok(()), |other| Err(Withheld::SharedVolume(other.id.clone())))
+        self.layout.pods().find(keeps_one).map_or(Ok(()), |other| {
+            Err(Withheld::SharedVolume(other.id.clone()))
+        })
     }
 }

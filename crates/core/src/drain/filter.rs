@@ -38,18 +38,28 @@ enum Fate {
 impl Object {
     /// The DaemonSet that controls it.
     pub fn daemon_set(&self) -> Option<&Owner> {
-        self.controller().filter(|owner| owner.kind == "DaemonSet" && owner.api_version == "apps/v1")
+        self.controller()
+            .filter(|owner| owner.kind == "DaemonSet" && owner.api_version == "apps/v1")
     }
 }
 
 impl Filters {
     /// `orphans` holds the UIDs of the pods whose DaemonSet no longer exists.
-    pub fn sort(self, pods: impl IntoIterator<Item = Object>, orphans: &BTreeSet<String>, now: Timestamp) -> Sorting {
+    pub fn sort(
+        self,
+        pods: impl IntoIterator<Item = Object>,
+        orphans: &BTreeSet<String>,
+        now: Timestamp,
+    ) -> Sorting {
         let mut sorting = Sorting::default();
         for object in pods {
             let fate = self.fate(&object, orphans.contains(&object.id.uid), now);
             if let Fate::Take(Some(warning)) | Fate::Leave(Some(warning)) = fate {
-                sorting.warned.entry(warning).or_default().push(object.id.clone());
+                sorting
+                    .warned
+                    .entry(warning)
+                    .or_default()
+                    .push(object.id.clone());
             }
             match fate {
                 Fate::Take(_) => sorting.taken.push(object),
@@ -62,18 +72,27 @@ impl Filters {
 
     /// Whether the drain has waited for this pod for as long as it was asked to.
     pub fn skips(self, object: &Object, now: Timestamp) -> bool {
-        self.skip_after.is_some_and(|limit| object.is_past_deadline(now, limit + SignedDuration::from_secs(1)))
+        self.skip_after
+            .is_some_and(|limit| object.is_past_deadline(now, limit + SignedDuration::from_secs(1)))
     }
 
     fn fate(self, object: &Object, is_orphan: bool, now: Timestamp) -> Fate {
-        let Some(pod) = object.pod().filter(|_| !self.skips(object, now)) else { return Fate::Leave(None) };
+        let Some(pod) = object.pod().filter(|_| !self.skips(object, now)) else {
+            return Fate::Leave(None);
+        };
         match object.daemon_set().filter(|_| !pod.is_terminal()) {
             Some(owner) if is_orphan && !self.force => {
                 return Fate::Refuse(format!("daemonsets.apps {:?} not found", owner.name));
             }
             Some(_) if is_orphan => {}
-            Some(_) if self.ignore_daemonsets => return Fate::Leave(Some("ignoring DaemonSet-managed Pods")),
-            Some(_) => return Fate::Refuse("DaemonSet-managed Pods (use --ignore-daemonsets to ignore)".to_owned()),
+            Some(_) if self.ignore_daemonsets => {
+                return Fate::Leave(Some("ignoring DaemonSet-managed Pods"));
+            }
+            Some(_) => {
+                return Fate::Refuse(
+                    "DaemonSet-managed Pods (use --ignore-daemonsets to ignore)".to_owned(),
+                );
+            }
             None => {}
         }
         if pod.mirror_of.is_some() {
@@ -81,7 +100,9 @@ impl Filters {
         } else if pod.is_terminal() {
             Fate::Take(None)
         } else if pod.has_empty_dir && !self.delete_empty_dirs {
-            Fate::Refuse("Pods with local storage (use --delete-emptydir-data to override)".to_owned())
+            Fate::Refuse(
+                "Pods with local storage (use --delete-emptydir-data to override)".to_owned(),
+            )
         } else if object.controller().is_some() {
             Fate::Take(None)
         } else if self.force {
@@ -96,18 +117,33 @@ impl Sorting {
     /// One line for each reason to refuse.
     pub fn errors(&self) -> Vec<String> {
         // kubectl 1.34 says this twice for one of the reasons. A script that expects it once finds that too.
-        let lead = |reason: &str| "cannot delete ".repeat(if reason.contains("no controller") { 2 } else { 1 });
-        self.refused.iter().map(|(reason, pods)| format!("{}{reason}: {}", lead(reason), paths(pods))).collect()
+        let lead = |reason: &str| {
+            "cannot delete ".repeat(if reason.contains("no controller") {
+                2
+            } else {
+                1
+            })
+        };
+        self.refused
+            .iter()
+            .map(|(reason, pods)| format!("{}{reason}: {}", lead(reason), paths(pods)))
+            .collect()
     }
 
     /// All the warnings, as one line.
     pub fn warning(&self) -> Option<String> {
-        let warnings: Vec<String> =
-            self.warned.iter().map(|(warning, pods)| format!("{warning}: {}", paths(pods))).collect();
+        let warnings: Vec<String> = self
+            .warned
+            .iter()
+            .map(|(warning, pods)| format!("{warning}: {}", paths(pods)))
+            .collect();
         (!warnings.is_empty()).then(|| warnings.join("; "))
     }
 }
 
 fn paths(pods: &[Reference]) -> String {
-    pods.iter().map(Reference::path).collect::<Vec<_>>().join(", ")
+    pods.iter()
+        .map(Reference::path)
+        .collect::<Vec<_>>()
+        .join(", ")
 }

@@ -32,21 +32,37 @@ impl Forecast {
         let mut charged: BTreeMap<&Reference, (&Budget, Vec<&Object>)> = BTreeMap::new();
         for (node, sorting) in &self.nodes {
             for (reason, pods) in &sorting.refused {
-                let verdict =
-                    verdict(Cause::DrainPrecheckRefused, format!("The drain would not start: cannot delete {reason}."));
-                let flag = reason.split(' ').find(|word| word.starts_with("--")).unwrap_or("--force");
+                let verdict = verdict(
+                    Cause::DrainPrecheckRefused,
+                    format!("The drain would not start: cannot delete {reason}."),
+                );
+                let flag = reason
+                    .split(' ')
+                    .find(|word| word.starts_with("--"))
+                    .unwrap_or("--force");
                 let remedy = Remedy::manual(
                     "override",
                     "if these pods may go, say so",
                     format!("unwedge drain {} {flag}", quote(node)),
                 );
                 diagnosis.hazards.extend(pods.iter().map(|pod| {
-                    (pod.clone(), Verdict { node: Some(node.clone()), ..verdict.clone() }.remedies([remedy.clone()]))
+                    (
+                        pod.clone(),
+                        Verdict {
+                            node: Some(node.clone()),
+                            ..verdict.clone()
+                        }
+                        .remedies([remedy.clone()]),
+                    )
                 }));
             }
             for pod in &sorting.taken {
                 match eviction::charge(pod, &self.budgets) {
-                    Ok(Some(budget)) => charged.entry(&budget.id).or_insert((budget, Vec::new())).1.push(pod),
+                    Ok(Some(budget)) => charged
+                        .entry(&budget.id)
+                        .or_insert((budget, Vec::new()))
+                        .1
+                        .push(pod),
                     Err(Refusal::Overlap(budgets)) => {
                         let summary = format!(
                             "The disruption budgets {} overlap, so the eviction would fail.",
@@ -66,11 +82,16 @@ impl Forecast {
                 Some(why) => {
                     let verdict = verdict(
                         Cause::PdbBlocking,
-                        format!("The disruption budget {} would block the drain: {why}.", budget.id.path()),
+                        format!(
+                            "The disruption budget {} would block the drain: {why}.",
+                            budget.id.path()
+                        ),
                     )
                     .evidence([Evidence::new(budget.id.to_string(), budget.state())])
                     .remedies([list_budgets(&budget.id)]);
-                    diagnosis.hazards.extend(pods.iter().map(|pod| (pod.id.clone(), verdict.clone())));
+                    diagnosis
+                        .hazards
+                        .extend(pods.iter().map(|pod| (pod.id.clone(), verdict.clone())));
                 }
                 None if pods.len() > usize::try_from(budget.allowed).unwrap_or(0) => {
                     diagnosis.notes.push(format!(
@@ -85,7 +106,9 @@ impl Forecast {
     }
 
     fn obstacle(&self, budget: &Budget, pods: &[&Object]) -> Option<String> {
-        let extra = pods.iter().any(|pod| self.surged.contains(&pod.id.uid) && self.is_replaced(pod));
+        let extra = pods
+            .iter()
+            .any(|pod| self.surged.contains(&pod.id.uid) && self.is_replaced(pod));
         let allowed = usize::try_from(budget.allowed).unwrap_or(0) + usize::from(extra);
         let lost = pods.iter().filter(|pod| !self.is_replaced(pod)).count();
         if allowed == 0 {
@@ -111,21 +134,26 @@ impl Forecast {
 
     fn is_replaced(&self, pod: &Object) -> bool {
         pod.controller().is_some()
-            && self
-                .placements
-                .get(&pod.id.uid)
-                .is_some_and(|placement| self.sites.iter().any(|site| placement.suits(site).is_ok()))
+            && self.placements.get(&pod.id.uid).is_some_and(|placement| {
+                self.sites.iter().any(|site| placement.suits(site).is_ok())
+            })
     }
 }
 
 fn verdict(cause: Cause, summary: String) -> Verdict {
-    Verdict { cause, ..Verdict::new(Confidence::Likely, summary) }
+    Verdict {
+        cause,
+        ..Verdict::new(Confidence::Likely, summary)
+    }
 }
 
 fn list_budgets(beside: &Reference) -> Remedy {
     Remedy::manual(
         "check",
         "look at the budgets",
-        format!("kubectl get poddisruptionbudgets{}", beside.namespace_flag()),
+        format!(
+            "kubectl get poddisruptionbudgets{}",
+            beside.namespace_flag()
+        ),
     )
 }

@@ -27,7 +27,10 @@ impl Diagnosis<'_> {
         let is_lasting = |(object, verdict): (&Object, &Verdict)| {
             if verdict.confidence == Confidence::Possible {
                 // Whichever candidate it is, the kubelet has tried and timed out.
-                object.messages.iter().any(|message| message.sign == Some(Cause::RuntimeUnresponsive))
+                object
+                    .messages
+                    .iter()
+                    .any(|message| message.sign == Some(Cause::RuntimeUnresponsive))
             } else {
                 !verdict.cause.may_pass() && !verdict.may_settle && !verdict.may_be_working
             }

@@ -43,7 +43,9 @@ pub enum Unsuitable {
     #[error("its claim {0} is ReadWriteOnce, so a second replica could not mount it elsewhere")]
     SingleWriter(String),
     /// The Deployment says that two must never run together.
-    #[error("its Deployment has the strategy Recreate, so two replicas are not meant to run at once")]
+    #[error(
+        "its Deployment has the strategy Recreate, so two replicas are not meant to run at once"
+    )]
     Recreated,
     /// The budget would stay shut.
     #[error("its budget would allow no eviction even with one more replica")]
@@ -68,8 +70,14 @@ impl Surge {
             it["spec"]["scaleTargetRef"]["kind"] == "Deployment"
                 && it["spec"]["scaleTargetRef"]["name"] == metadata["name"]
         };
-        let keys = ["labels", "annotations"].into_iter().flat_map(|field| metadata[field].string_map().into_keys());
-        let mut marks = keys.chain(metadata["managedFields"].items().map(|it| it["manager"].string()));
+        let keys = ["labels", "annotations"]
+            .into_iter()
+            .flat_map(|field| metadata[field].string_map().into_keys());
+        let mut marks = keys.chain(
+            metadata["managedFields"]
+                .items()
+                .map(|it| it["manager"].string()),
+        );
         let owner = metadata["ownerReferences"]
             .items()
             .find(|it| it["controller"] == true)
@@ -78,10 +86,15 @@ impl Surge {
             .find(|mark| GITOPS_MARKS.iter().any(|known| mark.contains(known)))
             .map(|mark| format!("a GitOps controller ({mark})"));
         let is_single = |claim: &&Value| {
-            claim["spec"]["accessModes"].strings().iter().all(|mode| mode.starts_with("ReadWriteOnce"))
+            claim["spec"]["accessModes"]
+                .strings()
+                .iter()
+                .all(|mode| mode.starts_with("ReadWriteOnce"))
         };
         if let Some(autoscaler) = autoscalers.iter().find(scales_it) {
-            Err(Unsuitable::Autoscaled(autoscaler["metadata"]["name"].string()))
+            Err(Unsuitable::Autoscaled(
+                autoscaler["metadata"]["name"].string(),
+            ))
         } else if let Some(manager) = manager.or(owner) {
             Err(Unsuitable::Managed(manager))
         } else if let Some(claim) = claims.iter().find(is_single) {
@@ -115,29 +128,64 @@ mod tests {
 
     #[test]
     fn a_record_of_version_1_opens() {
-        let deployment =
-            json!({"metadata": {"annotations": {"unwedge.dev/surge": r#"{"version":1,"replicas":3,"node":"a"}"#}}});
-        assert_eq!(Surge::recorded(&deployment), Some(Surge { version: 1, replicas: 3, node: "a".to_owned() }));
+        let deployment = json!({"metadata": {"annotations": {"unwedge.dev/surge": r#"{"version":1,"replicas":3,"node":"a"}"#}}});
+        assert_eq!(
+            Surge::recorded(&deployment),
+            Some(Surge {
+                version: 1,
+                replicas: 3,
+                node: "a".to_owned()
+            })
+        );
     }
 
     #[test]
     fn a_replica_is_added_only_where_it_is_safe_and_of_use() {
-        let (budget, plain) = (Budget { needed: 1, expected: 1, ..Budget::default() }, json!({}));
-        let claim = |modes: &[&str]| [json!({"metadata": {"name": "data"}, "spec": {"accessModes": modes}})];
+        let (budget, plain) = (
+            Budget {
+                needed: 1,
+                expected: 1,
+                ..Budget::default()
+            },
+            json!({}),
+        );
+        let claim = |modes: &[&str]| {
+            [json!({"metadata": {"name": "data"}, "spec": {"accessModes": modes}})]
+        };
         let check = |deployment: &Value, claims: &[Value], budget: &Budget| {
             Surge::check(deployment, &[], claims, budget, "a").err()
         };
-        assert_eq!(check(&plain, &claim(&["ReadWriteOnce", "ReadWriteMany"]), &budget), None);
+        assert_eq!(
+            check(&plain, &claim(&["ReadWriteOnce", "ReadWriteMany"]), &budget),
+            None
+        );
         assert_eq!(
             check(&plain, &claim(&["ReadWriteOncePod"]), &budget),
             Some(Unsuitable::SingleWriter("data".to_owned()))
         );
         assert_eq!(
-            check(&json!({"spec": {"strategy": {"type": "Recreate"}}}), &[], &budget),
+            check(
+                &json!({"spec": {"strategy": {"type": "Recreate"}}}),
+                &[],
+                &budget
+            ),
             Some(Unsuitable::Recreated)
         );
-        assert_eq!(check(&plain, &[], &Budget { needs_all: true, ..budget.clone() }), Some(Unsuitable::NoUse));
+        assert_eq!(
+            check(
+                &plain,
+                &[],
+                &Budget {
+                    needs_all: true,
+                    ..budget.clone()
+                }
+            ),
+            Some(Unsuitable::NoUse)
+        );
         let flux = json!({"metadata": {"managedFields": [{"manager": "kustomize-controller"}]}});
-        assert!(matches!(check(&flux, &[], &budget), Some(Unsuitable::Managed(_))));
+        assert!(matches!(
+            check(&flux, &[], &budget),
+            Some(Unsuitable::Managed(_))
+        ));
     }
 }

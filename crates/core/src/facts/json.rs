@@ -31,7 +31,9 @@ pub trait Json {
 
 impl Json for Value {
     fn text(&self) -> Option<String> {
-        self.as_str().filter(|text| !text.is_empty()).map(str::to_owned)
+        self.as_str()
+            .filter(|text| !text.is_empty())
+            .map(str::to_owned)
     }
 
     fn items(&self) -> std::slice::Iter<'_, Value> {
@@ -39,10 +41,16 @@ impl Json for Value {
     }
 
     fn string_map(&self) -> BTreeMap<String, String> {
-        self.as_object().into_iter().flatten().map(|(key, value)| (key.clone(), value.string())).collect()
+        self.as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, value)| (key.clone(), value.string()))
+            .collect()
     }
 
     fn condition(&self, kind: &str) -> Option<&Value> {
-        self["status"]["conditions"].items().find(|condition| condition["type"] == kind)
+        self["status"]["conditions"]
+            .items()
+            .find(|condition| condition["type"] == kind)
     }
 }

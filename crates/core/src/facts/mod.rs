@@ -61,7 +61,9 @@ pub struct Facts {
 impl Facts {
     /// The core-group object of this kind and name.
     pub fn find(&self, kind: &str, namespace: Option<&str>, name: &str) -> Option<&Object> {
-        self.objects.iter().find(|it| it.id.name == name && it.is(kind) && it.id.namespace.as_deref() == namespace)
+        self.objects
+            .iter()
+            .find(|it| it.id.name == name && it.is(kind) && it.id.namespace.as_deref() == namespace)
     }
 
     /// The namespace that an object is in.
@@ -71,7 +73,9 @@ impl Facts {
 
     /// The pods, each with its details.
     pub fn pods(&self) -> impl Iterator<Item = (&Object, &Pod)> {
-        self.objects.iter().filter_map(|object| Some((object, object.pod()?)))
+        self.objects
+            .iter()
+            .filter_map(|object| Some((object, object.pod()?)))
     }
 
     /// Notes something that could not be read, once.

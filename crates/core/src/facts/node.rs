@@ -11,7 +11,11 @@ use super::{HostMount, Json, Reference};
 pub const OUT_OF_SERVICE: &str = "node.kubernetes.io/out-of-service";
 
 /// The taints that drainers set in place of a cordon.
-const DRAIN_TAINTS: [&str; 3] = ["karpenter.sh/disrupted", "karpenter.sh/disruption", "ToBeDeletedByClusterAutoscaler"];
+const DRAIN_TAINTS: [&str; 3] = [
+    "karpenter.sh/disrupted",
+    "karpenter.sh/disruption",
+    "ToBeDeletedByClusterAutoscaler",
+];
 
 /// What is known about one node.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -98,40 +102,61 @@ pub enum Visit {
 impl NodeFacts {
     /// What the node itself showed.
     pub fn view(&self) -> Option<&NodeView> {
-        if let Visit::Seen(view) = &self.visit { Some(view) } else { None }
+        if let Visit::Seen(view) = &self.visit {
+            Some(view)
+        } else {
+            None
+        }
     }
 
     /// Whether the API has stopped hearing from its kubelet. Unchanged status is posted only every five minutes, so
     /// the lease decides.
     pub fn is_silent(&self, now: Timestamp) -> bool {
-        let is_unknown = self.record.as_ref().is_some_and(|record| record.ready == "Unknown");
+        let is_unknown = self
+            .record
+            .as_ref()
+            .is_some_and(|record| record.ready == "Unknown");
         self.deleted || self.lease.map_or(is_unknown, |lease| !lease.is_held(now))
     }
 
     /// Whether it has been declared to be switched off.
     pub fn is_out_of_service(&self) -> bool {
-        self.record.as_ref().is_some_and(|record| record.out_of_service)
+        self.record
+            .as_ref()
+            .is_some_and(|record| record.out_of_service)
     }
 
     /// Whether its kubelet says that it is ready.
     pub fn is_ready(&self) -> bool {
-        self.record.as_ref().is_some_and(|record| record.ready == "True")
+        self.record
+            .as_ref()
+            .is_some_and(|record| record.ready == "True")
     }
 
     /// When its kubelet was last heard from.
     pub fn last_heard(&self) -> Option<Timestamp> {
-        self.lease.map(|lease| lease.renewed).or_else(|| self.record.as_ref()?.ready_since)
+        self.lease
+            .map(|lease| lease.renewed)
+            .or_else(|| self.record.as_ref()?.ready_since)
     }
 }
 
 impl NodeRecord {
     /// Reads a Node.
     pub fn from_json(json: &Value) -> Self {
-        let (info, ready) = (&json["status"]["nodeInfo"], json.condition("Ready").unwrap_or(&Value::Null));
-        let taint =
-            |keys: &[&str]| json["spec"]["taints"].items().find(|taint| keys.iter().any(|key| taint["key"] == *key));
+        let (info, ready) = (
+            &json["status"]["nodeInfo"],
+            json.condition("Ready").unwrap_or(&Value::Null),
+        );
+        let taint = |keys: &[&str]| {
+            json["spec"]["taints"]
+                .items()
+                .find(|taint| keys.iter().any(|key| taint["key"] == *key))
+        };
         let addresses = || json["status"]["addresses"].items();
-        let address = addresses().find(|address| address["type"] == "InternalIP").or_else(|| addresses().next());
+        let address = addresses()
+            .find(|address| address["type"] == "InternalIP")
+            .or_else(|| addresses().next());
         let deleted = json["metadata"]["deletionTimestamp"].time();
         let marked = taint(&DRAIN_TAINTS).or_else(|| taint(&["node.kubernetes.io/unschedulable"]));
         Self {
@@ -139,7 +164,9 @@ impl NodeRecord {
             ready: ready["status"].string(),
             ready_message: crate::text::redact(&ready["message"].string()),
             ready_since: ready["lastTransitionTime"].time(),
-            draining: json["spec"]["unschedulable"] == true || taint(&DRAIN_TAINTS).is_some() || deleted.is_some(),
+            draining: json["spec"]["unschedulable"] == true
+                || taint(&DRAIN_TAINTS).is_some()
+                || deleted.is_some(),
             draining_since: deleted.or_else(|| marked?["timeAdded"].time()),
             out_of_service: taint(&[OUT_OF_SERVICE]).is_some(),
             is_opted_out: json["metadata"]["annotations"][crate::restraint::OPT_OUT] == "false",
@@ -157,8 +184,14 @@ impl Lease {
         let renewals = json["metadata"]["managedFields"]
             .items()
             .filter(|it| it["fieldsV1"]["f:spec"].get("f:renewTime").is_some());
-        let renewed = renewals.filter_map(|it| it["time"].time()).max().or_else(|| json["spec"]["renewTime"].time())?;
-        Some(Self { renewed, seconds: json["spec"]["leaseDurationSeconds"].as_i64()? })
+        let renewed = renewals
+            .filter_map(|it| it["time"].time())
+            .max()
+            .or_else(|| json["spec"]["renewTime"].time())?;
+        Some(Self {
+            renewed,
+            seconds: json["spec"]["leaseDurationSeconds"].as_i64()?,
+        })
     }
 
     /// Whether it has not run out.

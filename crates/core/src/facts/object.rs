@@ -41,17 +41,25 @@ impl Reference {
     /// Whether both mean one object. A UID that is not known does not tell them apart.
     pub fn is_same(&self, other: &Self) -> bool {
         let is_same_uid = self.uid == other.uid || self.uid.is_empty() || other.uid.is_empty();
-        is_same_uid && (&self.kind, &self.namespace, &self.name) == (&other.kind, &other.namespace, &other.name)
+        is_same_uid
+            && (&self.kind, &self.namespace, &self.name)
+                == (&other.kind, &other.namespace, &other.name)
     }
 
     /// `namespace/name`, or the name alone.
     pub fn path(&self) -> String {
-        self.namespace.as_ref().map_or_else(|| self.name.clone(), |namespace| format!("{namespace}/{}", self.name))
+        self.namespace.as_ref().map_or_else(
+            || self.name.clone(),
+            |namespace| format!("{namespace}/{}", self.name),
+        )
     }
 
     /// ` -n NAMESPACE`, or nothing.
     pub fn namespace_flag(&self) -> String {
-        self.namespace.as_ref().map(|namespace| format!(" -n {}", quote(namespace))).unwrap_or_default()
+        self.namespace
+            .as_ref()
+            .map(|namespace| format!(" -n {}", quote(namespace)))
+            .unwrap_or_default()
     }
 }
 
@@ -77,7 +85,12 @@ pub struct Resource {
 impl Resource {
     /// A type in `group` at version `v1`.
     pub fn v1(group: &str, plural: &str, kind: &str) -> Self {
-        Self { group: group.to_owned(), version: "v1".to_owned(), plural: plural.to_owned(), kind: kind.to_owned() }
+        Self {
+            group: group.to_owned(),
+            version: "v1".to_owned(),
+            plural: plural.to_owned(),
+            kind: kind.to_owned(),
+        }
     }
 
     /// Pods.
@@ -122,13 +135,21 @@ impl Resource {
 
     /// The value of `apiVersion`.
     pub fn api_version(&self) -> String {
-        if self.group.is_empty() { self.version.clone() } else { format!("{}/{}", self.group, self.version) }
+        if self.group.is_empty() {
+            self.version.clone()
+        } else {
+            format!("{}/{}", self.group, self.version)
+        }
     }
 }
 
 impl fmt::Display for Resource {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.group.is_empty() { out.write_str(&self.plural) } else { write!(out, "{}.{}", self.plural, self.group) }
+        if self.group.is_empty() {
+            out.write_str(&self.plural)
+        } else {
+            write!(out, "{}.{}", self.plural, self.group)
+        }
     }
 }
 
@@ -183,18 +204,23 @@ pub struct Deletion {
 
 impl Deletion {
     /// One that a text shows without its time.
-    pub const UNDATED: Self = Self { deadline: Timestamp::UNIX_EPOCH, grace_seconds: 1 };
+    pub const UNDATED: Self = Self {
+        deadline: Timestamp::UNIX_EPOCH,
+        grace_seconds: 1,
+    };
     /// The deadline of one of which a text shows only that it still has time.
     pub const NOT_YET: Timestamp = Timestamp::constant(200_000_000_000, 0);
 
     /// The deadline, if it is known.
     pub fn dated_deadline(self) -> Option<Timestamp> {
-        Some(self.deadline).filter(|deadline| ![Self::UNDATED.deadline, Self::NOT_YET].contains(deadline))
+        Some(self.deadline)
+            .filter(|deadline| ![Self::UNDATED.deadline, Self::NOT_YET].contains(deadline))
     }
 
     /// When it was asked for.
     pub fn began(self) -> Timestamp {
-        let grace = SignedDuration::from_secs(i64::try_from(self.grace_seconds).unwrap_or(i64::MAX));
+        let grace =
+            SignedDuration::from_secs(i64::try_from(self.grace_seconds).unwrap_or(i64::MAX));
         self.deadline.checked_sub(grace).unwrap_or(self.deadline)
     }
 }
@@ -288,7 +314,14 @@ pub struct Message {
 }
 
 /// The events that matter although they are a sign of no cause.
-const TELLING_REASONS: [&str; 6] = ["Killing", "FailedKillPod", "Pulling", "Pulled", "BackOff", "FailedSync"];
+const TELLING_REASONS: [&str; 6] = [
+    "Killing",
+    "FailedKillPod",
+    "Pulling",
+    "Pulled",
+    "BackOff",
+    "FailedSync",
+];
 
 impl Message {
     /// The only way in for foreign text, so that all of it is redacted.
@@ -308,15 +341,33 @@ impl Message {
     /// An event, if it says something about a deletion. Those of probes and hooks hold commands, and never do.
     pub fn from_event(event: &Value) -> Option<Self> {
         let (reason, text) = (event["reason"].string(), event["message"].string());
-        let first = event["firstTimestamp"].time().or_else(|| event["eventTime"].time());
-        let last = event["series"]["lastObservedTime"].time().or_else(|| event["lastTimestamp"].time()).or(first);
-        let count = event["series"]["count"].as_u64().or_else(|| event["count"].as_u64()).unwrap_or(1);
-        let message = Self { first, last, count, ..Self::new(format!("event {reason}"), &text, None) };
+        let first = event["firstTimestamp"]
+            .time()
+            .or_else(|| event["eventTime"].time());
+        let last = event["series"]["lastObservedTime"]
+            .time()
+            .or_else(|| event["lastTimestamp"].time())
+            .or(first);
+        let count = event["series"]["count"]
+            .as_u64()
+            .or_else(|| event["count"].as_u64())
+            .unwrap_or(1);
+        let message = Self {
+            first,
+            last,
+            count,
+            ..Self::new(format!("event {reason}"), &text, None)
+        };
         let is_ours = event["reportingComponent"] == "unwedge";
         let is_failed_pull = reason == "Failed" && text.starts_with("Failed to pull image");
-        let is_sign = message.sign.is_some() && reason != "Unhealthy" && !reason.ends_with("Hook") && !is_ours;
-        (is_sign || is_failed_pull || TELLING_REASONS.contains(&reason.as_str()))
-            .then_some(Self { reason: Some(reason), ..message })
+        let is_sign = message.sign.is_some()
+            && reason != "Unhealthy"
+            && !reason.ends_with("Hook")
+            && !is_ours;
+        (is_sign || is_failed_pull || TELLING_REASONS.contains(&reason.as_str())).then_some(Self {
+            reason: Some(reason),
+            ..message
+        })
     }
 }
 
@@ -332,10 +383,12 @@ impl Object {
     /// Reads an object of this type.
     pub fn from_json(resource: &Resource, json: &Value) -> Self {
         let (metadata, spec) = (&json["metadata"], &json["spec"]);
-        let deletion = metadata["deletionTimestamp"].time().map(|deadline| Deletion {
-            deadline,
-            grace_seconds: metadata["deletionGracePeriodSeconds"].as_u64().unwrap_or(0),
-        });
+        let deletion = metadata["deletionTimestamp"]
+            .time()
+            .map(|deadline| Deletion {
+                deadline,
+                grace_seconds: metadata["deletionGracePeriodSeconds"].as_u64().unwrap_or(0),
+            });
         let owner = |owner: &Value| Owner {
             api_version: owner["apiVersion"].string(),
             kind: owner["kind"].string(),
@@ -360,7 +413,10 @@ impl Object {
                     uid: claim["uid"].string(),
                 };
                 Detail::Volume {
-                    claim: claim["name"].text().filter(|_| json["status"]["phase"] == "Bound").map(reference),
+                    claim: claim["name"]
+                        .text()
+                        .filter(|_| json["status"]["phase"] == "Bound")
+                        .map(reference),
                 }
             }
             ("storage.k8s.io", "VolumeAttachment") => Detail::Attachment {
@@ -376,7 +432,11 @@ impl Object {
             resource: resource.clone(),
             interest: Interest::Related,
             deletion,
-            finalizers: metadata["finalizers"].strings().into_iter().map(|name| finalizer(metadata, name)).collect(),
+            finalizers: metadata["finalizers"]
+                .strings()
+                .into_iter()
+                .map(|name| finalizer(metadata, name))
+                .collect(),
             owners: metadata["ownerReferences"].items().map(owner).collect(),
             is_opted_out: metadata["annotations"][crate::restraint::OPT_OUT] == "false",
             labels: metadata["labels"].string_map(),
@@ -392,7 +452,11 @@ impl Object {
 
     /// Its details, if it is a pod.
     pub fn pod(&self) -> Option<&Pod> {
-        if let Detail::Pod(pod) = &self.detail { Some(pod) } else { None }
+        if let Detail::Pod(pod) = &self.detail {
+            Some(pod)
+        } else {
+            None
+        }
     }
 
     /// The node that it is on, or is.
@@ -406,7 +470,9 @@ impl Object {
 
     /// Whether it carries this finalizer.
     pub fn has_finalizer(&self, name: &str) -> bool {
-        self.finalizers.iter().any(|finalizer| finalizer.name == name)
+        self.finalizers
+            .iter()
+            .any(|finalizer| finalizer.name == name)
     }
 
     /// The owner that controls it.
@@ -416,7 +482,8 @@ impl Object {
 
     /// Whether its deadline was at least `margin` before `now`.
     pub fn is_past_deadline(&self, now: Timestamp, margin: SignedDuration) -> bool {
-        self.deletion.is_some_and(|deletion| now.duration_since(deletion.deadline) >= margin)
+        self.deletion
+            .is_some_and(|deletion| now.duration_since(deletion.deadline) >= margin)
     }
 
     /// `TYPE/NAME`, as one word for kubectl or `unwedge`.
@@ -430,7 +497,11 @@ impl Object {
     }
 
     fn type_name(&self) -> String {
-        if self.resource.group.is_empty() { self.id.kind.to_lowercase() } else { self.resource.to_string() }
+        if self.resource.group.is_empty() {
+            self.id.kind.to_lowercase()
+        } else {
+            self.resource.to_string()
+        }
     }
 
     /// `TYPE/NAME -n NAMESPACE`.
@@ -443,10 +514,17 @@ impl Object {
         if message.sign.is_none() {
             return;
         }
-        match self.messages.iter_mut().find(|it| it.source == message.source && it.sign == message.sign) {
+        match self
+            .messages
+            .iter_mut()
+            .find(|it| it.source == message.source && it.sign == message.sign)
+        {
             Some(earlier) => {
-                *earlier =
-                    Message { first: earlier.first.or(message.first), count: earlier.count + message.count, ..message }
+                *earlier = Message {
+                    first: earlier.first.or(message.first),
+                    count: earlier.count + message.count,
+                    ..message
+                }
             }
             None => self.messages.push(message),
         }
@@ -455,9 +533,15 @@ impl Object {
 
 fn finalizer(metadata: &Value, name: String) -> Finalizer {
     let key = format!("v:{}", Value::from(name.as_str()));
-    let entry =
-        metadata["managedFields"].items().find(|it| it["fieldsV1"]["f:metadata"]["f:finalizers"].get(&key).is_some());
-    Finalizer { manager: entry.and_then(|entry| entry["manager"].text()), name }
+    let entry = metadata["managedFields"].items().find(|it| {
+        it["fieldsV1"]["f:metadata"]["f:finalizers"]
+            .get(&key)
+            .is_some()
+    });
+    Finalizer {
+        manager: entry.and_then(|entry| entry["manager"].text()),
+        name,
+    }
 }
 
 /// Only the conditions that Kubernetes itself writes are read: an operator may put anything in its own.
@@ -469,10 +553,15 @@ fn status_messages(detail: &Detail, status: &Value) -> Vec<Message> {
             it["lastTransitionTime"].time(),
         )
     };
-    let conditions = status["conditions"].items().filter(|it| it["status"] == "True");
+    let conditions = status["conditions"]
+        .items()
+        .filter(|it| it["status"] == "True");
     match detail {
         Detail::Namespace { .. } => conditions.map(condition).collect(),
-        Detail::Definition => conditions.filter(|it| it["type"] == "Terminating").map(condition).collect(),
+        Detail::Definition => conditions
+            .filter(|it| it["type"] == "Terminating")
+            .map(condition)
+            .collect(),
         Detail::Attachment { .. } => {
             let error = &status["detachError"];
             error["message"]

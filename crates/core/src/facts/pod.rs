@@ -155,41 +155,86 @@ impl Pod {
     pub(super) fn from_json(json: &Value) -> Self {
         let (spec, status) = (&json["spec"], &json["status"]);
         let containers = |specs: &str, statuses: &str| -> Vec<Container> {
-            let status_of = |spec: &Value| status[statuses].items().find(|it| it["name"] == spec["name"]);
-            let read =
-                |spec| Container::from_json(spec, status_of(spec).unwrap_or(&Value::Null), specs == "initContainers");
+            let status_of = |spec: &Value| {
+                status[statuses]
+                    .items()
+                    .find(|it| it["name"] == spec["name"])
+            };
+            let read = |spec| {
+                Container::from_json(
+                    spec,
+                    status_of(spec).unwrap_or(&Value::Null),
+                    specs == "initContainers",
+                )
+            };
             spec[specs].items().map(read).collect()
         };
         let claim = |volume: &Value| {
-            let generated = || format!("{}-{}", json["metadata"]["name"].string(), volume["name"].string());
-            volume["persistentVolumeClaim"]["claimName"].text().or_else(|| volume.get("ephemeral").map(|_| generated()))
+            let generated = || {
+                format!(
+                    "{}-{}",
+                    json["metadata"]["name"].string(),
+                    volume["name"].string()
+                )
+            };
+            volume["persistentVolumeClaim"]["claimName"]
+                .text()
+                .or_else(|| volume.get("ephemeral").map(|_| generated()))
         };
-        let is_staged =
-            |volume: &Value| volume.as_object().into_iter().flatten().any(|(key, _)| !UNSTAGED.contains(&key.as_str()));
-        let mounts =
-            spec["containers"].items().chain(spec["initContainers"].items()).flat_map(|it| it["volumeMounts"].items());
+        let is_staged = |volume: &Value| {
+            volume
+                .as_object()
+                .into_iter()
+                .flatten()
+                .any(|(key, _)| !UNSTAGED.contains(&key.as_str()))
+        };
+        let mounts = spec["containers"]
+            .items()
+            .chain(spec["initContainers"].items())
+            .flat_map(|it| it["volumeMounts"].items());
         let host_mount = |mount: &Value| {
-            let volume = spec["volumes"].items().find(|volume| volume["name"] == mount["name"])?;
-            let path = Path::new(&volume["hostPath"]["path"].text()?).join(mount["subPath"].string());
+            let volume = spec["volumes"]
+                .items()
+                .find(|volume| volume["name"] == mount["name"])?;
+            let path =
+                Path::new(&volume["hostPath"]["path"].text()?).join(mount["subPath"].string());
             let path: std::path::PathBuf = path.components().collect();
-            let propagation = Propagation::deserialize(&mount["mountPropagation"]).unwrap_or(Propagation::None);
-            Some(HostMount { path: path.to_string_lossy().replace('\\', "/"), propagation })
+            let propagation =
+                Propagation::deserialize(&mount["mountPropagation"]).unwrap_or(Propagation::None);
+            Some(HostMount {
+                path: path.to_string_lossy().replace('\\', "/"),
+                propagation,
+            })
         };
         Self {
             node: spec["nodeName"].text(),
             phase: status["phase"].string(),
-            ready: json.condition("Ready").is_some_and(|ready| ready["status"] == "True"),
-            grace_seconds: Some(spec["terminationGracePeriodSeconds"].as_u64().unwrap_or(DEFAULT_GRACE_SECONDS)),
-            mirror_of: json["metadata"]["annotations"].get("kubernetes.io/config.mirror").map(Json::string),
+            ready: json
+                .condition("Ready")
+                .is_some_and(|ready| ready["status"] == "True"),
+            grace_seconds: Some(
+                spec["terminationGracePeriodSeconds"]
+                    .as_u64()
+                    .unwrap_or(DEFAULT_GRACE_SECONDS),
+            ),
+            mirror_of: json["metadata"]["annotations"]
+                .get("kubernetes.io/config.mirror")
+                .map(Json::string),
             ghost: false,
             is_on_some_node: false,
             priority: spec["priority"].as_i64().unwrap_or(0),
-            is_written_off: json.condition("DisruptionTarget").is_some_and(|it| it["reason"] == "DeletionByPodGC"),
+            is_written_off: json
+                .condition("DisruptionTarget")
+                .is_some_and(|it| it["reason"] == "DeletionByPodGC"),
             disruption: json
                 .condition("DisruptionTarget")
                 .filter(|condition| condition["status"] == "True")
                 .map(|condition| condition["reason"].string())
-                .or_else(|| json["metadata"]["annotations"].get(DRAINED).map(|_| DRAINED.to_owned())),
+                .or_else(|| {
+                    json["metadata"]["annotations"]
+                        .get(DRAINED)
+                        .map(|_| DRAINED.to_owned())
+                }),
             runs_once: spec["restartPolicy"] == "Never",
             containers: [
                 containers("initContainers", "initContainerStatuses"),
@@ -201,7 +246,9 @@ impl Pod {
             has_unidentified_volumes: spec["volumes"]
                 .items()
                 .any(|volume| claim(volume).is_none() && is_staged(volume)),
-            has_empty_dir: spec["volumes"].items().any(|volume| volume.get("emptyDir").is_some()),
+            has_empty_dir: spec["volumes"]
+                .items()
+                .any(|volume| volume.get("emptyDir").is_some()),
             has_device_claims: spec["resourceClaims"].items().next().is_some()
                 // The scheduler makes a claim for an extended resource that a driver serves, and records it only here.
                 || status["extendedResourceClaimStatus"].is_object(),
@@ -229,7 +276,8 @@ impl Pod {
         let has_exited = states().any(|state| *state == State::Exited)
             && states().all(|state| matches!(state, State::Exited | State::Waiting(_)));
         let is_spent = self.runs_once && states().all(|state| *state == State::Exited);
-        let is_kubelets_word = self.phase == "Succeeded" || (!self.is_written_off && !is_node_silent);
+        let is_kubelets_word =
+            self.phase == "Succeeded" || (!self.is_written_off && !is_node_silent);
         !self.is_scheduled() || (self.is_terminal() && has_exited && (is_spent || is_kubelets_word))
     }
 }
@@ -237,22 +285,35 @@ impl Pod {
 impl Container {
     fn from_json(spec: &Value, status: &Value, is_init: bool) -> Self {
         let (state, hook) = (&status["state"], &spec["lifecycle"]["preStop"]);
-        let state = match (state.get("running"), state.get("waiting"), state.get("terminated")) {
+        let state = match (
+            state.get("running"),
+            state.get("waiting"),
+            state.get("terminated"),
+        ) {
             (Some(_), ..) => State::Running,
             (_, Some(waiting), _) => State::Waiting(waiting["reason"].string()),
             (.., Some(ended)) if ended["reason"] != "ContainerStatusUnknown" => State::Exited,
             _ => State::Unknown,
         };
-        let hooks = [("exec", Hook::Exec), ("httpGet", Hook::Request), ("sleep", Hook::Sleep)];
+        let hooks = [
+            ("exec", Hook::Exec),
+            ("httpGet", Hook::Request),
+            ("sleep", Hook::Sleep),
+        ];
         Self {
             name: spec["name"].string(),
-            id: status["containerID"].as_str().and_then(|id| id.split_once("://")).map(|(_, id)| id.to_owned()),
+            id: status["containerID"]
+                .as_str()
+                .and_then(|id| id.split_once("://"))
+                .map(|(_, id)| id.to_owned()),
             image: spec["image"].string(),
             sidecar: is_init && spec["restartPolicy"] == "Always",
             is_init,
             state,
             is_ready: status["ready"] == true,
-            pre_stop: hooks.into_iter().find_map(|(key, kind)| hook.get(key).map(|_| kind)),
+            pre_stop: hooks
+                .into_iter()
+                .find_map(|(key, kind)| hook.get(key).map(|_| kind)),
         }
     }
 }
@@ -260,18 +321,25 @@ impl Container {
 impl Object {
     /// A container that may have been inside its preStop hook for at least `margin`.
     pub fn lingering_hook(&self, now: Timestamp, margin: SignedDuration) -> Option<&Container> {
-        self.deletion.filter(|deletion| now.duration_since(deletion.began()) >= margin)?;
-        self.pod()?
-            .containers
-            .iter()
-            .find(|it| it.state == State::Running && it.pre_stop.is_some_and(|hook| hook != Hook::Sleep))
+        self.deletion
+            .filter(|deletion| now.duration_since(deletion.began()) >= margin)?;
+        self.pod()?.containers.iter().find(|it| {
+            it.state == State::Running && it.pre_stop.is_some_and(|hook| hook != Hook::Sleep)
+        })
     }
 
     /// Notes which of this pod's volumes a live one among `neighbours`, the pods of its node, may be about to use.
     pub fn mark_shared_volumes(&mut self, neighbours: &[Self]) {
-        let Detail::Pod(pod) = &mut self.detail else { return };
-        let is_live = |other: &&Self| other.deletion.is_none() && other.id.namespace == self.id.namespace;
-        let live = neighbours.iter().filter(is_live).filter_map(Self::pod).filter(|other| !other.is_terminal());
+        let Detail::Pod(pod) = &mut self.detail else {
+            return;
+        };
+        let is_live =
+            |other: &&Self| other.deletion.is_none() && other.id.namespace == self.id.namespace;
+        let live = neighbours
+            .iter()
+            .filter(is_live)
+            .filter_map(Self::pod)
+            .filter(|other| !other.is_terminal());
         let claims: Vec<&String> = live.flat_map(|other| &other.claims).collect();
         for volume in &mut pod.volumes {
             volume.shared = claims.contains(&&volume.claim);
@@ -282,13 +350,25 @@ impl Object {
     pub fn target(&self) -> Option<PodTarget> {
         let pod = self.pod()?;
         // A force delete sets the deletion's grace to 0, but the workload still needs its time.
-        let asked = self.deletion.map(|deletion| deletion.grace_seconds).filter(|seconds| *seconds > 0);
+        let asked = self
+            .deletion
+            .map(|deletion| deletion.grace_seconds)
+            .filter(|seconds| *seconds > 0);
         Some(PodTarget {
             uid: self.id.uid.clone(),
             namespace: self.id.namespace.clone()?,
             name: self.id.name.clone(),
-            containers: pod.containers.iter().filter_map(|it| Some((it.id.clone()?, it.name.clone()))).collect(),
-            sidecars: pod.containers.iter().filter(|it| it.sidecar).map(|it| it.name.clone()).collect(),
+            containers: pod
+                .containers
+                .iter()
+                .filter_map(|it| Some((it.id.clone()?, it.name.clone())))
+                .collect(),
+            sidecars: pod
+                .containers
+                .iter()
+                .filter(|it| it.sidecar)
+                .map(|it| it.name.clone())
+                .collect(),
             grace_seconds: asked.or(pod.grace_seconds),
             volumes: pod.volumes.clone(),
             has_unidentified_volumes: pod.has_unidentified_volumes,

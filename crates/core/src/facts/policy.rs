@@ -15,12 +15,18 @@ pub struct Selector(Vec<(String, String, Vec<String>)>);
 impl Selector {
     /// Reads a `LabelSelector`.
     pub fn from_json(json: &Value) -> Self {
-        let labels =
-            json["matchLabels"].string_map().into_iter().map(|(key, value)| (key, "In".to_owned(), vec![value]));
+        let labels = json["matchLabels"]
+            .string_map()
+            .into_iter()
+            .map(|(key, value)| (key, "In".to_owned(), vec![value]));
         let values = |term: &Value| term["values"].items().map(Json::string).collect();
-        let terms = json["matchExpressions"]
-            .items()
-            .map(|term| (term["key"].string(), term["operator"].string(), values(term)));
+        let terms = json["matchExpressions"].items().map(|term| {
+            (
+                term["key"].string(),
+                term["operator"].string(),
+                values(term),
+            )
+        });
         Self(labels.chain(terms).collect())
     }
 
@@ -36,7 +42,13 @@ impl Selector {
                 "Gt" | "Lt" => {
                     let number = |text: Option<&String>| text?.parse::<i64>().ok();
                     let pair = number(labels.get(key)).zip(number(values.first()));
-                    pair.is_some_and(|(value, bound)| if operator == "Gt" { value > bound } else { value < bound })
+                    pair.is_some_and(|(value, bound)| {
+                        if operator == "Gt" {
+                            value > bound
+                        } else {
+                            value < bound
+                        }
+                    })
                 }
                 _ => false,
             }
@@ -109,7 +121,11 @@ impl Webhook {
 
     /// The type of the configurations of this kind.
     pub fn resource_of(kind: &str) -> Resource {
-        Resource::v1("admissionregistration.k8s.io", &format!("{}s", kind.to_lowercase()), kind)
+        Resource::v1(
+            "admissionregistration.k8s.io",
+            &format!("{}s", kind.to_lowercase()),
+            kind,
+        )
     }
 
     /// Whether it is called for this operation on an object with these labels, in a namespace with those.
@@ -120,16 +136,26 @@ impl Webhook {
         labels: &BTreeMap<String, String>,
         namespace: Option<&BTreeMap<String, String>>,
     ) -> bool {
-        let has = |list: &[String], word: &str| list.iter().any(|it| it == word || it == "*" || it == "*/*");
+        let has = |list: &[String], word: &str| {
+            list.iter().any(|it| it == word || it == "*" || it == "*/*")
+        };
         let is_namespace = resource.group.is_empty() && resource.plural == "namespaces";
-        let other_scope = if namespace.is_some() { "Cluster" } else { "Namespaced" };
+        let other_scope = if namespace.is_some() {
+            "Cluster"
+        } else {
+            "Namespaced"
+        };
         let covers = |rule: &Rule| {
             has(&rule.operations, operation)
                 && has(&rule.groups, &resource.group)
                 && has(&rule.resources, &resource.plural)
                 && rule.scope.as_deref() != Some(other_scope)
         };
-        let namespace = if is_namespace { Some(labels) } else { namespace };
+        let namespace = if is_namespace {
+            Some(labels)
+        } else {
+            namespace
+        };
         self.rules.iter().any(covers)
             && self.objects.matches(labels)
             && namespace.is_none_or(|it| self.namespaces.matches(it))
@@ -155,7 +181,9 @@ impl DeadApi {
 
     /// Reads an `APIService`, unless it is available.
     pub fn from_json(json: &Value) -> Option<Self> {
-        let available = json.condition("Available").filter(|available| available["status"] != "True")?;
+        let available = json
+            .condition("Available")
+            .filter(|available| available["status"] != "True")?;
         Some(Self {
             id: Reference::from_json("APIService", json),
             reason: crate::text::redact(&format!(
@@ -209,18 +237,24 @@ impl Budget {
         let number = |name: &str| json["status"][name].as_i64().unwrap_or(0);
         Self {
             id: Reference::from_json("PodDisruptionBudget", json),
-            selector: json["spec"].get("selector").filter(|it| !it.is_null()).map(Selector::from_json),
+            selector: json["spec"]
+                .get("selector")
+                .filter(|it| !it.is_null())
+                .map(Selector::from_json),
             allowed: number("disruptionsAllowed"),
             healthy: number("currentHealthy"),
             needed: number("desiredHealthy"),
             expected: number("expectedPods"),
             lets_unhealthy_go: json["spec"]["unhealthyPodEvictionPolicy"] == "AlwaysAllow",
-            needs_all: spec["minAvailable"] == "100%" || spec["maxUnavailable"] == 0 || spec["maxUnavailable"] == "0%",
+            needs_all: spec["minAvailable"] == "100%"
+                || spec["maxUnavailable"] == 0
+                || spec["maxUnavailable"] == "0%",
             has_failed_sync: json
                 .condition("DisruptionAllowed")
                 .is_some_and(|allowed| allowed["reason"] == "SyncFailed"),
             is_managed: json["metadata"]["ownerReferences"].items().next().is_some(),
-            is_stale: number("observedGeneration") < json["metadata"]["generation"].as_i64().unwrap_or(0),
+            is_stale: number("observedGeneration")
+                < json["metadata"]["generation"].as_i64().unwrap_or(0),
         }
     }
 }
@@ -237,6 +271,8 @@ pub struct Controller {
 impl Controller {
     /// Whether its name or its namespace has one of these words in it.
     pub fn resembles(&self, keywords: &[String]) -> bool {
-        keywords.iter().any(|word| self.id.path().contains(word.as_str()))
+        keywords
+            .iter()
+            .any(|word| self.id.path().contains(word.as_str()))
     }
 }

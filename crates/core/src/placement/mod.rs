@@ -73,8 +73,9 @@ impl fmt::Display for Nowhere {
             Self::Unmodelled(what) => write!(out, "it needs {what}, which unwedge cannot check"),
             Self::Refused(misfits) if misfits.is_empty() => out.write_str("there is no other node"),
             Self::Refused(misfits) => {
-                let describe =
-                    |(misfit, nodes): (&Misfit, &usize)| format!("{} {misfit}", crate::text::count(*nodes, "node"));
+                let describe = |(misfit, nodes): (&Misfit, &usize)| {
+                    format!("{} {misfit}", crate::text::count(*nodes, "node"))
+                };
                 out.write_str(&misfits.iter().map(describe).collect::<Vec<_>>().join(", "))
             }
         }
@@ -84,7 +85,13 @@ impl fmt::Display for Nowhere {
 impl Layout {
     /// A cluster of these nodes and pods. Pods that have ended take no room, and should be left out.
     pub fn new(sites: impl IntoIterator<Item = Site>, pods: Vec<Placement>) -> Self {
-        Self { sites: sites.into_iter().map(|site| (site.name.clone(), site)).collect(), pods }
+        Self {
+            sites: sites
+                .into_iter()
+                .map(|site| (site.name.clone(), site))
+                .collect(),
+            pods,
+        }
     }
 
     /// Every pod.
@@ -112,8 +119,9 @@ impl Layout {
         }
 
         let located = self.pods.iter().filter(|other| other.id.uid != pod.id.uid);
-        let others: Vec<(&Placement, &Site)> =
-            located.filter_map(|other| Some((other, self.sites.get(other.node.as_ref()?)?))).collect();
+        let others: Vec<(&Placement, &Site)> = located
+            .filter_map(|other| Some((other, self.sites.get(other.node.as_ref()?)?)))
+            .collect();
         let mut tenants: BTreeMap<&str, Vec<&Placement>> = BTreeMap::new();
         for (other, site) in &others {
             tenants.entry(&site.name).or_default().push(other);
@@ -121,9 +129,19 @@ impl Layout {
         let rules = topology::Rules::new(pod, &others, &self.sites);
 
         let mut misfits = BTreeMap::new();
-        for site in self.sites.values().filter(|site| pod.node.as_ref() != Some(&site.name)) {
-            let tenants = tenants.get(site.name.as_str()).map_or(&[][..], Vec::as_slice);
-            match pod.suits(site).and_then(|()| has_room(pod, site, tenants)).and_then(|()| rules.allow(site)) {
+        for site in self
+            .sites
+            .values()
+            .filter(|site| pod.node.as_ref() != Some(&site.name))
+        {
+            let tenants = tenants
+                .get(site.name.as_str())
+                .map_or(&[][..], Vec::as_slice);
+            match pod
+                .suits(site)
+                .and_then(|()| has_room(pod, site, tenants))
+                .and_then(|()| rules.allow(site))
+            {
                 Ok(()) => return Ok(&site.name),
                 Err(misfit) => *misfits.entry(misfit).or_default() += 1,
             }
@@ -134,9 +152,17 @@ impl Layout {
     /// Moves a pod to where its replacement could start, so that the next pod cannot count on the same place.
     pub fn relocate(&mut self, pod: &Placement) -> Result<(), Nowhere> {
         let node = self.elsewhere(pod)?.to_owned();
-        let pod = Placement { has_started: false, ..pod.clone() };
+        let pod = Placement {
+            has_started: false,
+            ..pod.clone()
+        };
         self.pods.retain(|other| other.id.uid != pod.id.uid);
-        self.pods.push(Placement { node: Some(node), is_deleted: false, is_ready: false, ..pod });
+        self.pods.push(Placement {
+            node: Some(node),
+            is_deleted: false,
+            is_ready: false,
+            ..pod
+        });
         Ok(())
     }
 }
@@ -150,7 +176,11 @@ fn has_room(pod: &Placement, site: &Site, tenants: &[&Placement]) -> Result<(), 
         return Err(Misfit::Room(resource.to_owned()));
     }
 
-    match pod.ports.iter().find(|port| tenants.iter().any(|tenant| tenant.ports.contains(port))) {
+    match pod
+        .ports
+        .iter()
+        .find(|port| tenants.iter().any(|tenant| tenant.ports.contains(port)))
+    {
         Some((_, number)) => Err(Misfit::Port(*number)),
         None => Ok(()),
     }

@@ -14,7 +14,10 @@ use crate::facts::{Json, Reference, Selector};
 const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 
 /// The labels by which a volume from before CSI names its zones.
-const ZONE_LABELS: [&str; 2] = ["topology.kubernetes.io/zone", "topology.kubernetes.io/region"];
+const ZONE_LABELS: [&str; 2] = [
+    "topology.kubernetes.io/zone",
+    "topology.kubernetes.io/region",
+];
 
 /// Where a pod is, and what it asks of a node.
 #[derive(Debug, Clone, Default)]
@@ -56,11 +59,24 @@ impl Placement {
         let labels = metadata["labels"].string_map();
         let id = Reference::from_json("Pod", json);
 
-        let terms = |kind: &str| affinity[kind][REQUIRED].items().map(|term| Term::from_json(term, &id)).collect();
-        let containers = spec["containers"].items().chain(spec["initContainers"].items());
-        let port =
-            |port: &Value| Some((port["protocol"].string(), port["hostPort"].as_u64().filter(|number| *number > 0)?));
-        let controller = metadata["ownerReferences"].items().find(|owner| owner["controller"] == true);
+        let terms = |kind: &str| {
+            affinity[kind][REQUIRED]
+                .items()
+                .map(|term| Term::from_json(term, &id))
+                .collect()
+        };
+        let containers = spec["containers"]
+            .items()
+            .chain(spec["initContainers"].items());
+        let port = |port: &Value| {
+            Some((
+                port["protocol"].string(),
+                port["hostPort"].as_u64().filter(|number| *number > 0)?,
+            ))
+        };
+        let controller = metadata["ownerReferences"]
+            .items()
+            .find(|owner| owner["controller"] == true);
         let statuses = json["status"]["containerStatuses"].items();
         // The scheduler's binding leaves no entry here.
         let names_node = |entry: &Value| entry["fieldsV1"]["f:spec"].get("f:nodeName").is_some();
@@ -70,8 +86,13 @@ impl Placement {
             controller: controller.and_then(|owner| owner["uid"].text()),
             created: metadata["creationTimestamp"].time().unwrap_or_default(),
             is_deleted: metadata["deletionTimestamp"].is_string(),
-            is_ready: json.condition("Ready").is_some_and(|ready| ready["status"] == "True"),
-            has_started: statuses.len() > 0 && statuses.clone().all(|status| status["state"]["running"].is_object()),
+            is_ready: json
+                .condition("Ready")
+                .is_some_and(|ready| ready["status"] == "True"),
+            has_started: statuses.len() > 0
+                && statuses
+                    .clone()
+                    .all(|status| status["state"]["running"].is_object()),
             claims: spec["volumes"]
                 .items()
                 .filter_map(|volume| volume["persistentVolumeClaim"]["claimName"].text())
@@ -79,7 +100,10 @@ impl Placement {
             is_pinned: metadata["managedFields"].items().any(names_node),
             has_device_claims: spec["resourceClaims"].items().next().is_some(),
             requests: Resources::requested_by(spec),
-            ports: containers.flat_map(|container| container["ports"].items()).filter_map(port).collect(),
+            ports: containers
+                .flat_map(|container| container["ports"].items())
+                .filter_map(port)
+                .collect(),
             attracted_to: terms("podAffinity"),
             repelled_by: terms("podAntiAffinity"),
             spreads: spec["topologySpreadConstraints"]
@@ -97,7 +121,13 @@ impl Placement {
 
     /// The same without what matters only for moving it, which is most of its size.
     pub fn into_neighbour(self) -> Self {
-        Self { tolerations: Vec::new(), affinity: None, attracted_to: Vec::new(), spreads: Vec::new(), ..self }
+        Self {
+            tolerations: Vec::new(),
+            affinity: None,
+            attracted_to: Vec::new(),
+            spreads: Vec::new(),
+            ..self
+        }
     }
 
     /// Which pod it is.
@@ -113,23 +143,34 @@ impl Placement {
     /// Ties the pod to the nodes that this `PersistentVolume` can be used on.
     pub fn use_volume(&mut self, volume: &Value) {
         let zones = |key: &&str| {
-            let values = volume["metadata"]["labels"][*key].as_str()?.split("__").collect::<Vec<_>>();
-            let term = json!({"matchExpressions": [{"key": key, "operator": "In", "values": values}]});
+            let values = volume["metadata"]["labels"][*key]
+                .as_str()?
+                .split("__")
+                .collect::<Vec<_>>();
+            let term =
+                json!({"matchExpressions": [{"key": key, "operator": "In", "values": values}]});
             NodeSelector::from_json(&json!({"nodeSelectorTerms": [term]}))
         };
         let affinity = NodeSelector::from_json(&volume["spec"]["nodeAffinity"]["required"]);
 
         let name = volume["metadata"]["name"].string();
-        let selectors = affinity.into_iter().chain(ZONE_LABELS.iter().filter_map(zones));
-        self.volumes.extend(selectors.map(|selector| (name.clone(), selector)));
+        let selectors = affinity
+            .into_iter()
+            .chain(ZONE_LABELS.iter().filter_map(zones));
+        self.volumes
+            .extend(selectors.map(|selector| (name.clone(), selector)));
     }
 
     /// Whether the pod stays on a node with this taint, or may be put there.
     pub fn tolerates(&self, taint: &Value) -> bool {
         self.tolerations.iter().any(|toleration| {
-            let is_blank_or_same = |key: &str| toleration[key].text().is_none_or(|value| taint[key] == value);
-            let is_value =
-                toleration["operator"] == "Exists" || toleration["value"].string() == taint["value"].string();
+            let is_blank_or_same = |key: &str| {
+                toleration[key]
+                    .text()
+                    .is_none_or(|value| taint[key] == value)
+            };
+            let is_value = toleration["operator"] == "Exists"
+                || toleration["value"].string() == taint["value"].string();
             let is_lasting = toleration.get("tolerationSeconds").is_none();
             is_blank_or_same("key") && is_blank_or_same("effect") && is_value && is_lasting
         })
@@ -147,14 +188,21 @@ impl Placement {
         if !site.is_open {
             return Err(Misfit::Closed);
         }
-        self.repelling_taint(site).map_or(Ok(()), |taint| Err(Misfit::Taint(taint["key"].string())))
+        self.repelling_taint(site)
+            .map_or(Ok(()), |taint| Err(Misfit::Taint(taint["key"].string())))
     }
 
     pub(super) fn selects(&self, site: &Site) -> bool {
-        self.node_labels.matches(&site.labels) && self.affinity.as_ref().is_none_or(|nodes| nodes.matches(site))
+        self.node_labels.matches(&site.labels)
+            && self
+                .affinity
+                .as_ref()
+                .is_none_or(|nodes| nodes.matches(site))
     }
 
     pub(super) fn repelling_taint<'a>(&self, site: &'a Site) -> Option<&'a Value> {
-        site.taints.iter().find(|taint| taint["effect"] != "PreferNoSchedule" && !self.tolerates(taint))
+        site.taints
+            .iter()
+            .find(|taint| taint["effect"] != "PreferNoSchedule" && !self.tolerates(taint))
     }
 }

@@ -13,7 +13,10 @@ pub(super) struct Resources(BTreeMap<String, i128>);
 impl Resources {
     /// Reads a `ResourceList`.
     pub fn from_json(json: &Value) -> Self {
-        let amounts = json.string_map().into_iter().map(|(name, quantity)| (name, thousandths(&quantity)));
+        let amounts = json
+            .string_map()
+            .into_iter()
+            .map(|(name, quantity)| (name, thousandths(&quantity)));
         Self(amounts.collect())
     }
 
@@ -68,11 +71,16 @@ impl Resources {
 }
 
 /// A quantity such as `250m`, `1.5Gi` or `2e3`. The API server has validated it.
-#[expect(clippy::cast_possible_truncation, reason = "the cast saturates, which is what a huge amount needs")]
+#[expect(
+    clippy::cast_possible_truncation,
+    reason = "the cast saturates, which is what a huge amount needs"
+)]
 fn thousandths(quantity: &str) -> i128 {
     let number = quantity.trim_end_matches(char::is_alphabetic);
     let unit = &quantity[number.len()..];
-    let power = unit.get(..1).and_then(|prefix| "num_KMGTPE".find(prefix.replace('k', "K").as_str()));
+    let power = unit
+        .get(..1)
+        .and_then(|prefix| "num_KMGTPE".find(prefix.replace('k', "K").as_str()));
     let power = power.map_or(0, |at| i32::try_from(at).unwrap_or(3) - 3);
     let base: f64 = if unit.ends_with('i') { 1024.0 } else { 1000.0 };
     (number.parse::<f64>().unwrap_or(0.0) * base.powi(power) * 1000.0).round() as i128
@@ -87,7 +95,19 @@ mod tests {
     #[test]
     fn every_form_of_quantity_is_read() {
         let amounts = ["250m", "2", "1.5Ki", "3k", "1M", "2e3", "1Gi", "100000u"].map(thousandths);
-        assert_eq!(amounts, [250, 2000, 1_536_000, 3_000_000, 1_000_000_000, 2_000_000, 1000 << 30, 100]);
+        assert_eq!(
+            amounts,
+            [
+                250,
+                2000,
+                1_536_000,
+                3_000_000,
+                1_000_000_000,
+                2_000_000,
+                1000 << 30,
+                100
+            ]
+        );
     }
 
     #[test]
@@ -96,6 +116,9 @@ mod tests {
         let mut sidecar = cpu("1");
         sidecar["restartPolicy"] = json!("Always");
         let spec = |init: &str| json!({"initContainers": [sidecar, cpu(init)], "containers": [cpu("2")], "overhead": {"cpu": "100m"}});
-        assert_eq!(["1", "4"].map(|init| Resources::requested_by(&spec(init)).0["cpu"]), [3100, 5100]);
+        assert_eq!(
+            ["1", "4"].map(|init| Resources::requested_by(&spec(init)).0["cpu"]),
+            [3100, 5100]
+        );
     }
 }

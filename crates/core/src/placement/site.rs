@@ -50,11 +50,19 @@ impl NodeSelector {
             // An empty term matches no node.
             Some(selectors).filter(|selectors| *selectors != Default::default())
         };
-        Some(Self(json["nodeSelectorTerms"].as_array()?.iter().filter_map(term).collect()))
+        Some(Self(
+            json["nodeSelectorTerms"]
+                .as_array()?
+                .iter()
+                .filter_map(term)
+                .collect(),
+        ))
     }
 
     pub fn matches(&self, site: &Site) -> bool {
         let fields = [("metadata.name".to_owned(), site.name.clone())].into();
-        self.0.iter().any(|(by_labels, by_fields)| by_labels.matches(&site.labels) && by_fields.matches(&fields))
+        self.0.iter().any(|(by_labels, by_fields)| {
+            by_labels.matches(&site.labels) && by_fields.matches(&fields)
+        })
     }
 }

@@ -27,11 +27,21 @@ impl Term {
             namespaces.extend(owner.namespace.clone());
         }
         let selector = json.get("labelSelector").map(Selector::from_json);
-        Self { topology: json["topologyKey"].string(), selector, namespaces, has_more_namespaces }
+        Self {
+            topology: json["topologyKey"].string(),
+            selector,
+            namespaces,
+            has_more_namespaces,
+        }
     }
 
     fn surely_matches(&self, pod: &Placement) -> bool {
-        self.selects(pod) && pod.id.namespace.as_ref().is_some_and(|name| self.namespaces.contains(name))
+        self.selects(pod)
+            && pod
+                .id
+                .namespace
+                .as_ref()
+                .is_some_and(|name| self.namespaces.contains(name))
     }
 
     fn may_match(&self, pod: &Placement) -> bool {
@@ -39,7 +49,9 @@ impl Term {
     }
 
     fn selects(&self, pod: &Placement) -> bool {
-        self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
+        self.selector
+            .as_ref()
+            .is_some_and(|selector| selector.matches(&pod.labels))
     }
 
     fn domain<'a>(&'a self, site: &'a Site) -> Option<Domain<'a>> {
@@ -66,7 +78,11 @@ impl Spread {
         (json["whenUnsatisfiable"] == "DoNotSchedule").then(|| Self {
             topology: json["topologyKey"].string(),
             selector: json.get("labelSelector").map(Selector::from_json),
-            same_labels: json["matchLabelKeys"].strings().into_iter().filter_map(own).collect(),
+            same_labels: json["matchLabelKeys"]
+                .strings()
+                .into_iter()
+                .filter_map(own)
+                .collect(),
             max_skew: json["maxSkew"].as_u64().unwrap_or(1),
             min_domains: json["minDomains"].as_u64().unwrap_or(1),
             honours_affinity: json["nodeAffinityPolicy"] != "Ignore",
@@ -75,8 +91,13 @@ impl Spread {
     }
 
     fn counts(&self, pod: &Placement) -> bool {
-        self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.labels))
-            && self.same_labels.iter().all(|(key, value)| pod.labels.get(key) == Some(value))
+        self.selector
+            .as_ref()
+            .is_some_and(|selector| selector.matches(&pod.labels))
+            && self
+                .same_labels
+                .iter()
+                .all(|(key, value)| pod.labels.get(key) == Some(value))
     }
 
     /// The values of its label under which `pod` may go. A failed node's domain counts too, with the pods that it has
@@ -90,21 +111,38 @@ impl Spread {
         let domain = |site: &'a Site| {
             let is_eligible = (!self.honours_affinity || pod.selects(site))
                 && (!self.honours_taints || pod.repelling_taint(site).is_none())
-                && pod.spreads.iter().all(|spread| site.labels.contains_key(&spread.topology));
-            if is_eligible { site.labels.get(&self.topology) } else { None }
+                && pod
+                    .spreads
+                    .iter()
+                    .all(|spread| site.labels.contains_key(&spread.topology));
+            if is_eligible {
+                site.labels.get(&self.topology)
+            } else {
+                None
+            }
         };
-        let mut counts: BTreeMap<&String, u64> = sites.filter_map(domain).map(|value| (value, 0)).collect();
+        let mut counts: BTreeMap<&String, u64> =
+            sites.filter_map(domain).map(|value| (value, 0)).collect();
         for (other, site) in others {
-            let is_counted = !other.is_deleted && other.id.namespace == pod.id.namespace && self.counts(other);
+            let is_counted =
+                !other.is_deleted && other.id.namespace == pod.id.namespace && self.counts(other);
             if is_counted && let Some(value) = domain(site) {
                 *counts.entry(value).or_default() += 1;
             }
         }
 
         let has_enough_domains = counts.len() as u64 >= self.min_domains;
-        let least = if has_enough_domains { counts.values().copied().min().unwrap_or(0) } else { 0 };
+        let least = if has_enough_domains {
+            counts.values().copied().min().unwrap_or(0)
+        } else {
+            0
+        };
         let added = u64::from(self.counts(pod));
-        counts.into_iter().filter(|(_, count)| count + added <= least + self.max_skew).map(|(value, _)| value).collect()
+        counts
+            .into_iter()
+            .filter(|(_, count)| count + added <= least + self.max_skew)
+            .map(|(value, _)| value)
+            .collect()
     }
 }
 
@@ -122,8 +160,16 @@ pub(super) struct Rules<'a> {
 }
 
 impl<'a> Rules<'a> {
-    pub fn new(pod: &'a Placement, others: &[(&'a Placement, &'a Site)], sites: &'a BTreeMap<String, Site>) -> Self {
-        let is_attractive = |other: &Placement| pod.attracted_to.iter().all(|term| term.surely_matches(other));
+    pub fn new(
+        pod: &'a Placement,
+        others: &[(&'a Placement, &'a Site)],
+        sites: &'a BTreeMap<String, Site>,
+    ) -> Self {
+        let is_attractive = |other: &Placement| {
+            pod.attracted_to
+                .iter()
+                .all(|term| term.surely_matches(other))
+        };
         let mut forbidden = BTreeSet::new();
         let mut attractive = BTreeSet::new();
         for (other, site) in others {
@@ -140,24 +186,41 @@ impl<'a> Rules<'a> {
             pod,
             forbidden,
             attractive: (!is_first).then_some(attractive),
-            balanced: pod.spreads.iter().map(|spread| spread.open_domains(pod, others, sites.values())).collect(),
+            balanced: pod
+                .spreads
+                .iter()
+                .map(|spread| spread.open_domains(pod, others, sites.values()))
+                .collect(),
         }
     }
 
     pub fn allow(&self, site: &Site) -> Result<(), Misfit> {
         let is_near = |term: &Term| {
-            let is_attractive = |domain| self.attractive.as_ref().is_none_or(|domains| domains.contains(&domain));
+            let is_attractive = |domain| {
+                self.attractive
+                    .as_ref()
+                    .is_none_or(|domains| domains.contains(&domain))
+            };
             term.domain(site).is_some_and(is_attractive)
         };
-        if site.labels.iter().any(|domain| self.forbidden.contains(&domain))
+        if site
+            .labels
+            .iter()
+            .any(|domain| self.forbidden.contains(&domain))
             || !self.pod.attracted_to.iter().all(is_near)
         {
             return Err(Misfit::Neighbours);
         }
 
         let is_balanced = |(spread, open): (&Spread, &BTreeSet<&String>)| {
-            site.labels.get(&spread.topology).is_some_and(|value| open.contains(value))
+            site.labels
+                .get(&spread.topology)
+                .is_some_and(|value| open.contains(value))
         };
-        if self.pod.spreads.iter().zip(&self.balanced).all(is_balanced) { Ok(()) } else { Err(Misfit::Spread) }
+        if self.pod.spreads.iter().zip(&self.balanced).all(is_balanced) {
+            Ok(())
+        } else {
+            Err(Misfit::Spread)
+        }
     }
 }

@@ -36,20 +36,33 @@ pub struct Allow {
 impl Allow {
     /// Whether it gives this consent.
     pub fn grants(&self, consent: &Consent) -> bool {
-        let Consent::Allow(remedy, names) = consent else { return false };
-        self.remedy == *remedy && self.target.as_ref().is_none_or(|target| names.contains(target))
+        let Consent::Allow(remedy, names) = consent else {
+            return false;
+        };
+        self.remedy == *remedy
+            && self
+                .target
+                .as_ref()
+                .is_none_or(|target| names.contains(target))
     }
 }
 
 /// What `--allow stop-holder=` may call a holder.
 pub(crate) fn holder_names(holder: &Keeper) -> Vec<String> {
-    holder.process.map(|id| id.pid.to_string()).into_iter().chain([holder.name.clone()]).collect()
+    holder
+        .process
+        .map(|id| id.pid.to_string())
+        .into_iter()
+        .chain([holder.name.clone()])
+        .collect()
 }
 
 impl fmt::Display for Allow {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         out.write_str(self.remedy.name())?;
-        self.target.iter().try_for_each(|target| write!(out, "={target}"))
+        self.target
+            .iter()
+            .try_for_each(|target| write!(out, "={target}"))
     }
 }
 
@@ -57,15 +70,24 @@ impl FromStr for Allow {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (name, target) = text.split_once('=').map_or((text, None), |(name, target)| (name, Some(target)));
-        let Some(remedy) = OptIn::ALL.iter().copied().find(|remedy| remedy.name() == name) else {
+        let (name, target) = text
+            .split_once('=')
+            .map_or((text, None), |(name, target)| (name, Some(target)));
+        let Some(remedy) = OptIn::ALL
+            .iter()
+            .copied()
+            .find(|remedy| remedy.name() == name)
+        else {
             let names: Vec<&str> = OptIn::ALL.iter().map(|remedy| remedy.name()).collect();
             return Err(format!("no such remedy; there are {}", names.join(", ")));
         };
         if target == Some("") || (remedy.needs_target() && target.is_none()) {
             return Err(format!("say which one: {name}=NAME"));
         }
-        Ok(Self { remedy, target: target.map(str::to_owned) })
+        Ok(Self {
+            remedy,
+            target: target.map(str::to_owned),
+        })
     }
 }
 
@@ -81,8 +103,13 @@ pub enum Consent {
 impl fmt::Display for Consent {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Allow(remedy, targets) => match targets.first().filter(|_| remedy.needs_target()) {
-                Some(target) => write!(out, "--allow {}", quote(&format!("{}={target}", remedy.name()))),
+            Self::Allow(remedy, targets) => match targets.first().filter(|_| remedy.needs_target())
+            {
+                Some(target) => write!(
+                    out,
+                    "--allow {}",
+                    quote(&format!("{}={target}", remedy.name()))
+                ),
                 None => write!(out, "--allow {}", remedy.name()),
             },
             Self::Fenced(node) => write!(out, "--fenced {}", quote(node)),
@@ -112,38 +139,80 @@ pub struct Remedy {
 }
 
 impl Remedy {
-    pub(crate) fn new(name: &'static str, purpose: impl Into<String>, steps: impl IntoIterator<Item = Step>) -> Self {
-        Self { name, purpose: purpose.into(), manual: None, consents: Vec::new(), steps: steps.into_iter().collect() }
+    pub(crate) fn new(
+        name: &'static str,
+        purpose: impl Into<String>,
+        steps: impl IntoIterator<Item = Step>,
+    ) -> Self {
+        Self {
+            name,
+            purpose: purpose.into(),
+            manual: None,
+            consents: Vec::new(),
+            steps: steps.into_iter().collect(),
+        }
     }
 
-    pub(crate) fn manual(name: &'static str, purpose: impl Into<String>, command: impl Into<String>) -> Self {
-        Self { manual: Some(command.into()), ..Self::new(name, purpose, []) }
+    pub(crate) fn manual(
+        name: &'static str,
+        purpose: impl Into<String>,
+        command: impl Into<String>,
+    ) -> Self {
+        Self {
+            manual: Some(command.into()),
+            ..Self::new(name, purpose, [])
+        }
     }
 
     /// Removes an obstacle on the node, and leaves the rest to the kubelet.
-    pub(crate) fn unblock(name: &'static str, purpose: &str, actions: impl IntoIterator<Item = Action>) -> Self {
-        Self::new(name, purpose, actions.into_iter().map(Step::OnNode).chain([Step::Wait(KUBELET_PATIENCE_SECONDS)]))
+    pub(crate) fn unblock(
+        name: &'static str,
+        purpose: &str,
+        actions: impl IntoIterator<Item = Action>,
+    ) -> Self {
+        Self::new(
+            name,
+            purpose,
+            actions
+                .into_iter()
+                .map(Step::OnNode)
+                .chain([Step::Wait(KUBELET_PATIENCE_SECONDS)]),
+        )
     }
 
     pub(crate) fn stop() -> Self {
-        Self::unblock("stop", "stop the pod without the runtime, and let the kubelet finish", [Action::Stop])
+        Self::unblock(
+            "stop",
+            "stop the pod without the runtime, and let the kubelet finish",
+            [Action::Stop],
+        )
     }
 
     /// Safety rule 1, where no obstacle is left to remove.
     pub(crate) fn patience() -> Self {
-        Self::unblock("wait", "give the kubelet a last chance, then stop, prove and release the pod", [])
+        Self::unblock(
+            "wait",
+            "give the kubelet a last chance, then stop, prove and release the pod",
+            [],
+        )
     }
 
     /// Makes it opt-in. It takes that remedy's name.
-    pub(crate) fn needing(mut self, remedy: OptIn, targets: impl IntoIterator<Item = String>) -> Self {
+    pub(crate) fn needing(
+        mut self,
+        remedy: OptIn,
+        targets: impl IntoIterator<Item = String>,
+    ) -> Self {
         self.name = remedy.name();
-        self.consents.push(Consent::Allow(remedy, targets.into_iter().collect()));
+        self.consents
+            .push(Consent::Allow(remedy, targets.into_iter().collect()));
         self
     }
 
     /// How far it reaches.
     pub fn grade(&self) -> Grade {
-        let is_safe = self.consents.is_empty() && self.steps.iter().all(|step| step.spec().opt_in.is_none());
+        let is_safe =
+            self.consents.is_empty() && self.steps.iter().all(|step| step.spec().opt_in.is_none());
         match (&self.manual, is_safe) {
             (Some(_), _) => Grade::Manual,
             (None, true) => Grade::Safe,
@@ -162,12 +231,18 @@ impl Remedy {
             }
             _ => None,
         };
-        self.steps.iter().filter_map(Step::cost).chain(self.consents.iter().filter_map(leak)).collect()
+        self.steps
+            .iter()
+            .filter_map(Step::cost)
+            .chain(self.consents.iter().filter_map(leak))
+            .collect()
     }
 
     /// Whether it touches the pod on its node, or asks the node for a proof.
     pub fn touches_pod(&self) -> bool {
-        self.steps.iter().any(|step| matches!(step.spec().phase, Phase::Node | Phase::Proof))
+        self.steps
+            .iter()
+            .any(|step| matches!(step.spec().phase, Phase::Node | Phase::Proof))
     }
 
     /// Whether it needs a way to the node.

@@ -100,11 +100,23 @@ impl OptIn {
             Self::RestartKubelet => ("restart-kubelet", "Restart a node's kubelet"),
             Self::RestartRuntime => ("restart-runtime", "Restart a node's container runtime"),
             Self::StopHolder => ("stop-holder", "End the processes that keep a volume busy"),
-            Self::LeakAddress => ("leak-address", "Release a pod whose network cannot be taken down"),
-            Self::LeakDevice => ("leak-device", "Release a pod whose devices have not been given back"),
+            Self::LeakAddress => (
+                "leak-address",
+                "Release a pod whose network cannot be taken down",
+            ),
+            Self::LeakDevice => (
+                "leak-device",
+                "Release a pod whose devices have not been given back",
+            ),
             Self::RemoveFinalizer => ("remove-finalizer=NAME", "Remove that one finalizer"),
-            Self::RemoveWebhook => ("remove-webhook=NAME", "Remove that webhook from its configuration"),
-            Self::RemoveApiService => ("remove-apiservice=NAME", "Delete that APIService, which is not available"),
+            Self::RemoveWebhook => (
+                "remove-webhook=NAME",
+                "Remove that webhook from its configuration",
+            ),
+            Self::RemoveApiService => (
+                "remove-apiservice=NAME",
+                "Delete that APIService, which is not available",
+            ),
         }
     }
 
@@ -121,7 +133,9 @@ impl OptIn {
 
     /// Whether it permits a step that an agent takes.
     pub fn is_for_agent(self) -> bool {
-        RepairStep::VARIANTS.iter().any(|request| request.step("", &[]).spec().opt_in == Some(self))
+        RepairStep::VARIANTS
+            .iter()
+            .any(|request| request.step("", &[]).spec().opt_in == Some(self))
     }
 }
 
@@ -159,23 +173,42 @@ pub struct StepSpec {
 
 impl StepSpec {
     const fn safe(phase: Phase) -> Self {
-        Self { phase, opt_in: None, request: None, disturbs: false, ends_pod: false }
+        Self {
+            phase,
+            opt_in: None,
+            request: None,
+            disturbs: false,
+            ends_pod: false,
+        }
     }
 
     const fn on_node(request: RepairStep) -> Self {
-        Self { request: Some(request), ..Self::safe(Phase::Node) }
+        Self {
+            request: Some(request),
+            ..Self::safe(Phase::Node)
+        }
     }
 
     const fn opt_in(phase: Phase, opt_in: OptIn) -> Self {
-        Self { opt_in: Some(opt_in), ..Self::safe(phase) }
+        Self {
+            opt_in: Some(opt_in),
+            ..Self::safe(phase)
+        }
     }
 
     const fn disturbing(phase: Phase, opt_in: OptIn, request: RepairStep) -> Self {
-        Self { request: Some(request), disturbs: true, ..Self::opt_in(phase, opt_in) }
+        Self {
+            request: Some(request),
+            disturbs: true,
+            ..Self::opt_in(phase, opt_in)
+        }
     }
 
     const fn restart(opt_in: OptIn, request: RepairStep) -> Self {
-        Self { ends_pod: true, ..Self::disturbing(Phase::Shared, opt_in, request) }
+        Self {
+            ends_pod: true,
+            ..Self::disturbing(Phase::Shared, opt_in, request)
+        }
     }
 }
 
@@ -189,14 +222,28 @@ impl Step {
             Self::Shared(SharedStep::Restart(_, Daemon::Runtime)) => {
                 StepSpec::restart(OptIn::RestartRuntime, RepairStep::RestartRuntime)
             }
-            Self::Shared(SharedStep::RemoveWebhook(_)) => StepSpec::opt_in(Phase::Shared, OptIn::RemoveWebhook),
-            Self::Shared(SharedStep::RemoveApiService(_)) => StepSpec::opt_in(Phase::Shared, OptIn::RemoveApiService),
+            Self::Shared(SharedStep::RemoveWebhook(_)) => {
+                StepSpec::opt_in(Phase::Shared, OptIn::RemoveWebhook)
+            }
+            Self::Shared(SharedStep::RemoveApiService(_)) => {
+                StepSpec::opt_in(Phase::Shared, OptIn::RemoveApiService)
+            }
             // A thaw lets a SIGKILL take effect that was waiting for it.
-            Self::OnNode(Action::Thaw) => StepSpec { ends_pod: true, ..StepSpec::on_node(RepairStep::Thaw) },
-            Self::OnNode(Action::Stop) => StepSpec { ends_pod: true, ..StepSpec::on_node(RepairStep::Stop) },
+            Self::OnNode(Action::Thaw) => StepSpec {
+                ends_pod: true,
+                ..StepSpec::on_node(RepairStep::Thaw)
+            },
+            Self::OnNode(Action::Stop) => StepSpec {
+                ends_pod: true,
+                ..StepSpec::on_node(RepairStep::Stop)
+            },
             Self::OnNode(Action::EndShim) => StepSpec::on_node(RepairStep::EndShim),
-            Self::OnNode(Action::Unmount(Which::Leaked)) => StepSpec::on_node(RepairStep::UnmountLeaked),
-            Self::OnNode(Action::Unmount(Which::Memory)) => StepSpec::on_node(RepairStep::UnmountMemory),
+            Self::OnNode(Action::Unmount(Which::Leaked)) => {
+                StepSpec::on_node(RepairStep::UnmountLeaked)
+            }
+            Self::OnNode(Action::Unmount(Which::Memory)) => {
+                StepSpec::on_node(RepairStep::UnmountMemory)
+            }
             Self::OnNode(Action::Unmount(Which::All)) => StepSpec::on_node(RepairStep::Unmount),
             Self::OnNode(Action::StopHolders(_)) => {
                 StepSpec::disturbing(Phase::Node, OptIn::StopHolder, RepairStep::StopHolders)
@@ -214,15 +261,25 @@ impl Step {
     pub fn cost(&self) -> Option<String> {
         Some(match self {
             Self::Shared(SharedStep::Restart(node, _)) => {
-                format!("the restart affects all of {node}, and lets its kubelet end every deleted pod there")
+                format!(
+                    "the restart affects all of {node}, and lets its kubelet end every deleted pod there"
+                )
             }
             Self::Shared(SharedStep::RemoveWebhook(webhook)) => {
-                format!("the policy of {} is turned off for the whole cluster", webhook.name)
+                format!(
+                    "the policy of {} is turned off for the whole cluster",
+                    webhook.name
+                )
             }
             Self::Shared(SharedStep::RemoveApiService(service)) => {
-                format!("the API {} goes for the whole cluster, and what it stores is not cleaned up", service.name)
+                format!(
+                    "the API {} goes for the whole cluster, and what it stores is not cleaned up",
+                    service.name
+                )
             }
-            Self::OnNode(Action::StopHolders(_)) => "those processes are not the pod's, and lose their work".to_owned(),
+            Self::OnNode(Action::StopHolders(_)) => {
+                "those processes are not the pod's, and lose their work".to_owned()
+            }
             Self::RemoveFinalizer(name) | Self::FinalizeNamespace(name) => {
                 format!("removing {name} {}", crate::finalizers::risk(name))
             }
@@ -239,21 +296,29 @@ impl fmt::Display for Step {
         match self {
             Self::Shared(step) => step.fmt(out),
             Self::OnNode(Action::Thaw) => out.write_str("thaw its cgroup"),
-            Self::OnNode(Action::Stop) => {
-                out.write_str("stop it: block restarts, send the stop signal, wait out the grace period, kill")
-            }
+            Self::OnNode(Action::Stop) => out.write_str(
+                "stop it: block restarts, send the stop signal, wait out the grace period, kill",
+            ),
             Self::OnNode(Action::EndShim) => out.write_str("end its shim"),
             Self::OnNode(Action::Unmount(Which::Leaked)) => {
                 out.write_str("unmount what has leaked into or out of its directory")
             }
-            Self::OnNode(Action::Unmount(Which::Memory)) => out.write_str("detach its memory volumes"),
+            Self::OnNode(Action::Unmount(Which::Memory)) => {
+                out.write_str("detach its memory volumes")
+            }
             Self::OnNode(Action::Unmount(Which::All)) => out.write_str("unmount its volumes"),
             Self::OnNode(Action::StopHolders(holders)) => {
-                write!(out, "end process {}", crate::text::few(holders.iter().map(|holder| holder.pid)))
+                write!(
+                    out,
+                    "end process {}",
+                    crate::text::few(holders.iter().map(|holder| holder.pid))
+                )
             }
             Self::Prove => out.write_str("prove on the node that it is dead"),
             Self::Release => out.write_str("release it: delete its object with no grace"),
-            Self::RemoveFinalizer(name) | Self::FinalizeNamespace(name) => write!(out, "remove the finalizer {name}"),
+            Self::RemoveFinalizer(name) | Self::FinalizeNamespace(name) => {
+                write!(out, "remove the finalizer {name}")
+            }
             Self::Wait(seconds) => write!(out, "give Kubernetes up to {seconds}s to finish"),
         }
     }
@@ -263,9 +328,15 @@ impl fmt::Display for SharedStep {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Restart(node, Daemon::Kubelet) => write!(out, "restart the kubelet on {node}"),
-            Self::Restart(node, Daemon::Runtime) => write!(out, "restart the container runtime on {node}"),
+            Self::Restart(node, Daemon::Runtime) => {
+                write!(out, "restart the container runtime on {node}")
+            }
             Self::RemoveWebhook(webhook) => {
-                write!(out, "save and remove the webhook {} of {}", webhook.name, webhook.configuration)
+                write!(
+                    out,
+                    "save and remove the webhook {} of {}",
+                    webhook.name, webhook.configuration
+                )
             }
             Self::RemoveApiService(service) => write!(out, "save and delete {service}"),
         }

@@ -7,16 +7,31 @@ use unwedge_core::plan::{History, Policy, plan};
 use unwedge_protocol::view::PodView;
 
 pub fn recording(name: &str) -> Facts {
-    let text = std::fs::read_to_string(format!("{}/tests/recordings/{name}.json", env!("CARGO_MANIFEST_DIR"))).unwrap();
-    serde_json::from_value(serde_json::from_str::<serde_json::Value>(&text).unwrap()["facts"].take()).unwrap()
+    let text = std::fs::read_to_string(format!(
+        "{}/tests/recordings/{name}.json",
+        env!("CARGO_MANIFEST_DIR")
+    ))
+    .unwrap();
+    serde_json::from_value(
+        serde_json::from_str::<serde_json::Value>(&text).unwrap()["facts"].take(),
+    )
+    .unwrap()
 }
 
 pub fn victim(facts: &Facts) -> &Object {
-    facts.objects.iter().find(|object| object.id.name == "victim").unwrap()
+    facts
+        .objects
+        .iter()
+        .find(|object| object.id.name == "victim")
+        .unwrap()
 }
 
 pub fn victim_mut(facts: &mut Facts) -> &mut Object {
-    facts.objects.iter_mut().find(|object| object.id.name == "victim").unwrap()
+    facts
+        .objects
+        .iter_mut()
+        .find(|object| object.id.name == "victim")
+        .unwrap()
 }
 
 pub fn node_mut(facts: &mut Facts) -> &mut NodeFacts {
@@ -24,12 +39,16 @@ pub fn node_mut(facts: &mut Facts) -> &mut NodeFacts {
 }
 
 pub fn edit_pod(facts: &mut Facts, change: impl FnOnce(&mut Pod)) {
-    let Detail::Pod(pod) = &mut victim_mut(facts).detail else { panic!("not a pod") };
+    let Detail::Pod(pod) = &mut victim_mut(facts).detail else {
+        panic!("not a pod")
+    };
     change(pod);
 }
 
 pub fn edit_view(facts: &mut Facts, change: impl FnOnce(&mut PodView)) {
-    let Visit::Seen(view) = &mut node_mut(facts).visit else { panic!("the node was not seen") };
+    let Visit::Seen(view) = &mut node_mut(facts).visit else {
+        panic!("the node was not seen")
+    };
     change(view.pods.values_mut().next().unwrap());
 }
 

@@ -22,12 +22,19 @@ impl<W: NodeLink + ControlPlane + Clock, O: Operator> Context<'_, W, O> {
     /// Removes each webhook and aggregated API once, for all the objects that wait for it.
     pub(super) async fn remove_extensions(&self, tasks: &mut [Task]) {
         let mut results: Vec<(Step, Result<()>)> = Vec::new();
-        for task in tasks.iter_mut().filter(|task| matches!(task.stage, Stage::New)) {
+        for task in tasks
+            .iter_mut()
+            .filter(|task| matches!(task.stage, Stage::New))
+        {
             let removals = async {
                 for permit in task.permits(self.policy)? {
-                    if let Some((_, earlier)) = results.iter().find(|(step, _)| step == permit.step()) {
+                    if let Some((_, earlier)) =
+                        results.iter().find(|(step, _)| step == permit.step())
+                    {
                         earlier.clone()?;
-                    } else if let Some(result) = self.remove_extension(&task.treatment, permit).await {
+                    } else if let Some(result) =
+                        self.remove_extension(&task.treatment, permit).await
+                    {
                         results.push((permit.step().clone(), result.clone()));
                         result?;
                     }
@@ -41,16 +48,29 @@ impl<W: NodeLink + ControlPlane + Clock, O: Operator> Context<'_, W, O> {
     }
 
     /// Takes the step, if it is such a removal.
-    async fn remove_extension(&self, treatment: &Treatment, permit: Permit<'_>) -> Option<Result<()>> {
+    async fn remove_extension(
+        &self,
+        treatment: &Treatment,
+        permit: Permit<'_>,
+    ) -> Option<Result<()>> {
         let (resource, id, done) = match permit.step() {
-            Step::Shared(SharedStep::RemoveWebhook(webhook)) => {
-                (webhook.resource(), &webhook.configuration, format!("removed the webhook {}", webhook.name))
+            Step::Shared(SharedStep::RemoveWebhook(webhook)) => (
+                webhook.resource(),
+                &webhook.configuration,
+                format!("removed the webhook {}", webhook.name),
+            ),
+            Step::Shared(SharedStep::RemoveApiService(id)) => {
+                (DeadApi::resource(), id, format!("deleted {id}"))
             }
-            Step::Shared(SharedStep::RemoveApiService(id)) => (DeadApi::resource(), id, format!("deleted {id}")),
             _ => return None,
         };
         let removal = async {
-            let Some(current) = self.prepare(treatment, &resource, id, permit.step()).await? else { return Ok(()) };
+            let Some(current) = self
+                .prepare(treatment, &resource, id, permit.step())
+                .await?
+            else {
+                return Ok(());
+            };
             self.world.remove_extension(permit, &current).await?;
             self.note(treatment, State::Done, done);
             Ok(())
@@ -61,10 +81,19 @@ impl<W: NodeLink + ControlPlane + Clock, O: Operator> Context<'_, W, O> {
     /// Takes a task through its steps in the API, or looks whether its wait is over.
     pub(super) async fn in_api(&self, task: &mut Task) {
         if matches!(task.stage, Stage::InApi) {
-            task.stage = match (self.write_all(task).await, task.treatment.remedy.steps.last()) {
+            task.stage = match (
+                self.write_all(task).await,
+                task.treatment.remedy.steps.last(),
+            ) {
                 (Ok(()), Some(Step::Wait(seconds))) => {
-                    let patience = SignedDuration::from_secs((*seconds).try_into().unwrap_or(i64::MAX));
-                    Stage::Waiting(self.world.now().checked_add(patience).unwrap_or(Timestamp::MAX))
+                    let patience =
+                        SignedDuration::from_secs((*seconds).try_into().unwrap_or(i64::MAX));
+                    Stage::Waiting(
+                        self.world
+                            .now()
+                            .checked_add(patience)
+                            .unwrap_or(Timestamp::MAX),
+                    )
                 }
                 (result, _) => Stage::Ended(result),
             };
@@ -98,23 +127,36 @@ impl<W: NodeLink + ControlPlane + Clock, O: Operator> Context<'_, W, O> {
         intent.evidence = vec![Evidence::new(format!("node {node}"), Proof::STATEMENT)];
         self.announce(vec![(treatment, intent)]).await?;
         self.world.release(clearance).await?;
-        self.note(treatment, State::Done, format!("released: {}", Proof::STATEMENT));
+        self.note(
+            treatment,
+            State::Done,
+            format!("released: {}", Proof::STATEMENT),
+        );
         Ok(())
     }
 
     async fn remove_finalizer(&self, task: &Task, permit: Permit<'_>, name: &str) -> Result<()> {
         let treatment = &task.treatment;
         let object = &treatment.object;
-        let Some(current) = self.prepare(treatment, &object.resource, &object.id, permit.step()).await? else {
+        let Some(current) = self
+            .prepare(treatment, &object.resource, &object.id, permit.step())
+            .await?
+        else {
             return Ok(());
         };
 
         if matches!(permit.step(), Step::FinalizeNamespace(_)) {
             self.world.finalize_namespace(permit, &current).await?;
         } else {
-            self.world.remove_finalizer(permit, &self.finalizable(task).await?, &current).await?;
+            self.world
+                .remove_finalizer(permit, &self.finalizable(task).await?, &current)
+                .await?;
         }
-        self.note(treatment, State::Done, format!("removed the finalizer {name}"));
+        self.note(
+            treatment,
+            State::Done,
+            format!("removed the finalizer {name}"),
+        );
         Ok(())
     }
 
@@ -124,18 +166,27 @@ impl<W: NodeLink + ControlPlane + Clock, O: Operator> Context<'_, W, O> {
         if let Some(clearance) = &task.clearance {
             return Ok(Finalizable::proven(object, clearance));
         }
-        if let Some(finalizable) = Finalizable::check(object, task.node.as_ref(), None, task.planned) {
+        if let Some(finalizable) =
+            Finalizable::check(object, task.node.as_ref(), None, task.planned)
+        {
             return Ok(finalizable);
         }
 
-        let declared = object.node().filter(|node| self.policy.fenced.contains(*node)).ok_or_else(unproven)?;
+        let declared = object
+            .node()
+            .filter(|node| self.policy.fenced.contains(*node))
+            .ok_or_else(unproven)?;
         let fenced = self.world.confirm_off(declared).await?;
-        Finalizable::check(object, task.node.as_ref(), Some(&fenced), task.planned).ok_or_else(unproven)
+        Finalizable::check(object, task.node.as_ref(), Some(&fenced), task.planned)
+            .ok_or_else(unproven)
     }
 
     /// This very object, or `None` if it is gone or another has taken its name.
     async fn current(&self, resource: &Resource, id: &Reference) -> Result<Option<Value>> {
-        let found = self.world.get(resource, id.namespace.as_deref(), &id.name).await?;
+        let found = self
+            .world
+            .get(resource, id.namespace.as_deref(), &id.name)
+            .await?;
         Ok(found.filter(|json| json["metadata"]["uid"] == *id.uid))
     }
 
@@ -147,7 +198,9 @@ impl<W: NodeLink + ControlPlane + Clock, O: Operator> Context<'_, W, O> {
         id: &Reference,
         step: &Step,
     ) -> Result<Option<Value>> {
-        let Some(current) = self.current(resource, id).await? else { return Ok(None) };
+        let Some(current) = self.current(resource, id).await? else {
+            return Ok(None);
+        };
         if !self.saved.borrow().contains(&id.uid) {
             let mut parents = Vec::new();
             for (parent, json) in self.leaving_parents(resource, id).await {
@@ -162,10 +215,24 @@ impl<W: NodeLink + ControlPlane + Clock, O: Operator> Context<'_, W, O> {
     }
 
     /// The object's definition and its namespace, if they are being deleted. It cannot be restored without them.
-    async fn leaving_parents(&self, resource: &Resource, id: &Reference) -> Vec<(Reference, Value)> {
-        let definitions = Resource::v1("apiextensions.k8s.io", "customresourcedefinitions", "CustomResourceDefinition");
-        let definition = resource.group.contains('.').then(|| (definitions, resource.to_string()));
-        let namespace = id.namespace.clone().map(|name| (Resource::namespaces(), name));
+    async fn leaving_parents(
+        &self,
+        resource: &Resource,
+        id: &Reference,
+    ) -> Vec<(Reference, Value)> {
+        let definitions = Resource::v1(
+            "apiextensions.k8s.io",
+            "customresourcedefinitions",
+            "CustomResourceDefinition",
+        );
+        let definition = resource
+            .group
+            .contains('.')
+            .then(|| (definitions, resource.to_string()));
+        let namespace = id
+            .namespace
+            .clone()
+            .map(|name| (Resource::namespaces(), name));
 
         let mut parents = Vec::new();
         for (resource, name) in definition.into_iter().chain(namespace) {
@@ -179,35 +246,62 @@ impl<W: NodeLink + ControlPlane + Clock, O: Operator> Context<'_, W, O> {
         parents
     }
 
-    fn save(&self, treatment: &Treatment, id: &Reference, json: &Value, parents: &[Reference]) -> Result<()> {
+    fn save(
+        &self,
+        treatment: &Treatment,
+        id: &Reference,
+        json: &Value,
+        parents: &[Reference],
+    ) -> Result<()> {
         if self.saved.borrow().contains(&id.uid) {
             return Ok(());
         }
-        let restore = self.operator.save(id, json).map_err(|error| Error::Journal(error.to_string()))?;
+        let restore = self
+            .operator
+            .save(id, json)
+            .map_err(|error| Error::Journal(error.to_string()))?;
         self.saved.borrow_mut().insert(id.uid.clone());
 
         let condition = if !parents.is_empty() {
             let parents: Vec<String> = parents.iter().map(Reference::to_string).collect();
-            format!(", which can come back only after {} is restored", parents.join(" and "))
+            format!(
+                ", which can come back only after {} is restored",
+                parents.join(" and ")
+            )
         } else if json["metadata"]["deletionTimestamp"].is_string() {
             ", which can come back once its deletion has finished".to_owned()
         } else {
             String::new()
         };
-        self.note(treatment, State::Done, format!("saved {id}{condition}; {restore}"));
+        self.note(
+            treatment,
+            State::Done,
+            format!("saved {id}{condition}; {restore}"),
+        );
         Ok(())
     }
 
     /// Whether the object has gone, or its kubelet has handed it on to its finalizers.
     async fn has_moved_on(&self, treatment: &Treatment) -> bool {
         let object = &treatment.object;
-        let is_with_kubelet = |object: &Object| object.deletion.is_some_and(|deletion| deletion.grace_seconds > 0);
+        let is_with_kubelet = |object: &Object| {
+            object
+                .deletion
+                .is_some_and(|deletion| deletion.grace_seconds > 0)
+        };
         match self.current(&object.resource, &object.id).await {
             Ok(None) => {
-                self.note(treatment, State::Done, "Kubernetes has finished the deletion".to_owned());
+                self.note(
+                    treatment,
+                    State::Done,
+                    "Kubernetes has finished the deletion".to_owned(),
+                );
                 true
             }
-            Ok(Some(json)) => is_with_kubelet(object) && !is_with_kubelet(&Object::from_json(&object.resource, &json)),
+            Ok(Some(json)) => {
+                is_with_kubelet(object)
+                    && !is_with_kubelet(&Object::from_json(&object.resource, &json))
+            }
             Err(_) => false,
         }
     }

@@ -77,11 +77,19 @@ pub struct Finished {
 
 impl Task {
     fn node_name(&self) -> Option<&str> {
-        self.treatment.object.node().filter(|_| self.treatment.remedy.needs_node())
+        self.treatment
+            .object
+            .node()
+            .filter(|_| self.treatment.remedy.needs_node())
     }
 
     fn permits(&self, policy: &Policy) -> Result<Vec<Permit<'_>>> {
-        let forbidden = || Error::Unsafe(format!("the remedy {} has not been allowed", self.treatment.remedy.name));
+        let forbidden = || {
+            Error::Unsafe(format!(
+                "the remedy {} has not been allowed",
+                self.treatment.remedy.name
+            ))
+        };
         Permit::for_remedy(&self.treatment.remedy, policy).ok_or_else(forbidden)
     }
 
@@ -97,14 +105,33 @@ impl Task {
 impl<'a, W: NodeLink + Clock, O: Operator> Executor<'a, W, O> {
     /// One that takes no step which `policy` does not grant.
     pub fn new(world: &'a W, operator: &'a O, policy: &'a Policy) -> Self {
-        Self { context: Context { world, operator, policy, saved: RefCell::default() }, tasks: Vec::new() }
+        Self {
+            context: Context {
+                world,
+                operator,
+                policy,
+                saved: RefCell::default(),
+            },
+            tasks: Vec::new(),
+        }
     }
 
     /// Takes on a treatment that was planned from `facts`. The next beat begins it.
     pub fn start(&mut self, treatment: Treatment, facts: &Facts) {
-        let node = treatment.object.node().and_then(|name| facts.nodes.get(name)).cloned();
+        let node = treatment
+            .object
+            .node()
+            .and_then(|name| facts.nodes.get(name))
+            .cloned();
         let planned = facts.taken;
-        self.tasks.push(Task { treatment, node, planned, stage: Stage::New, clearance: None, done: Vec::new() });
+        self.tasks.push(Task {
+            treatment,
+            node,
+            planned,
+            stage: Stage::New,
+            clearance: None,
+            done: Vec::new(),
+        });
     }
 
     /// Whether nothing is under way.
@@ -114,14 +141,25 @@ impl<'a, W: NodeLink + Clock, O: Operator> Executor<'a, W, O> {
 
     /// Whether the object with this UID has a treatment under way.
     pub fn is_treating(&self, uid: &str) -> bool {
-        self.tasks.iter().any(|task| task.treatment.object.id.uid == uid)
+        self.tasks
+            .iter()
+            .any(|task| task.treatment.object.id.uid == uid)
     }
 
     /// One beat for a caller that cannot change the API, and so has only treatments that end on the node.
     pub async fn beat_on_nodes(&mut self) -> Vec<Finished> {
         let context = &self.context;
-        join_all(by_node(&mut self.tasks).into_values().map(async |mut tasks| context.on_node(&mut tasks).await)).await;
-        for task in self.tasks.iter_mut().filter(|task| !task.has_ended() && !matches!(task.stage, Stage::OnNode)) {
+        join_all(
+            by_node(&mut self.tasks)
+                .into_values()
+                .map(async |mut tasks| context.on_node(&mut tasks).await),
+        )
+        .await;
+        for task in self
+            .tasks
+            .iter_mut()
+            .filter(|task| !task.has_ended() && !matches!(task.stage, Stage::OnNode))
+        {
             task.stage = Stage::Ended(Ok(()));
         }
         self.take_finished()
@@ -135,9 +173,14 @@ impl<'a, W: NodeLink + Clock, O: Operator> Executor<'a, W, O> {
                 continue;
             };
             if let Err(error) = &result {
-                self.context.note(&task.treatment, State::Failed, error.to_string());
+                self.context
+                    .note(&task.treatment, State::Failed, error.to_string());
             }
-            finished.push(Finished { treatment: task.treatment, done: task.done, result });
+            finished.push(Finished {
+                treatment: task.treatment,
+                done: task.done,
+                result,
+            });
         }
         finished
     }
@@ -147,7 +190,11 @@ impl<W: NodeLink + ControlPlane + Clock, O: Operator> Executor<'_, W, O> {
     /// Takes every treatment as far as it goes without waiting. Returns those that have ended.
     pub async fn beat(&mut self) -> Vec<Finished> {
         let context = &self.context;
-        if self.tasks.iter().all(|task| matches!(task.stage, Stage::Waiting(_))) {
+        if self
+            .tasks
+            .iter()
+            .all(|task| matches!(task.stage, Stage::Waiting(_)))
+        {
             context.world.sleep(POLL).await;
         }
 
@@ -165,7 +212,10 @@ impl<W: NodeLink + ControlPlane + Clock, O: Operator> Executor<'_, W, O> {
 fn by_node(tasks: &mut [Task]) -> BTreeMap<Option<String>, Vec<&mut Task>> {
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for task in tasks {
-        groups.entry(task.node_name().map(str::to_owned)).or_default().push(task);
+        groups
+            .entry(task.node_name().map(str::to_owned))
+            .or_default()
+            .push(task);
     }
     groups
 }

@@ -29,8 +29,16 @@ impl<W: NodeLink + Clock, O: Operator> Context<'_, W, O> {
     /// Takes the tasks of one node through their steps on it. Tasks that need no node pass straight on.
     pub(super) async fn on_node(&self, tasks: &mut [&mut Task]) {
         let is_due = |task: &&mut Task| matches!(task.stage, Stage::New | Stage::OnNode);
-        let mut due: Vec<&mut Task> = tasks.iter_mut().map(|task| &mut **task).filter(is_due).collect();
-        let Some(name) = due.first().and_then(|task| task.node_name()).map(str::to_owned) else {
+        let mut due: Vec<&mut Task> = tasks
+            .iter_mut()
+            .map(|task| &mut **task)
+            .filter(is_due)
+            .collect();
+        let Some(name) = due
+            .first()
+            .and_then(|task| task.node_name())
+            .map(str::to_owned)
+        else {
             for task in due {
                 task.stage = Stage::InApi;
             }
@@ -47,8 +55,14 @@ impl<W: NodeLink + Clock, O: Operator> Context<'_, W, O> {
     async fn visit(&self, name: &str, tasks: &mut [&mut Task]) -> Result<()> {
         // Without the list, a volume that another pod is about to use could be taken for unused.
         let pods = self.world.pods_on(name).await?;
-        let record = tasks.iter().find_map(|task| task.node.as_ref()?.record.clone());
-        let node = Destination { name, record: record.as_ref(), pods: &pods };
+        let record = tasks
+            .iter()
+            .find_map(|task| task.node.as_ref()?.record.clone());
+        let node = Destination {
+            name,
+            record: record.as_ref(),
+            pods: &pods,
+        };
         if tasks.iter().any(|task| matches!(task.stage, Stage::New)) {
             self.world.connect(&node).await?;
         }
@@ -64,7 +78,8 @@ impl<W: NodeLink + Clock, O: Operator> Context<'_, W, O> {
         jobs.retain(|job| job.task.treatment.remedy.touches_pod() && !job.task.has_ended());
         self.act(&node, &mut jobs).await?;
         jobs.retain(|job| {
-            matches!(job.task.stage, Stage::InApi) && job.task.treatment.remedy.steps.contains(&Step::Prove)
+            matches!(job.task.stage, Stage::InApi)
+                && job.task.treatment.remedy.steps.contains(&Step::Prove)
         });
         self.prove(&node, &mut jobs).await
     }
@@ -73,13 +88,17 @@ impl<W: NodeLink + Clock, O: Operator> Context<'_, W, O> {
     fn doom(&self, object: &Object, neighbours: &[Object]) -> Result<Doomed> {
         let mut object = object.clone();
         object.mark_shared_volumes(neighbours);
-        Doomed::check(&object, self.world.server_time()).map_err(|spared| Error::Unsafe(spared.to_string()))
+        Doomed::check(&object, self.world.server_time())
+            .map_err(|spared| Error::Unsafe(spared.to_string()))
     }
 
     /// Restarts each daemon once, for all the pods that wait for it.
     async fn restart(&self, node: &Destination<'_>, jobs: &mut [Job<'_>]) {
         let mut results: Vec<(Step, Result<String>)> = Vec::new();
-        for Job { task, .. } in jobs.iter_mut().filter(|job| matches!(job.task.stage, Stage::New)) {
+        for Job { task, .. } in jobs
+            .iter_mut()
+            .filter(|job| matches!(job.task.stage, Stage::New))
+        {
             match self.restart_for(node, task, &mut results).await {
                 Ok(done) => task.done.extend(done),
                 Err(error) => task.fail(error),
@@ -98,8 +117,10 @@ impl<W: NodeLink + Clock, O: Operator> Context<'_, W, O> {
     ) -> Result<Vec<String>> {
         let treatment = &task.treatment;
         let mut done = Vec::new();
-        for permit in
-            task.permits(self.policy)?.into_iter().filter(|permit| permit.step().spec().phase == Phase::Shared)
+        for permit in task
+            .permits(self.policy)?
+            .into_iter()
+            .filter(|permit| permit.step().spec().phase == Phase::Shared)
         {
             if let Some((_, earlier)) = results.iter().find(|(step, _)| step == permit.step()) {
                 done.push(earlier.clone()?);
@@ -121,14 +142,26 @@ impl<W: NodeLink + Clock, O: Operator> Context<'_, W, O> {
         if jobs.is_empty() {
             return Ok(());
         }
-        let warrant = |job: &Job<'_>| Ok(Warrant::new(&job.doomed, &job.task.permits(self.policy)?));
+        let warrant =
+            |job: &Job<'_>| Ok(Warrant::new(&job.doomed, &job.task.permits(self.policy)?));
         let warrants = jobs.iter().map(warrant).collect::<Result<Vec<Warrant>>>()?;
 
         let intent = |task: &Task| {
-            let actions = task.treatment.remedy.steps.iter().filter(|step| step.spec().phase == Phase::Node);
-            self.intent(&task.treatment, actions.map(Step::to_string).collect::<Vec<_>>().join("; "))
+            let actions = task
+                .treatment
+                .remedy
+                .steps
+                .iter()
+                .filter(|step| step.spec().phase == Phase::Node);
+            self.intent(
+                &task.treatment,
+                actions.map(Step::to_string).collect::<Vec<_>>().join("; "),
+            )
         };
-        let new = jobs.iter().map(|job| &*job.task).filter(|task| matches!(task.stage, Stage::New));
+        let new = jobs
+            .iter()
+            .map(|job| &*job.task)
+            .filter(|task| matches!(task.stage, Stage::New));
         let intents: Vec<_> = new.map(|task| (&task.treatment, intent(task))).collect();
         if !intents.is_empty() {
             self.announce(intents).await?;
@@ -136,7 +169,9 @@ impl<W: NodeLink + Clock, O: Operator> Context<'_, W, O> {
 
         let all_progress = self.world.advance(node, &warrants).await?;
         if all_progress.len() != jobs.len() {
-            return Err(Error::Node("the node did not answer for every pod".to_owned()));
+            return Err(Error::Node(
+                "the node did not answer for every pod".to_owned(),
+            ));
         }
         for (Job { task, .. }, progress) in jobs.iter_mut().zip(all_progress) {
             for text in progress.done {
@@ -146,9 +181,13 @@ impl<W: NodeLink + Clock, O: Operator> Context<'_, W, O> {
             task.stage = match progress.state {
                 OrderState::Finished => Stage::InApi,
                 OrderState::InGrace => Stage::OnNode,
-                OrderState::Failed(FailureKind::Forbidden, why) => Stage::Ended(Err(Error::Unsafe(redact(&why)))),
+                OrderState::Failed(FailureKind::Forbidden, why) => {
+                    Stage::Ended(Err(Error::Unsafe(redact(&why))))
+                }
                 OrderState::Failed(_, why) => Stage::Ended(Err(Error::Node(redact(&why)))),
-                _ => Stage::Ended(Err(Error::Node("the node's answer was not understood".to_owned()))),
+                _ => Stage::Ended(Err(Error::Node(
+                    "the node's answer was not understood".to_owned(),
+                ))),
             };
         }
         Ok(())
@@ -176,7 +215,11 @@ impl<W: NodeLink + Clock, O: Operator> Context<'_, W, O> {
         Ok(())
     }
 
-    async fn ask_for_proofs(&self, node: &Destination<'_>, jobs: &[Job<'_>]) -> Result<Vec<Result<Clearance>>> {
+    async fn ask_for_proofs(
+        &self,
+        node: &Destination<'_>,
+        jobs: &[Job<'_>],
+    ) -> Result<Vec<Result<Clearance>>> {
         let pods: Vec<&Doomed> = jobs.iter().map(|job| &job.doomed).collect();
         if pods.is_empty() {
             return Ok(Vec::new());
@@ -184,7 +227,9 @@ impl<W: NodeLink + Clock, O: Operator> Context<'_, W, O> {
 
         let answers = self.world.attest(node, &pods).await?;
         let doubted = |doubt| Error::Unsafe(format!("not released, because {doubt}"));
-        let judge = |(doomed, answer): (&Doomed, Result<_>)| Clearance::check(doomed, &answer?).map_err(doubted);
+        let judge = |(doomed, answer): (&Doomed, Result<_>)| {
+            Clearance::check(doomed, &answer?).map_err(doubted)
+        };
         Ok(pods.into_iter().zip(answers).map(judge).collect())
     }
 }

@@ -22,8 +22,16 @@ pub fn node_of(name: &str) -> usize {
 impl World {
     pub fn node_json(&self, index: usize) -> Value {
         let name = format!("n{index}");
-        let ready = if self.has_failed(index) { "Unknown" } else { "True" };
-        let taints = Vec::from_iter(self.nodes[index].is_out_of_service.then(|| json!({"key": OUT_OF_SERVICE})));
+        let ready = if self.has_failed(index) {
+            "Unknown"
+        } else {
+            "True"
+        };
+        let taints = Vec::from_iter(
+            self.nodes[index]
+                .is_out_of_service
+                .then(|| json!({"key": OUT_OF_SERVICE})),
+        );
         json!({
             "metadata": {"name": name, "uid": name, "labels": {"host": name}},
             "spec": {"taints": taints},
@@ -34,7 +42,10 @@ impl World {
     pub fn node_facts(&self, index: usize) -> NodeFacts {
         NodeFacts {
             record: Some(NodeRecord::from_json(&self.node_json(index))),
-            lease: Some(Lease { renewed: self.nodes[index].heard, seconds: LEASE.as_secs() }),
+            lease: Some(Lease {
+                renewed: self.nodes[index].heard,
+                seconds: LEASE.as_secs(),
+            }),
             ..NodeFacts::default()
         }
     }
@@ -43,9 +54,12 @@ impl World {
         let pod = &self.pods[index];
         let set = if pod.is_member() { "db" } else { "app" };
         let is_ready = pod.was_ready && !self.has_failed(pod.node);
-        let state = if pod.has_ended { "terminated" } else { "running" };
-        let container =
-            json!({"name": "main", "containerID": "runc://main", "ready": pod.was_ready, "state": {state: {}}});
+        let state = if pod.has_ended {
+            "terminated"
+        } else {
+            "running"
+        };
+        let container = json!({"name": "main", "containerID": "runc://main", "ready": pod.was_ready, "state": {state: {}}});
         let truth = |holds: bool| if holds { "True" } else { "False" };
 
         let mut json = json!({
@@ -93,17 +107,26 @@ impl World {
             "spec": {"selector": {"matchLabels": {"app": "db"}}},
             "status": {"desiredHealthy": MEMBERS - 1},
         }));
-        let set = StatefulSet::from_json(&json!({"spec": {"replicas": MEMBERS, "podManagementPolicy": "Parallel"}}));
+        let set = StatefulSet::from_json(
+            &json!({"spec": {"replicas": MEMBERS, "podManagementPolicy": "Parallel"}}),
+        );
         let sets = ["db", "app"].map(|uid| (uid.to_owned(), set.clone()));
 
         let mut survey = Survey::new(layout, vec![budget], sets.into());
         for index in self.listed().filter(|index| is_mover(&uid(*index))) {
             let pod = &self.pods[index];
-            let here =
-                json!({"matchExpressions": [{"key": "host", "operator": "In", "values": [format!("n{}", pod.node)]}]});
-            let affinity = (self.is_storage_local && pod.is_member()).then(|| json!({"nodeSelectorTerms": [here]}));
-            let claim = json!({"metadata": {"name": pod.name}, "spec": {"accessModes": ["ReadWriteOnce"]}});
-            survey.add_mover(placement(index), &[(claim, json!({"spec": {"nodeAffinity": {"required": affinity}}}))]);
+            let here = json!({"matchExpressions": [{"key": "host", "operator": "In", "values": [format!("n{}", pod.node)]}]});
+            let affinity = (self.is_storage_local && pod.is_member())
+                .then(|| json!({"nodeSelectorTerms": [here]}));
+            let claim =
+                json!({"metadata": {"name": pod.name}, "spec": {"accessModes": ["ReadWriteOnce"]}});
+            survey.add_mover(
+                placement(index),
+                &[(
+                    claim,
+                    json!({"spec": {"nodeAffinity": {"required": affinity}}}),
+                )],
+            );
         }
         survey
     }

@@ -46,11 +46,20 @@ async fn repair(wire: Wire<'_>, gate: &impl Gate) {
 /// Two people who work on the whole cluster, or a controller that works on each half of it.
 async fn both(world: &RefCell<World>) {
     if world.borrow().is_unattended {
-        let gate = Watched(Unattended::new(Wire::new(world, None), Brake::default()), world);
-        futures::join!(repair(Wire::new(world, Some(0)), &gate), repair(Wire::new(world, Some(1)), &gate));
+        let gate = Watched(
+            Unattended::new(Wire::new(world, None), Brake::default()),
+            world,
+        );
+        futures::join!(
+            repair(Wire::new(world, Some(0)), &gate),
+            repair(Wire::new(world, Some(1)), &gate)
+        );
     } else {
         let gate = Attended::default();
-        futures::join!(repair(Wire::new(world, None), &gate), repair(Wire::new(world, None), &gate));
+        futures::join!(
+            repair(Wire::new(world, None), &gate),
+            repair(Wire::new(world, None), &gate)
+        );
     }
 }
 
@@ -86,7 +95,11 @@ fn simulate(seed: u64) -> Result<BTreeMap<&'static str, usize>, &'static str> {
 
 #[test]
 fn no_rule_is_broken_and_all_that_can_be_is_finished() {
-    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+    let number = |name| {
+        std::env::var(name)
+            .ok()
+            .map(|text| text.parse::<u64>().unwrap())
+    };
     let seeds = number("SEED").map_or(0..number("SEEDS").unwrap_or(600), |seed| seed..seed + 1);
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
 
@@ -111,8 +124,18 @@ fn no_rule_is_broken_and_all_that_can_be_is_finished() {
 
     let deeds = deeds.into_inner().unwrap();
     println!("{deeds:#?}");
-    let expected =
-        ["release", "ghost", "finalizer", "restart", "fence", "holder", "budget", "nowhere", "storm", "optedout"];
+    let expected = [
+        "release",
+        "ghost",
+        "finalizer",
+        "restart",
+        "fence",
+        "holder",
+        "budget",
+        "nowhere",
+        "storm",
+        "optedout",
+    ];
     for deed in expected.into_iter().filter(|_| number("SEED").is_none()) {
         assert!(deeds.contains_key(deed), "no seed got as far as: {deed}");
     }

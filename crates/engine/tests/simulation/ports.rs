@@ -16,7 +16,9 @@ use unwedge_core::plan::Treatment;
 use unwedge_core::remedy::Step;
 use unwedge_core::safety::{Doomed, Fenced};
 use unwedge_core::tokens::{Attested, Clearance, Finalizable, Permit, Recognised};
-use unwedge_engine::ports::{Clock, ControlPlane, Destination, NodeLink, Operator, Surveyor, Target, Warrant};
+use unwedge_engine::ports::{
+    Clock, ControlPlane, Destination, NodeLink, Operator, Surveyor, Target, Warrant,
+};
 use unwedge_engine::{Error, Gate, Result, Ruling};
 use unwedge_protocol::{Action, FailureKind, Installation, Machine, OrderState, Progress};
 
@@ -42,23 +44,40 @@ async fn pass_turn() {
     let mut has_passed = false;
     std::future::poll_fn(|context| {
         context.waker().wake_by_ref();
-        if std::mem::replace(&mut has_passed, true) { Poll::Ready(()) } else { Poll::Pending }
+        if std::mem::replace(&mut has_passed, true) {
+            Poll::Ready(())
+        } else {
+            Poll::Pending
+        }
     })
     .await;
 }
 
 fn outage() -> Error {
-    Error::Unreachable { server: "the model".to_owned(), cause: "connection refused".to_owned() }
+    Error::Unreachable {
+        server: "the model".to_owned(),
+        cause: "connection refused".to_owned(),
+    }
 }
 
 impl<'a> Wire<'a> {
     pub fn new(world: &'a RefCell<World>, half: Option<usize>) -> Self {
-        Self { world, half, approved: RefCell::default(), journal: RefCell::default(), asked: RefCell::default() }
+        Self {
+            world,
+            half,
+            approved: RefCell::default(),
+            journal: RefCell::default(),
+            asked: RefCell::default(),
+        }
     }
 
     fn instant_request(&self) -> Result<RefMut<'a, World>> {
         let mut world = self.world.borrow_mut();
-        if world.chance(25) { Err(outage()) } else { Ok(world) }
+        if world.chance(25) {
+            Err(outage())
+        } else {
+            Ok(world)
+        }
     }
 
     async fn request(&self) -> Result<RefMut<'a, World>> {
@@ -70,38 +89,76 @@ impl<'a> Wire<'a> {
     async fn visit(&self, node: &Destination<'_>) -> Result<(RefMut<'a, World>, Recognised)> {
         let mut world = self.request().await?;
         let reached = node_of(node.name) + usize::from(world.chance(40));
-        if world.nodes.get(reached).is_none_or(|machine| machine.is_off) {
+        if world
+            .nodes
+            .get(reached)
+            .is_none_or(|machine| machine.is_off)
+        {
             return Err(Error::Link(Contact::Silent, "no route to host".to_owned()));
         }
 
-        let machine = Machine { kubelets: vec![Installation::default()], ..Machine::default() };
-        let certificate = |_: &Installation| Some(Certificate { node: format!("n{reached}"), is_trusted: true });
-        let recognised = Recognised::check(node.name, node.record, &BTreeSet::new(), &machine, certificate);
+        let machine = Machine {
+            kubelets: vec![Installation::default()],
+            ..Machine::default()
+        };
+        let certificate = |_: &Installation| {
+            Some(Certificate {
+                node: format!("n{reached}"),
+                is_trusted: true,
+            })
+        };
+        let recognised = Recognised::check(
+            node.name,
+            node.record,
+            &BTreeSet::new(),
+            &machine,
+            certificate,
+        );
         let recognised = recognised.map_err(Error::WrongMachine)?;
-        world.forbid(reached != node_of(node.name), "another machine was taken for the node");
+        world.forbid(
+            reached != node_of(node.name),
+            "another machine was taken for the node",
+        );
         Ok((world, recognised))
     }
 
     /// The checks that hold for every change.
     fn check_step(&self, world: &mut World, index: usize, step: &Step) {
         let has = |steps: &RefCell<Vec<(usize, String)>>| {
-            steps.borrow().iter().any(|(pod, text)| *pod == index && text.contains(&step.to_string()))
+            steps
+                .borrow()
+                .iter()
+                .any(|(pod, text)| *pod == index && text.contains(&step.to_string()))
         };
-        world.forbid(!has(&self.journal), "a step was taken that is not in the journal");
-        world.forbid(!has(&self.approved), "a step was taken that nobody had agreed to");
+        world.forbid(
+            !has(&self.journal),
+            "a step was taken that is not in the journal",
+        );
+        world.forbid(
+            !has(&self.approved),
+            "a step was taken that nobody had agreed to",
+        );
         let is_opted_out = world.pods[index].is_opted_out && !world.pods[index].is_forced;
-        world.forbid(world.is_unattended && is_opted_out, "a pod that has opted out was touched");
+        world.forbid(
+            world.is_unattended && is_opted_out,
+            "a pod that has opted out was touched",
+        );
     }
 
     fn check_freshness(&self, world: &mut World, index: usize) {
-        let is_stale = self.asked.borrow().get(&index).is_none_or(|asked| world.now > *asked + PROOF_LIFETIME);
+        let is_stale = self
+            .asked
+            .borrow()
+            .get(&index)
+            .is_none_or(|asked| world.now > *asked + PROOF_LIFETIME);
         world.forbid(is_stale, "a pod was released on a stale proof");
     }
 
     fn carry_out(&self, world: &mut World, warrant: &Warrant) -> OrderState {
         let index = index_of(&warrant.order().pod.uid);
         let pod = &world.pods[index];
-        let is_doomed = !pod.is_static && (!pod.has_object || pod.deadline.is_some_and(|due| due <= world.now));
+        let is_doomed =
+            !pod.is_static && (!pod.has_object || pod.deadline.is_some_and(|due| due <= world.now));
         world.forbid(!is_doomed, "a pod was touched that is not doomed");
 
         for action in &warrant.order().actions {
@@ -139,11 +196,16 @@ fn act(world: &mut World, index: usize, action: &Action) -> OrderState {
                 world.count("ghost");
             }
         }
-        Action::Unmount(_) if pod.has_holder => return OrderState::Failed(FailureKind::Other, "busy".to_owned()),
+        Action::Unmount(_) if pod.has_holder => {
+            return OrderState::Failed(FailureKind::Other, "busy".to_owned());
+        }
         Action::Unmount(_) => pod.is_mounted &= is_lost,
         Action::StopHolders(_) => {
             pod.has_holder = false;
-            world.forbid(!world.allows("stop-holder"), "an opt-in step was taken without its consent");
+            world.forbid(
+                !world.allows("stop-holder"),
+                "an opt-in step was taken without its consent",
+            );
             world.count("holder");
         }
         Action::EndShim => {}
@@ -154,8 +216,14 @@ fn act(world: &mut World, index: usize, action: &Action) -> OrderState {
 fn check_rule_10(world: &mut World, index: usize) {
     let pod = world.pods[index].clone();
     if world.is_unattended && pod.is_member() && pod.is_evicted && !pod.is_forced && pod.serves() {
-        world.forbid(world.is_storage_local, "a member was stopped that cannot start elsewhere");
-        world.forbid(world.pods.iter().any(|other| other.is_missed), "two members were stopped at a time");
+        world.forbid(
+            world.is_storage_local,
+            "a member was stopped that cannot start elsewhere",
+        );
+        world.forbid(
+            world.pods.iter().any(|other| other.is_missed),
+            "two members were stopped at a time",
+        );
         world.pods[index].is_missed = true;
     }
 }
@@ -179,7 +247,10 @@ impl Clock for Wire<'_> {
 
 impl Target for Wire<'_> {
     async fn observe(&self) -> Result<Facts> {
-        Ok(self.request().await?.facts(|_, pod| self.half.is_none_or(|half| pod.node % 2 == half)))
+        Ok(self
+            .request()
+            .await?
+            .facts(|_, pod| self.half.is_none_or(|half| pod.node % 2 == half)))
     }
 }
 
@@ -187,9 +258,14 @@ impl Operator for Wire<'_> {
     async fn approve(&self, treatments: &[Treatment]) -> bool {
         let agrees = !self.world.borrow_mut().chance(15);
         for treatment in treatments.iter().filter(|_| agrees) {
-            let steps = [&treatment.remedy].into_iter().chain(treatment.fallbacks()).flat_map(|remedy| &remedy.steps);
+            let steps = [&treatment.remedy]
+                .into_iter()
+                .chain(treatment.fallbacks())
+                .flat_map(|remedy| &remedy.steps);
             let index = index_of(&treatment.object.id.uid);
-            self.approved.borrow_mut().extend(steps.map(|step| (index, step.to_string())));
+            self.approved
+                .borrow_mut()
+                .extend(steps.map(|step| (index, step.to_string())));
         }
         agrees
     }
@@ -198,8 +274,12 @@ impl Operator for Wire<'_> {
         if self.world.borrow_mut().chance(20) {
             return Err(std::io::ErrorKind::StorageFull.into());
         }
-        let intents = entries.iter().filter(|entry| entry.state == State::Intended);
-        self.journal.borrow_mut().extend(intents.map(|entry| (index_of(&entry.object.uid), entry.text.clone())));
+        let intents = entries
+            .iter()
+            .filter(|entry| entry.state == State::Intended);
+        self.journal
+            .borrow_mut()
+            .extend(intents.map(|entry| (index_of(&entry.object.uid), entry.text.clone())));
         Ok(())
     }
 
@@ -211,7 +291,11 @@ impl Operator for Wire<'_> {
 impl NodeLink for Wire<'_> {
     async fn pods_on(&self, node: &str) -> Result<Vec<Object>> {
         let world = self.instant_request()?;
-        Ok(world.listed().filter(|at| world.pods[*at].node == node_of(node)).map(|at| world.object(at)).collect())
+        Ok(world
+            .listed()
+            .filter(|at| world.pods[*at].node == node_of(node))
+            .map(|at| world.object(at))
+            .collect())
     }
 
     async fn connect(&self, node: &Destination<'_>) -> Result<()> {
@@ -220,18 +304,35 @@ impl NodeLink for Wire<'_> {
 
     async fn advance(&self, node: &Destination<'_>, warrants: &[Warrant]) -> Result<Vec<Progress>> {
         let (mut world, _) = self.visit(node).await?;
-        Ok(warrants.iter().map(|warrant| Progress::new(Vec::new(), self.carry_out(&mut world, warrant))).collect())
+        Ok(warrants
+            .iter()
+            .map(|warrant| Progress::new(Vec::new(), self.carry_out(&mut world, warrant)))
+            .collect())
     }
 
-    async fn attest(&self, node: &Destination<'_>, pods: &[&Doomed]) -> Result<Vec<Result<Attested>>> {
+    async fn attest(
+        &self,
+        node: &Destination<'_>,
+        pods: &[&Doomed],
+    ) -> Result<Vec<Result<Attested>>> {
         let (mut world, machine) = self.visit(node).await?;
         let pods: Vec<usize> = pods.iter().map(|pod| index_of(&pod.target().uid)).collect();
-        self.asked.borrow_mut().extend(pods.iter().map(|index| (*index, world.now)));
+        self.asked
+            .borrow_mut()
+            .extend(pods.iter().map(|index| (*index, world.now)));
         let view = world.node_view(node_of(node.name), &pods);
-        Ok(vec![Ok(Attested::by_machine(&machine, view, world.now)); pods.len()])
+        Ok(vec![
+            Ok(Attested::by_machine(&machine, view, world.now));
+            pods.len()
+        ])
     }
 
-    async fn restart(&self, node: &Destination<'_>, permit: Permit<'_>, pod: &Reference) -> Result<String> {
+    async fn restart(
+        &self,
+        node: &Destination<'_>,
+        permit: Permit<'_>,
+        pod: &Reference,
+    ) -> Result<String> {
         let (mut world, _) = self.visit(node).await?;
         self.check_step(&mut world, index_of(&pod.uid), permit.step());
         let is_allowed = world.allows("restart-kubelet");
@@ -249,7 +350,9 @@ impl NodeLink for Wire<'_> {
 impl ControlPlane for Wire<'_> {
     async fn get(&self, resource: &Resource, _: Option<&str>, name: &str) -> Result<Option<Value>> {
         let world = self.instant_request()?;
-        let found = world.listed().find(|at| *resource == Resource::pods() && world.pods[*at].name == name);
+        let found = world
+            .listed()
+            .find(|at| *resource == Resource::pods() && world.pods[*at].name == name);
         Ok(found.map(|at| world.pod_json(at)))
     }
 
@@ -267,7 +370,12 @@ impl ControlPlane for Wire<'_> {
         Ok(())
     }
 
-    async fn remove_finalizer(&self, permit: Permit<'_>, object: &Finalizable<'_>, _: &Value) -> Result<()> {
+    async fn remove_finalizer(
+        &self,
+        permit: Permit<'_>,
+        object: &Finalizable<'_>,
+        _: &Value,
+    ) -> Result<()> {
         let mut world = self.request().await?;
         let index = index_of(&object.object(world.now).ok_or(Error::Stale)?.id.uid);
         self.check_step(&mut world, index, permit.step());
@@ -294,11 +402,15 @@ impl ControlPlane for Wire<'_> {
 impl Surveyor for Wire<'_> {
     async fn count_nodes(&self) -> Result<NodeCount> {
         let world = self.instant_request()?;
-        Ok((0..world.nodes.len()).map(|node| NodeCount::of(&world.node_json(node))).sum())
+        Ok((0..world.nodes.len())
+            .map(|node| NodeCount::of(&world.node_json(node)))
+            .sum())
     }
 
     async fn survey(&self, at_stake: &[&Object], stopping: &BTreeSet<String>) -> Result<Survey> {
-        Ok(self.instant_request()?.survey(|uid| stopping.contains(uid) || at_stake.iter().any(|pod| pod.id.uid == uid)))
+        Ok(self
+            .instant_request()?
+            .survey(|uid| stopping.contains(uid) || at_stake.iter().any(|pod| pod.id.uid == uid)))
     }
 
     async fn read_pods(&self, _: &[Reference]) -> Facts {
@@ -306,7 +418,9 @@ impl Surveyor for Wire<'_> {
     }
 
     async fn observe_pods(&self, pods: &[Reference]) -> Result<Facts> {
-        Ok(self.instant_request()?.facts(|index, _| pods.iter().any(|pod| index_of(&pod.uid) == index)))
+        Ok(self
+            .instant_request()?
+            .facts(|index, _| pods.iter().any(|pod| index_of(&pod.uid) == index)))
     }
 }
 
@@ -320,7 +434,10 @@ impl<G: Gate> Gate for Watched<'_, G> {
         for (treatment, ruling) in treatments.iter().zip(&rulings) {
             let is_begun = world.pods[index_of(&treatment.object.id.uid)].is_log_blocked;
             let is_rash = ruling.is_ok() && world.is_storm() && !is_begun;
-            world.forbid(is_rash, "a repair was begun although most nodes have failed");
+            world.forbid(
+                is_rash,
+                "a repair was begun although most nodes have failed",
+            );
             world.count(ruling.as_ref().map_or_else(Withheld::id, |()| "admitted"));
         }
         Ok(rulings)

@@ -17,12 +17,19 @@ fn process(pod: &Pod) -> Process {
         container: Some("main".to_owned()),
         joined: false,
         dying: pod.is_dying,
-        blocked: (pod.is_unkillable || pod.is_frozen).then_some(Blocked { wait_channel: None, filesystem: None }),
+        blocked: (pod.is_unkillable || pod.is_frozen).then_some(Blocked {
+            wait_channel: None,
+            filesystem: None,
+        }),
     }
 }
 
 fn mount(pod: &Pod) -> Mount {
-    let holder = Keeper { process: Some(ProcessId { pid: 8, started: 1 }), name: "backup".to_owned(), pod: None };
+    let holder = Keeper {
+        process: Some(ProcessId { pid: 8, started: 1 }),
+        name: "backup".to_owned(),
+        pod: None,
+    };
     Mount {
         path: "/data".to_owned(),
         fs_type: "ext4".to_owned(),
@@ -37,42 +44,65 @@ fn mount(pod: &Pod) -> Mount {
 
 impl World {
     fn read<T>(&mut self, value: T) -> Reading<T> {
-        if self.chance(15) { Reading::Unknown("timed out".to_owned()) } else { Reading::Known(value) }
+        if self.chance(15) {
+            Reading::Unknown("timed out".to_owned())
+        } else {
+            Reading::Known(value)
+        }
     }
 
     fn pod_view(&mut self, index: usize) -> PodView {
         let pod = self.pods[index].clone();
         let frozen = Vec::from_iter(pod.is_frozen.then(String::new));
-        let cgroup = Cgroup { path: String::new(), frozen, forks_blocked: pod.are_forks_blocked };
+        let cgroup = Cgroup {
+            path: String::new(),
+            frozen,
+            forks_blocked: pod.are_forks_blocked,
+        };
         PodView {
             log_blocked: self.read(pod.is_log_blocked),
             got_past_mounting: true,
             grace_seconds: None,
             cgroup: self.read(Some(cgroup)),
-            processes: self.read(Vec::from_iter((pod.runs && !pod.is_hidden).then(|| process(&pod)))),
+            processes: self.read(Vec::from_iter(
+                (pod.runs && !pod.is_hidden).then(|| process(&pod)),
+            )),
             unlisted_processes: 0,
             containers: Reading::Known(Vec::new()),
             shims: Vec::new(),
             opaque_runtime: pod.is_hidden.then(|| "kata".to_owned()),
             mounts: self.read(Vec::from_iter(pod.is_mounted.then(|| mount(&pod)))),
-            held_devices: self.read(Vec::from_iter(pod.holds_device.then(|| "/dev/vdb".to_owned()))),
+            held_devices: self.read(Vec::from_iter(
+                pod.holds_device.then(|| "/dev/vdb".to_owned()),
+            )),
         }
     }
 
     pub fn node_view(&mut self, node: usize, pods: &[usize]) -> NodeView {
         let state = self.nodes[node].clone();
-        let health =
-            if state.is_runtime_down { Health::Unreachable(String::new()) } else { Health::Answering(String::new()) };
+        let health = if state.is_runtime_down {
+            Health::Unreachable(String::new())
+        } else {
+            Health::Answering(String::new())
+        };
         NodeView {
             kernel: String::new(),
             foreign_mounts_block: false,
             boot_id: None,
             kubelet_root: String::new(),
             kubelet_running: Reading::Known(!state.is_kubelet_down),
-            runtime: Runtime { socket: String::new(), service: String::new(), health, failing_since: None },
+            runtime: Runtime {
+                socket: String::new(),
+                service: String::new(),
+                health,
+                failing_since: None,
+            },
             full_disks: Vec::new(),
             seals: 0,
-            pods: pods.iter().map(|index| (uid(*index), self.pod_view(*index))).collect(),
+            pods: pods
+                .iter()
+                .map(|index| (uid(*index), self.pod_view(*index)))
+                .collect(),
         }
     }
 
@@ -80,19 +110,35 @@ impl World {
     fn subject(&self, index: usize) -> Option<Object> {
         let pod = &self.pods[index];
         if pod.has_object {
-            return pod.deadline.map(|_| Object { interest: Interest::Selected, ..self.object(index) });
+            return pod.deadline.map(|_| Object {
+                interest: Interest::Selected,
+                ..self.object(index)
+            });
         }
-        let resident =
-            Resident { uid: uid(index), name: Some(("shop".to_owned(), pod.name.to_owned())), from_api: None };
+        let resident = Resident {
+            uid: uid(index),
+            name: Some(("shop".to_owned(), pod.name.to_owned())),
+            from_api: None,
+        };
         let is_left = pod.runs || pod.is_mounted;
-        ghost::suspects(&format!("n{}", pod.node), &[resident], &[].into()).pop().filter(|_| is_left)
+        ghost::suspects(&format!("n{}", pod.node), &[resident], &[].into())
+            .pop()
+            .filter(|_| is_left)
     }
 
     pub fn facts(&mut self, is_wanted: impl Fn(usize, &Pod) -> bool) -> Facts {
-        let namespace = Object::from_json(&Resource::namespaces(), &serde_json::json!({"metadata": {"name": "shop"}}));
-        let mut facts = Facts { taken: self.now, objects: vec![namespace], ..Facts::default() };
+        let namespace = Object::from_json(
+            &Resource::namespaces(),
+            &serde_json::json!({"metadata": {"name": "shop"}}),
+        );
+        let mut facts = Facts {
+            taken: self.now,
+            objects: vec![namespace],
+            ..Facts::default()
+        };
         for node in 0..self.nodes.len() {
-            let here = (0..self.pods.len()).filter(|at| self.pods[*at].node == node && is_wanted(*at, &self.pods[*at]));
+            let here = (0..self.pods.len())
+                .filter(|at| self.pods[*at].node == node && is_wanted(*at, &self.pods[*at]));
             let (pods, objects): (Vec<usize>, Vec<Object>) =
                 here.filter_map(|at| Some((at, self.subject(at)?))).unzip();
             if pods.is_empty() {

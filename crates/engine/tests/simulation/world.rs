@@ -102,7 +102,11 @@ impl Pod {
 
     /// Whether its clients still have the use of it.
     pub fn serves(&self) -> bool {
-        self.runs && self.was_ready && !self.is_dying && !self.is_log_blocked && self.signalled.is_none()
+        self.runs
+            && self.was_ready
+            && !self.is_dying
+            && !self.is_log_blocked
+            && self.signalled.is_none()
     }
 
     /// The API server's part in a delete with no grace.
@@ -115,14 +119,31 @@ impl Pod {
 impl World {
     pub fn new(seed: u64) -> Self {
         let mut dice = fastrand::Rng::with_seed(seed);
-        let opt_ins = [format!("remove-finalizer={FINALIZER}"), "restart-kubelet".to_owned(), "stop-holder".to_owned()];
-        let allowed = opt_ins.iter().filter(|_| dice.u8(..3) == 0).map(|allow| allow.parse().unwrap()).collect();
+        let opt_ins = [
+            format!("remove-finalizer={FINALIZER}"),
+            "restart-kubelet".to_owned(),
+            "stop-holder".to_owned(),
+        ];
+        let allowed = opt_ins
+            .iter()
+            .filter(|_| dice.u8(..3) == 0)
+            .map(|allow| allow.parse().unwrap())
+            .collect();
         let now = Timestamp::from_second(1_800_000_000).unwrap();
         Self {
             now,
-            nodes: vec![Node { heard: now, ..Node::default() }; NODES],
+            nodes: vec![
+                Node {
+                    heard: now,
+                    ..Node::default()
+                };
+                NODES
+            ],
             pods: Vec::new(),
-            policy: Policy { allowed, ..Policy::default() },
+            policy: Policy {
+                allowed,
+                ..Policy::default()
+            },
             is_unattended: dice.bool(),
             is_storage_local: dice.u8(..3) == 0,
             is_calm: false,
@@ -146,7 +167,10 @@ impl World {
     }
 
     pub fn allows(&self, opt_in: &str) -> bool {
-        self.policy.allowed.iter().any(|allow| allow.remedy.name() == opt_in)
+        self.policy
+            .allowed
+            .iter()
+            .any(|allow| allow.remedy.name() == opt_in)
     }
 
     /// Whether the control plane has marked the node as unreachable.
@@ -156,15 +180,23 @@ impl World {
 
     pub fn is_storm(&self) -> bool {
         let counted = (0..NODES).filter(|node| !self.nodes[*node].is_out_of_service);
-        let failed = counted.clone().filter(|node| self.has_failed(*node)).count();
+        let failed = counted
+            .clone()
+            .filter(|node| self.has_failed(*node))
+            .count();
         failed > 1 && failed * 2 >= counted.count()
     }
 
     /// Whether a person's `fix` should still finish something.
     pub fn has_work_left(&self) -> bool {
         let is_stuck = |pod: &Pod| {
-            let is_left = if pod.has_object { pod.deadline.is_some() } else { pod.runs && !pod.is_stubborn };
-            let is_beyond_help = pod.is_unkillable || pod.is_hidden || pod.is_static || pod.holds_device;
+            let is_left = if pod.has_object {
+                pod.deadline.is_some()
+            } else {
+                pod.runs && !pod.is_stubborn
+            };
+            let is_beyond_help =
+                pod.is_unkillable || pod.is_hidden || pod.is_static || pod.holds_device;
             let needs_consent = (pod.has_finalizer && !self.allows("remove-finalizer"))
                 || (pod.has_holder && !self.allows("stop-holder"));
             is_left && !is_beyond_help && !needs_consent && !self.nodes[pod.node].is_off
@@ -182,8 +214,13 @@ impl World {
             self.trouble_pod(index);
             self.run_kubelet(index);
             let pod = &self.pods[index];
-            let has_outlived = !pod.has_object && !pod.is_forced && (pod.runs || pod.is_mounted || pod.holds_device);
-            self.forbid(has_outlived, "a pod runs, or has its volume, after its object has gone");
+            let has_outlived = !pod.has_object
+                && !pod.is_forced
+                && (pod.runs || pod.is_mounted || pod.holds_device);
+            self.forbid(
+                has_outlived,
+                "a pod runs, or has its volume, after its object has gone",
+            );
         }
         for (ordinal, name) in NAMES.into_iter().enumerate() {
             self.replace(ordinal, name);
@@ -201,8 +238,13 @@ impl World {
         }
 
         // The seal's file is on the disk, and nothing else of a pod outlasts the power.
-        for pod in self.pods.iter_mut().filter(|pod| node.is_off && pod.node == index) {
-            (pod.runs, pod.is_mounted, pod.holds_device, pod.has_holder) = (false, false, false, false);
+        for pod in self
+            .pods
+            .iter_mut()
+            .filter(|pod| node.is_off && pod.node == index)
+        {
+            (pod.runs, pod.is_mounted, pod.holds_device, pod.has_holder) =
+                (false, false, false, false);
             (pod.are_forks_blocked, pod.is_frozen, pod.is_unkillable) = (false, false, false);
             pod.is_wanted = pod.is_static;
         }
@@ -237,7 +279,12 @@ impl World {
             pod.is_evicted = self.has_failed(pod.node) && self.chance(4);
             pod.deadline = (pod.is_evicted || self.chance(150)).then(|| self.now + GRACE);
         }
-        if pod.has_object && pod.deadline.is_some() && !pod.has_finalizer && !pod.is_static && self.chance(150) {
+        if pod.has_object
+            && pod.deadline.is_some()
+            && !pod.has_finalizer
+            && !pod.is_static
+            && self.chance(150)
+        {
             pod.is_forced = true;
             pod.release();
         }
@@ -263,7 +310,10 @@ impl World {
         if node.works() && pod.is_wanted && !pod.is_log_blocked {
             (pod.runs, pod.is_mounted) = (true, true);
             pod.was_ready |= node.reports();
-        } else if node.works() && !pod.is_wanted && pod.deadline.is_some_and(|deadline| deadline <= self.now) {
+        } else if node.works()
+            && !pod.is_wanted
+            && pod.deadline.is_some_and(|deadline| deadline <= self.now)
+        {
             pod.is_dying = true;
             pod.runs &= pod.is_frozen || pod.is_unkillable;
             pod.is_mounted &= pod.runs || pod.has_holder;
@@ -282,11 +332,19 @@ impl World {
 
     /// The StatefulSet controller and the scheduler.
     fn replace(&mut self, ordinal: usize, name: &'static str) {
-        if self.pods.iter().any(|pod| pod.name == name && pod.has_object) {
+        if self
+            .pods
+            .iter()
+            .any(|pod| pod.name == name && pod.has_object)
+        {
             return;
         }
         let is_pinned = self.is_storage_local && ordinal < MEMBERS;
-        let node = if is_pinned { ordinal } else { self.dice.usize(..NODES) };
+        let node = if is_pinned {
+            ordinal
+        } else {
+            self.dice.usize(..NODES)
+        };
         if self.has_failed(node) {
             return;
         }

@@ -1,7 +1,9 @@
 //! The output of `kubectl describe`. Labels are found by their words, so layout does not matter.
 
 use unwedge_core::Cause;
-use unwedge_core::facts::{Container, Deletion, Detail, Finalizer, Message, NodeRecord, Object, State};
+use unwedge_core::facts::{
+    Container, Deletion, Detail, Finalizer, Message, NodeRecord, Object, State,
+};
 use unwedge_core::finalizers::CLAIM_PROTECTION;
 
 use super::mention::Key;
@@ -11,10 +13,14 @@ use super::{capture, re};
 
 pub(super) fn read(paste: &mut Paste<'_>) {
     let text = paste.text.clone();
-    let heads = re!(r"(?:^|\s)Name:\s+(<name>)\s+(?:Namespace|Labels|Roles?|Created|Status|Node|Priority):");
+    let heads = re!(
+        r"(?:^|\s)Name:\s+(<name>)\s+(?:Namespace|Labels|Roles?|Created|Status|Node|Priority):"
+    );
     // An object's own metadata may repeat its name, indented.
-    let heads: Vec<_> =
-        heads.captures_iter(&text).filter_map(|found| Some((found.get(0)?.start(), found.get(1)?.as_str()))).collect();
+    let heads: Vec<_> = heads
+        .captures_iter(&text)
+        .filter_map(|found| Some((found.get(0)?.start(), found.get(1)?.as_str())))
+        .collect();
     let mut heads: Vec<_> = heads
         .into_iter()
         .filter(|(start, _)| {
@@ -23,12 +29,24 @@ pub(super) fn read(paste: &mut Paste<'_>) {
         })
         .collect();
     // People cut the name off, or grep for the status.
-    if heads.is_empty() && paste.notebook.shown.iter().all(|it| it.object.deletion.is_none()) {
-        heads
-            .extend(re!(r"(?:^|\s)Status:\s+Terminating \(lasts ").find(&text).map(|it| (it.start(), Object::UNNAMED)));
+    if heads.is_empty()
+        && paste
+            .notebook
+            .shown
+            .iter()
+            .all(|it| it.object.deletion.is_none())
+    {
+        heads.extend(
+            re!(r"(?:^|\s)Status:\s+Terminating \(lasts ")
+                .find(&text)
+                .map(|it| (it.start(), Object::UNNAMED)),
+        );
     }
     for (index, &(start, name)) in heads.iter().enumerate() {
-        let end = heads.get(index + 1).map_or(text.len(), |(next, _)| *next).min(paste.next_command(start));
+        let end = heads
+            .get(index + 1)
+            .map_or(text.len(), |(next, _)| *next)
+            .min(paste.next_command(start));
         let block = &text[start..end];
         let object = describe(paste, start + 1, name, block);
         paste.contexts.push((start..end, key_of(&object)));
@@ -39,27 +57,60 @@ pub(super) fn read(paste: &mut Paste<'_>) {
 fn kind(block: &str) -> &str {
     let labels = [
         (re!(r"\sRoles?:\s"), "Node"),
-        (re!(r"\s(?:Node|Containers|Termination Grace Period|QoS Class):\s"), "Pod"),
+        (
+            re!(r"\s(?:Node|Containers|Termination Grace Period|QoS Class):\s"),
+            "Pod",
+        ),
         (re!(r"\sReclaim Policy:\s"), "PersistentVolume"),
-        (re!(r"\s(?:Used By|Mounted By|StorageClass):\s"), "PersistentVolumeClaim"),
-        (re!(r"(?:^|\s)Status:\s+Terminating \(|\sStatus:\s+(?:Running|Pending)"), "Pod"),
-        (re!(r"(?:^|\s)Status:\s+(?:Terminating|Active)"), "Namespace"),
+        (
+            re!(r"\s(?:Used By|Mounted By|StorageClass):\s"),
+            "PersistentVolumeClaim",
+        ),
+        (
+            re!(r"(?:^|\s)Status:\s+Terminating \(|\sStatus:\s+(?:Running|Pending)"),
+            "Pod",
+        ),
+        (
+            re!(r"(?:^|\s)Status:\s+(?:Terminating|Active)"),
+            "Namespace",
+        ),
     ];
-    let stated = capture(re!(r"\sAPI Version:\s+\S+\s+Kind:\s+(\w+)\s+Metadata:"), block);
+    let stated = capture(
+        re!(r"\sAPI Version:\s+\S+\s+Kind:\s+(\w+)\s+Metadata:"),
+        block,
+    );
     stated
-        .or_else(|| labels.into_iter().find(|(label, _)| label.is_match(block)).map(|(_, kind)| kind))
+        .or_else(|| {
+            labels
+                .into_iter()
+                .find(|(label, _)| label.is_match(block))
+                .map(|(_, kind)| kind)
+        })
         .unwrap_or("Object")
 }
 
 fn describe(paste: &mut Paste<'_>, start: usize, name: &str, block: &str) -> Object {
     let (kind, source) = (kind(block), paste.notebook.source(&paste.place(start)));
-    let namespace = capture(re!(r"^\s*Name:\s+\S+\s+Namespace:[ \t]+(<name>)"), block).unwrap_or_default();
+    let namespace =
+        capture(re!(r"^\s*Name:\s+\S+\s+Namespace:[ \t]+(<name>)"), block).unwrap_or_default();
     let stamp = capture(re!(r"Deletion ?Timestamp:\s+(\S+)"), block);
-    let mut object =
-        sketch(kind, namespace, name, stamp.is_some() || re!(r"(?:^|\s)Status:\s+Terminating").is_match(block));
-    object.resource = resource(kind, capture(re!(r"\sAPI Version:\s+(\S+)\s+Kind:\s+\w+\s+Metadata:"), block));
+    let mut object = sketch(
+        kind,
+        namespace,
+        name,
+        stamp.is_some() || re!(r"(?:^|\s)Status:\s+Terminating").is_match(block),
+    );
+    object.resource = resource(
+        kind,
+        capture(
+            re!(r"\sAPI Version:\s+(\S+)\s+Kind:\s+\w+\s+Metadata:"),
+            block,
+        ),
+    );
     if let Some(deletion) = &mut object.deletion {
-        deletion.deadline = stamp.and_then(|stamp| stamp.parse().ok()).unwrap_or(deletion.deadline);
+        deletion.deadline = stamp
+            .and_then(|stamp| stamp.parse().ok())
+            .unwrap_or(deletion.deadline);
         deletion.grace_seconds = capture(re!(r"Termination Grace Period:\s+(\d+)s"), block)
             .and_then(|it| it.parse().ok())
             .unwrap_or(deletion.grace_seconds);
@@ -68,20 +119,37 @@ fn describe(paste: &mut Paste<'_>, start: usize, name: &str, block: &str) -> Obj
             deletion.deadline = Deletion::NOT_YET;
         }
     }
-    let finalizers = capture(re!(r"\sFinalizers:\s+(\[[^\]]*\]|(?:[a-z][-\w./]*\s+)+)"), block).unwrap_or_default();
+    let finalizers = capture(
+        re!(r"\sFinalizers:\s+(\[[^\]]*\]|(?:[a-z][-\w./]*\s+)+)"),
+        block,
+    )
+    .unwrap_or_default();
     object.finalizers = finalizers
         .split([' ', '\n', '\t', '[', ']'])
         .filter(|it| !it.is_empty())
-        .map(|name| Finalizer { name: name.to_owned(), manager: None })
+        .map(|name| Finalizer {
+            name: name.to_owned(),
+            manager: None,
+        })
         .collect();
-    let hint = |cause, text: &str| Message { sign: Some(cause), ..Message::new(&source, text, None) };
+    let hint = |cause, text: &str| Message {
+        sign: Some(cause),
+        ..Message::new(&source, text, None)
+    };
     match (kind, &mut object.detail) {
         (_, Detail::Pod(pod)) => {
             pod.node = capture(re!(r"\sNode:\s+(<name>)"), block).map(str::to_owned);
-            capture(re!(r"(?:^|\s)Status:\s+(Running|Pending|Succeeded|Failed)"), block)
-                .unwrap_or_default()
-                .clone_into(&mut pod.phase);
-            pod.containers = re!(r"\sContainer ID:").split(block).skip(1).map(container).collect();
+            capture(
+                re!(r"(?:^|\s)Status:\s+(Running|Pending|Succeeded|Failed)"),
+                block,
+            )
+            .unwrap_or_default()
+            .clone_into(&mut pod.phase);
+            pod.containers = re!(r"\sContainer ID:")
+                .split(block)
+                .skip(1)
+                .map(container)
+                .collect();
             if !pod.containers.is_empty()
                 && pod.containers.iter().all(|it| it.state == State::Exited)
                 && pod.phase.is_empty()
@@ -94,24 +162,49 @@ fn describe(paste: &mut Paste<'_>, start: usize, name: &str, block: &str) -> Obj
                     ..Message::new(&source, "the kubelet has begun to stop it", None)
                 });
             }
-            object.messages.extend(
-                re!(r"Reason:\s+NodeLost")
-                    .is_match(block)
-                    .then(|| hint(Cause::NodeUnreachable, "its status gives the reason NodeLost")),
-            );
+            object
+                .messages
+                .extend(re!(r"Reason:\s+NodeLost").is_match(block).then(|| {
+                    hint(
+                        Cause::NodeUnreachable,
+                        "its status gives the reason NodeLost",
+                    )
+                }));
         }
-        ("PersistentVolumeClaim", _) if object.finalizers.iter().any(|it| it.name == CLAIM_PROTECTION) => {
-            let users = capture(re!(r"\s(?:Used|Mounted) By:\s+((?:<name>\s+)*<name>)"), block).unwrap_or_default();
+        ("PersistentVolumeClaim", _)
+            if object
+                .finalizers
+                .iter()
+                .any(|it| it.name == CLAIM_PROTECTION) =>
+        {
+            let users = capture(
+                re!(r"\s(?:Used|Mounted) By:\s+((?:<name>\s+)*<name>)"),
+                block,
+            )
+            .unwrap_or_default();
             for user in users.split_whitespace() {
-                paste.notebook.users.push((Key::pod(namespace, user), name.to_owned(), paste.place(start)));
+                paste.notebook.users.push((
+                    Key::pod(namespace, user),
+                    name.to_owned(),
+                    paste.place(start),
+                ));
             }
         }
         (_, Detail::Volume { claim }) => {
             *claim = capture(re!(r"\sClaim:\s+(<name>/<name>)"), block)
                 .and_then(|path| path.split_once('/'))
-                .map(|(namespace, name)| sketch("PersistentVolumeClaim", namespace, name, false).id);
+                .map(|(namespace, name)| {
+                    sketch("PersistentVolumeClaim", namespace, name, false).id
+                });
         }
-        (_, Detail::Attachment { node, volume, driver }) => {
+        (
+            _,
+            Detail::Attachment {
+                node,
+                volume,
+                driver,
+            },
+        ) => {
             let field = |pattern| capture(pattern, block).unwrap_or_default().to_owned();
             (*node, *volume, *driver) = (
                 field(re!(r"Node Name:\s+(\S+)")),
@@ -129,14 +222,18 @@ fn container(text: &str) -> Container {
     let state = match capture(re!(r"\sState:\s+(\w+)"), text) {
         Some("Running") => State::Running,
         Some("Terminated") => State::Exited,
-        Some("Waiting") => {
-            State::Waiting(capture(re!(r"State:\s+Waiting\s+Reason:\s+(\w+)"), text).unwrap_or_default().to_owned())
-        }
+        Some("Waiting") => State::Waiting(
+            capture(re!(r"State:\s+Waiting\s+Reason:\s+(\w+)"), text)
+                .unwrap_or_default()
+                .to_owned(),
+        ),
         _ => State::Unknown,
     };
     Container {
         id: capture(re!(r"^\s*[-\w]+://([0-9a-f]{12,64})"), text).map(str::to_owned),
-        image: capture(re!(r"\sImage:\s+(\S+)"), text).unwrap_or_default().to_owned(),
+        image: capture(re!(r"\sImage:\s+(\S+)"), text)
+            .unwrap_or_default()
+            .to_owned(),
         state,
         ..Container::default()
     }
@@ -144,7 +241,12 @@ fn container(text: &str) -> Container {
 
 fn node(paste: &mut Paste<'_>, start: usize, name: &str, block: &str) {
     let ready = re!(r"\sReady\s+(True|False|Unknown)\s(?:.{0,100}?(?:Kubelet\w+|NodeStatus\w+)\s+([^\n]{0,200}?)(?:\n|\sAddresses:|$))?").captures(block);
-    let field = |index| ready.as_ref().and_then(|found| found.get(index)).map_or("", |it| it.as_str());
+    let field = |index| {
+        ready
+            .as_ref()
+            .and_then(|found| found.get(index))
+            .map_or("", |it| it.as_str())
+    };
     let record = NodeRecord {
         ready: if field(1).is_empty() && block.contains("node.kubernetes.io/unreachable") {
             "Unknown"
@@ -156,8 +258,17 @@ fn node(paste: &mut Paste<'_>, start: usize, name: &str, block: &str) {
         draining: re!(r"Unschedulable:\s+true").is_match(block),
         ..NodeRecord::default()
     };
-    paste.notebook.facts.nodes.entry(name.to_owned()).or_default().record = Some(record);
+    paste
+        .notebook
+        .facts
+        .nodes
+        .entry(name.to_owned())
+        .or_default()
+        .record = Some(record);
     for row in re!(r"\s(<name>)\s+(<name>)\s+\d+m? \(\d+%\)").captures_iter(block) {
-        paste.note(start, Note::Resides(Key::pod(&row[1], &row[2]), name.to_owned()));
+        paste.note(
+            start,
+            Note::Resides(Key::pod(&row[1], &row[2]), name.to_owned()),
+        );
     }
 }

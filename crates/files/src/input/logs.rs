@@ -75,14 +75,20 @@ const CUES: [(&str, Cue); 41] = [
 
 /// A line of a log that has none of these is not looked at.
 pub fn key_phrases() -> impl Iterator<Item = &'static str> {
-    CUES.iter().map(|(phrase, _)| *phrase).chain(Cause::key_phrases())
+    CUES.iter()
+        .map(|(phrase, _)| *phrase)
+        .chain(Cause::key_phrases())
 }
 
 static PHRASES: LazyLock<Phrases> = LazyLock::new(|| Phrases::new(key_phrases()));
 static LIST: LazyLock<Vec<&str>> = LazyLock::new(|| key_phrases().collect());
 
 fn signalled_by(text: &str) -> Option<Cause> {
-    let present: Vec<&str> = PHRASES.find(text.as_bytes()).iter().map(|hit| LIST[hit.phrase]).collect();
+    let present: Vec<&str> = PHRASES
+        .find(text.as_bytes())
+        .iter()
+        .map(|hit| LIST[hit.phrase])
+        .collect();
     Cause::signalled_with(text, &present)
 }
 
@@ -109,9 +115,9 @@ pub(super) fn scan(bytes: &[u8]) -> Scan {
         }
         let mut line = record::line_at(bytes, first.start);
         let (mut cue, mut may_be_sign) = (None, false);
-        for Hit { phrase, .. } in
-            [&first].into_iter().chain(std::iter::from_fn(|| hits.next_if(|hit| hit.start < line.end)))
-        {
+        for Hit { phrase, .. } in [&first].into_iter().chain(std::iter::from_fn(|| {
+            hits.next_if(|hit| hit.start < line.end)
+        })) {
             cue = cue.or(CUES.get(*phrase).map(|(_, cue)| *cue));
             may_be_sign |= *phrase >= CUES.len();
         }
@@ -119,41 +125,84 @@ pub(super) fn scan(bytes: &[u8]) -> Scan {
             line = record::extent(bytes, line);
             line.start = line.start.max(from.min(first.start));
         }
-        (scan.lines, counted) = (scan.lines + newlines(&bytes[counted..line.start]), line.start);
+        (scan.lines, counted) = (
+            scan.lines + newlines(&bytes[counted..line.start]),
+            line.start,
+        );
         // A link holds whenever and wherever it was written.
-        let read = if cue == Some(Cue::Link) && !may_be_sign { Record::without_header } else { Record::read };
+        let read = if cue == Some(Cue::Link) && !may_be_sign {
+            Record::without_header
+        } else {
+            Record::read
+        };
         let record = read(&bytes[line.clone()], first.start.saturating_sub(line.start));
-        let mut note =
-            |note| scan.entries.push(Entry { offset: line.start, line: scan.lines + 1, at: record.at, note });
+        let mut note = |note| {
+            scan.entries.push(Entry {
+                offset: line.start,
+                line: scan.lines + 1,
+                at: record.at,
+                note,
+            })
+        };
         let text = record.unescaped();
         if let Some(cause) = may_be_sign.then(|| signalled_by(&text)).flatten() {
             // A drain joins the errors of all its pods in one line.
-            let parts = if cause.refuses_evictions() { clauses(&text, "when evicting") } else { Vec::new() };
-            let parts: Vec<_> = parts.into_iter().filter_map(|part| Some((part, signalled_by(part)?))).collect();
-            for (part, cause) in if parts.is_empty() { vec![(&*text, cause)] } else { parts } {
+            let parts = if cause.refuses_evictions() {
+                clauses(&text, "when evicting")
+            } else {
+                Vec::new()
+            };
+            let parts: Vec<_> = parts
+                .into_iter()
+                .filter_map(|part| Some((part, signalled_by(part)?)))
+                .collect();
+            for (part, cause) in if parts.is_empty() {
+                vec![(&*text, cause)]
+            } else {
+                parts
+            } {
                 signs(&record, part, cause, &mut note);
             }
         } else if let Some(cue) = cue {
-            match &if cue == Cue::Overdue { clauses(&text, "when waiting for") } else { Vec::new() }[..] {
+            match &if cue == Cue::Overdue {
+                clauses(&text, "when waiting for")
+            } else {
+                Vec::new()
+            }[..]
+            {
                 [] => marks(&record, &text, cue, &mut note),
-                parts => parts.iter().for_each(|part| marks(&record, part, cue, &mut note)),
+                parts => parts
+                    .iter()
+                    .for_each(|part| marks(&record, part, cue, &mut note)),
             }
         }
         from = line.end;
     }
     scan.lines += newlines(&bytes[counted..]);
-    scan.end = bytes.rsplit(|byte| *byte == b'\n').take(5).find_map(|line| Record::read(line, 0).at);
+    scan.end = bytes
+        .rsplit(|byte| *byte == b'\n')
+        .take(5)
+        .find_map(|line| Record::read(line, 0).at);
     let programs = re!(
         r#"\d \S+ (?:kubelet|kubenswrapper|hyperkube|containerd|crio|dockerd|k3s|rke2|kernel)\S*: |\d \S+\.go:\d+\] |" level=\w+ msg=|"(?:_SYSTEMD_UNIT|caller|controller)" ?: ?""#
     );
-    scan.is_a_log = programs.is_match(&String::from_utf8_lossy(&bytes[..bytes.len().min(16 << 10)]));
+    scan.is_a_log = programs.is_match(&String::from_utf8_lossy(
+        &bytes[..bytes.len().min(16 << 10)],
+    ));
     scan
 }
 
 /// The parts of `text` that each start with `lead`.
 fn clauses<'a>(text: &'a str, lead: &str) -> Vec<&'a str> {
-    let bounds: Vec<usize> = text.match_indices(lead).map(|(at, _)| at).chain([text.len()]).collect();
-    bounds.windows(2).map(|pair| &text[pair[0]..pair[1]]).collect()
+    let bounds: Vec<usize> = text
+        .match_indices(lead)
+        .map(|(at, _)| at)
+        .chain([text.len()])
+        .collect();
+    bounds
+        .windows(2)
+        .map(|pair| &text[pair[0]..pair[1]])
+        .collect()
 }
 
 fn links(mention: &Mention, note: &mut impl FnMut(Note)) {
@@ -161,7 +210,10 @@ fn links(mention: &Mention, note: &mut impl FnMut(Note)) {
         note(Note::Link(uid.clone(), name.clone()));
     }
     if let Some(pod) = mention.uid.as_ref().or(mention.names.first()) {
-        mention.containers.iter().for_each(|container| note(Note::Link(container.clone(), pod.clone())));
+        mention
+            .containers
+            .iter()
+            .for_each(|container| note(Note::Link(container.clone(), pod.clone())));
     }
 }
 
@@ -178,7 +230,11 @@ fn volume(text: &str) -> Option<Key> {
 fn signs(record: &Record<'_>, text: &str, cause: Cause, note: &mut impl FnMut(Note)) {
     let mention = Mention::of(text);
     links(&mention, note);
-    let whole = if cause.is_on_node() && cause != Cause::NodeUnreachable { "".into() } else { record.unescaped() };
+    let whole = if cause.is_on_node() && cause != Cause::NodeUnreachable {
+        "".into()
+    } else {
+        record.unescaped()
+    };
     let node = if cause.is_on_node() && cause != Cause::NodeUnreachable {
         record.host.as_deref()
     } else {
@@ -195,7 +251,11 @@ fn signs(record: &Record<'_>, text: &str, cause: Cause, note: &mut impl FnMut(No
                 .iter()
                 .flat_map(|list| list.split(", "))
                 .filter(|pod| !["", "cannot", "continuing", "pods"].contains(pod));
-            subjects = if lists.is_empty() { subjects } else { pods.map(Key::pod_at).collect() };
+            subjects = if lists.is_empty() {
+                subjects
+            } else {
+                pods.map(Key::pod_at).collect()
+            };
         }
         Cause::WebhookBlocking | Cause::ApiserviceUnavailable | Cause::FinalizerPending => {
             let unnamed = is_namespace_controllers(text).then_some("");
@@ -216,15 +276,26 @@ fn signs(record: &Record<'_>, text: &str, cause: Cause, note: &mut impl FnMut(No
             let attachment = capture(re!(r#""(csi-[0-9a-f]{64})""#), text).unwrap_or_default();
             subjects = vec![Key::named("VolumeAttachment", "", attachment)];
         }
-        Cause::VolumeDetachStuck => subjects = node.map(|node| Key::named("Node", "", node)).into_iter().collect(),
+        Cause::VolumeDetachStuck => {
+            subjects = node
+                .map(|node| Key::named("Node", "", node))
+                .into_iter()
+                .collect()
+        }
         Cause::ProcessUnkillable => subjects.extend(
             capture(re!(r"task \S+:(\d+) blocked"), text)
                 .and_then(|pid| Some(Key::Process(String::new(), pid.parse().ok()?))),
         ),
         _ if cause.refuses_evictions() && mention.names.is_empty() => {
-            let claim = capture(re!(r#"(?:nodeclaim|NodeClaim)="?(<name>)|nodeclaim/(<name>)"#), text)
-                .map(|name| Key::named("NodeClaim", "", name));
-            subjects = claim.or(node.map(|node| Key::named("Node", "", node))).into_iter().collect();
+            let claim = capture(
+                re!(r#"(?:nodeclaim|NodeClaim)="?(<name>)|nodeclaim/(<name>)"#),
+                text,
+            )
+            .map(|name| Key::named("NodeClaim", "", name));
+            subjects = claim
+                .or(node.map(|node| Key::named("Node", "", node)))
+                .into_iter()
+                .collect();
         }
         _ => {}
     }
@@ -232,14 +303,22 @@ fn signs(record: &Record<'_>, text: &str, cause: Cause, note: &mut impl FnMut(No
         r"(?i)kill|stop|remov|delet|destroy|tear ?down|unmount|unmap|unprepare|terminat|detach|signal init|TaskExit|\bmounted volumes="
     );
     // A start that fails cleans up after itself.
-    let starts = re!(r"CreatePodSand[Bb]ox|RunPodSandbox|reate pod sandbox|failed to set up sandbox");
+    let starts =
+        re!(r"CreatePodSand[Bb]ox|RunPodSandbox|reate pod sandbox|failed to set up sandbox");
     let is_deleting = match cause {
         Cause::WebhookBlocking => {
             // A delete is the one request in which a webhook may change nothing.
-            is_namespace_controllers(text) || re!("(?i)delet|finaliz|evict|attempted to modify").is_match(text)
+            is_namespace_controllers(text)
+                || re!("(?i)delet|finaliz|evict|attempted to modify").is_match(text)
         }
         Cause::ApiserviceUnavailable | Cause::FinalizerPending => {
-            matches!(subjects[..], [Key::Name { kind: "Namespace", .. }])
+            matches!(
+                subjects[..],
+                [Key::Name {
+                    kind: "Namespace",
+                    ..
+                }]
+            )
         }
         Cause::NodeUnreachable | Cause::KubeletDown | Cause::ProcessUnkillable => {
             cause == Cause::ProcessUnkillable && !mention.containers.is_empty()
@@ -250,15 +329,25 @@ fn signs(record: &Record<'_>, text: &str, cause: Cause, note: &mut impl FnMut(No
     if subjects.is_empty() {
         subjects.push(Key::Nobody);
     }
-    let part = if cause == Cause::VolumeUnmountFailed || cause == Cause::MountLeaked { volume(text) } else { None }
-        .or(mention.containers.first().cloned());
+    let part = if cause == Cause::VolumeUnmountFailed || cause == Cause::MountLeaked {
+        volume(text)
+    } else {
+        None
+    }
+    .or(mention.containers.first().cloned());
     // These say that something waits, and only hint at why.
-    let is_hint = ["have not been cleaned up", "waiting to be evicted", " hour", "/eviction"]
-        .iter()
-        .any(|words| text.contains(words))
+    let is_hint = [
+        "have not been cleaned up",
+        "waiting to be evicted",
+        " hour",
+        "/eviction",
+    ]
+    .iter()
+    .any(|words| text.contains(words))
         && !text.contains("budget");
-    let is_hint =
-        is_hint && matches!(cause, Cause::PdbBlocking | Cause::VolumeUnmountFailed) && !text.contains("TearDown");
+    let is_hint = is_hint
+        && matches!(cause, Cause::PdbBlocking | Cause::VolumeUnmountFailed)
+        && !text.contains("TearDown");
     for subject in subjects {
         let sign = Sign {
             subject,
@@ -277,25 +366,39 @@ fn marks(record: &Record<'_>, text: &str, cue: Cue, note: &mut impl FnMut(Note))
     let host = || record.host.as_deref().map(str::to_owned);
     match cue {
         Cue::Drain => {
-            let Some(node) = mention::node(text) else { return };
+            let Some(node) = mention::node(text) else {
+                return;
+            };
             let is_done = re!(r"(?:^|[^e] )drained").is_match(text) && !text.contains("not ");
-            return note(Note::Drain { node: node.to_owned(), is_done });
+            return note(Note::Drain {
+                node: node.to_owned(),
+                is_done,
+            });
         }
         Cue::Restart => {
             return note(Note::Mark(
                 Key::named("Node", "", &host().unwrap_or_default()),
-                if text.contains("kubelet") { Mark::KubeletStarted } else { Mark::RuntimeStarted },
+                if text.contains("kubelet") {
+                    Mark::KubeletStarted
+                } else {
+                    Mark::RuntimeStarted
+                },
             ));
         }
         Cue::Detached => {
-            return note(Note::Mark(Key::named("Node", "", mention::node(text).unwrap_or_default()), Mark::Stopped));
+            return note(Note::Mark(
+                Key::named("Node", "", mention::node(text).unwrap_or_default()),
+                Mark::Stopped,
+            ));
         }
         Cue::Succeeded if text.contains("returns successfully") => {
             let mark = text
                 .contains("Remove")
                 .then_some(Mark::Gone)
                 .or_else(|| text.contains("Stop").then_some(Mark::Stopped));
-            return mention::containers(text).zip(mark).for_each(|(container, mark)| note(Note::Mark(container, mark)));
+            return mention::containers(text)
+                .zip(mark)
+                .for_each(|(container, mark)| note(Note::Mark(container, mark)));
         }
         Cue::Link if text.contains("returns container id") => {
             let mut ids = mention::containers(text);
@@ -309,35 +412,68 @@ fn marks(record: &Record<'_>, text: &str, cue: Cue, note: &mut impl FnMut(Note))
     }
     let mention = Mention::of(text);
     links(&mention, note);
-    let pods = || mention.names.iter().chain(mention.uid.iter().filter(|_| mention.names.is_empty())).cloned();
+    let pods = || {
+        mention
+            .names
+            .iter()
+            .chain(mention.uid.iter().filter(|_| mention.names.is_empty()))
+            .cloned()
+    };
     match cue {
         Cue::Overdue => {
             let node = mention::node(&record.unescaped()).map(str::to_owned);
             let listed = mention::listed(text, "podsWithDeletionTimestamp=");
-            for pod in if listed.is_empty() { pods().collect() } else { listed } {
-                note(Note::Deleted { pod, node: node.clone(), is_overdue: true });
+            for pod in if listed.is_empty() {
+                pods().collect()
+            } else {
+                listed
+            } {
+                note(Note::Deleted {
+                    pod,
+                    node: node.clone(),
+                    is_overdue: true,
+                });
             }
         }
         Cue::Deleted => {
-            pods().for_each(|pod| note(Note::Deleted { pod, node: host(), is_overdue: false }));
+            pods().for_each(|pod| {
+                note(Note::Deleted {
+                    pod,
+                    node: host(),
+                    is_overdue: false,
+                })
+            });
         }
-        Cue::Gone if text.contains(" evicted") && !re!(r#"pod[/ ]"?<name>"? evicted"#).is_match(text) => {}
+        Cue::Gone
+            if text.contains(" evicted") && !re!(r#"pod[/ ]"?<name>"? evicted"#).is_match(text) => {
+        }
         Cue::Gone => {
             let namespace = text
                 .contains("amespace")
                 .then(|| mention::namespace(text))
                 .flatten()
                 .map(|name| Key::named("Namespace", "", name));
-            pods().chain(namespace).for_each(|key| note(Note::Mark(key, Mark::Gone)));
+            pods()
+                .chain(namespace)
+                .for_each(|key| note(Note::Mark(key, Mark::Gone)));
         }
         Cue::Evicted => pods().for_each(|pod| note(Note::Mark(pod, Mark::Evicted))),
         Cue::Succeeded => {
-            let mark = if text.contains("Remove") { Mark::Gone } else { Mark::Stopped };
-            mention.containers.iter().take(1).for_each(|container| note(Note::Mark(container.clone(), mark.clone())));
+            let mark = if text.contains("Remove") {
+                Mark::Gone
+            } else {
+                Mark::Stopped
+            };
+            mention
+                .containers
+                .iter()
+                .take(1)
+                .for_each(|container| note(Note::Mark(container.clone(), mark.clone())));
         }
         Cue::Unmounted => {
             // The kubelet names the volume by its unique name here, and by its name in the pod elsewhere.
-            let named = mention::value!(text, "OuterVolumeSpecName: ").map(|volume| Key::named("Volume", "", volume));
+            let named = mention::value!(text, "OuterVolumeSpecName: ")
+                .map(|volume| Key::named("Volume", "", volume));
             mention
                 .uid
                 .zip(named.or_else(|| volume(text)))
@@ -345,18 +481,27 @@ fn marks(record: &Record<'_>, text: &str, cue: Cue, note: &mut impl FnMut(Note))
                 .for_each(|(uid, volume)| note(Note::Mark(uid, Mark::Unmounted(Box::new(volume)))));
         }
         Cue::Link if text.contains("gracePeriod=") => {
-            let seconds = mention::value!(text, "gracePeriod=").and_then(|seconds| seconds.parse().ok());
-            pods().zip(seconds).for_each(|(pod, seconds)| note(Note::Grace(pod, seconds)));
+            let seconds =
+                mention::value!(text, "gracePeriod=").and_then(|seconds| seconds.parse().ok());
+            pods()
+                .zip(seconds)
+                .for_each(|(pod, seconds)| note(Note::Grace(pod, seconds)));
         }
         Cue::Pull => {
-            let Some(image) =
-                capture(re!(r#"(?:[Ii]mage:? "?|image=")([a-z0-9][^\s"]*[:/][^\s"]*)|image "([^\s"]+)""#), text)
-            else {
+            let Some(image) = capture(
+                re!(r#"(?:[Ii]mage:? "?|image=")([a-z0-9][^\s"]*[:/][^\s"]*)|image "([^\s"]+)""#),
+                text,
+            ) else {
                 return;
             };
             let is_open = !re!("returns image|ulled image|[Ff]ailed").is_match(text);
             let pod = mention.names.first().cloned().unwrap_or(Key::Nobody);
-            note(Note::Pull { pod, image: image.split('@').next().unwrap_or(image).to_owned(), node: host(), is_open });
+            note(Note::Pull {
+                pod,
+                image: image.split('@').next().unwrap_or(image).to_owned(),
+                node: host(),
+                is_open,
+            });
         }
         _ => {}
     }

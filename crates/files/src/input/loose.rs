@@ -14,16 +14,20 @@ const REACH: usize = 16 << 10;
 
 pub(super) fn read(paste: &mut Paste<'_>) {
     let text = paste.text.clone();
-    let anchors: Vec<usize> =
-        re!(r#"\bdeletionTimestamp\\?"?: *\\?["']?\d{4}-"#).find_iter(&text).map(|found| found.start()).collect();
+    let anchors: Vec<usize> = re!(r#"\bdeletionTimestamp\\?"?: *\\?["']?\d{4}-"#)
+        .find_iter(&text)
+        .map(|found| found.start())
+        .collect();
     // An owner reference and a field selector start like this too, but have no metadata.
     let heads = re!(
         r#"apiVersion"?:\s*\S+\s+(?:data"?:[^@]{0,400}?)?"?kind"?:\s*"?\w+"?,?\s+"?metadata"?:|kind"?:\s*"?\w+"?,?\s+(?:"?apiVersion"?:\s*\S+\s+)?"?metadata"?:"#
     );
     let heads: Vec<usize> = heads.find_iter(&text).map(|found| found.start()).collect();
     for (index, &anchor) in anchors.iter().enumerate() {
-        let earliest =
-            index.checked_sub(1).map_or(0, |previous| anchors[previous] + 1).max(anchor.saturating_sub(REACH));
+        let earliest = index
+            .checked_sub(1)
+            .map_or(0, |previous| anchors[previous] + 1)
+            .max(anchor.saturating_sub(REACH));
         let head = heads.partition_point(|head| *head < anchor);
         let start = text.ceil_char_boundary(
             heads[..head]
@@ -39,7 +43,12 @@ pub(super) fn read(paste: &mut Paste<'_>) {
             Some(anchor + 10 * REACH),
         ];
         let end = text.floor_char_boundary(ends.into_iter().flatten().min().unwrap_or(anchor));
-        let flatten = |part: &str| part.replace(['"', '\'', '\\'], "").split_whitespace().collect::<Vec<_>>().join(" ");
+        let flatten = |part: &str| {
+            part.replace(['"', '\'', '\\'], "")
+                .split_whitespace()
+                .collect::<Vec<_>>()
+                .join(" ")
+        };
         let object = rebuild(
             &flatten(&text[start..anchor]),
             &flatten(&text[anchor..end]),
@@ -48,7 +57,11 @@ pub(super) fn read(paste: &mut Paste<'_>) {
         );
         let shown = paste.notebook.shown.len();
         objects::add(paste, anchor, &object, None);
-        let key: Option<Key> = paste.notebook.shown.get(shown).map(|it| super::paste::key_of(&it.object));
+        let key: Option<Key> = paste
+            .notebook
+            .shown
+            .get(shown)
+            .map(|it| super::paste::key_of(&it.object));
         paste.contexts.extend(key.map(|key| (anchor..end, key)));
     }
 }
@@ -56,33 +69,59 @@ pub(super) fn read(paste: &mut Paste<'_>) {
 /// `after` starts at the `deletionTimestamp`. Neither has quotes, nor more than one space in a row.
 fn rebuild(before: &str, after: &str, command: &str, namespace: &str) -> Value {
     let whole = format!("{before} {after}");
-    let metadata =
-        re!(r"\bspec: |\bstatus: ").split(&whole).find(|part| part.contains("deletionTimestamp")).unwrap_or(after);
+    let metadata = re!(r"\bspec: |\bstatus: ")
+        .split(&whole)
+        .find(|part| part.contains("deletionTimestamp"))
+        .unwrap_or(after);
     let own = re!(
         r"(?:^|[ {])name: (<name>),? (?:generateName: \S+ )?(?:namespace|resourceVersion|selfLink|ownerReferences): "
     );
-    let name = capture(own, metadata).or_else(|| capture(re!(r"(?:^|[ {])name: (<name>)"), metadata));
+    let name =
+        capture(own, metadata).or_else(|| capture(re!(r"(?:^|[ {])name: (<name>)"), metadata));
     let name = name
-        .or_else(|| capture(re!(r" get (?:-n \S+ )?[a-z.]+[/ ](?:-n \S+ )?([a-z0-9][-a-z0-9.]*)"), command))
+        .or_else(|| {
+            capture(
+                re!(r" get (?:-n \S+ )?[a-z.]+[/ ](?:-n \S+ )?([a-z0-9][-a-z0-9.]*)"),
+                command,
+            )
+        })
         .unwrap_or(unwedge_core::facts::Object::UNNAMED);
-    let finalizers = capture(re!(r"finalizers: (\[[^\]]*\]|(?:- \S+ ?)+)"), metadata).unwrap_or_default();
-    let finalizers: Vec<&str> = finalizers.split([' ', ',', '[', ']']).filter(|word| word.len() > 1).collect();
-    let kind = capture(re!(r"kind: (\w+),? (?:apiVersion: \S+ )?metadata:"), before).unwrap_or_else(|| {
-        let shapes = [
-            ("pvc-protection", "PersistentVolumeClaim"),
-            ("pv-protection", "PersistentVolume"),
-            ("phase: Terminating", "Namespace"),
-            ("attacher: ", "VolumeAttachment"),
-        ];
-        shapes.into_iter().find(|(words, _)| whole.contains(words)).map_or("Pod", |(_, kind)| kind)
-    });
-    let uid = capture(re!(r"(?:resourceVersion|selfLink): \S+ uid: (<uid>)|uid: (<uid>),? resourceVersion"), metadata);
-    let ids = re!(r"containerID: (\w+-?\w+://[0-9a-f]{12,64})").captures_iter(after).map(|found| found[1].to_owned());
-    let mut statuses: Vec<Value> =
-        ids.enumerate().map(|(at, id)| json!({"name": at.to_string(), "containerID": id})).collect();
+    let finalizers =
+        capture(re!(r"finalizers: (\[[^\]]*\]|(?:- \S+ ?)+)"), metadata).unwrap_or_default();
+    let finalizers: Vec<&str> = finalizers
+        .split([' ', ',', '[', ']'])
+        .filter(|word| word.len() > 1)
+        .collect();
+    let kind = capture(re!(r"kind: (\w+),? (?:apiVersion: \S+ )?metadata:"), before)
+        .unwrap_or_else(|| {
+            let shapes = [
+                ("pvc-protection", "PersistentVolumeClaim"),
+                ("pv-protection", "PersistentVolume"),
+                ("phase: Terminating", "Namespace"),
+                ("attacher: ", "VolumeAttachment"),
+            ];
+            shapes
+                .into_iter()
+                .find(|(words, _)| whole.contains(words))
+                .map_or("Pod", |(_, kind)| kind)
+        });
+    let uid = capture(
+        re!(r"(?:resourceVersion|selfLink): \S+ uid: (<uid>)|uid: (<uid>),? resourceVersion"),
+        metadata,
+    );
+    let ids = re!(r"containerID: (\w+-?\w+://[0-9a-f]{12,64})")
+        .captures_iter(after)
+        .map(|found| found[1].to_owned());
+    let mut statuses: Vec<Value> = ids
+        .enumerate()
+        .map(|(at, id)| json!({"name": at.to_string(), "containerID": id}))
+        .collect();
     statuses.extend(
-        capture(re!(r"waiting: (?:\{ ?)?(?:message: .{0,400}? )?reason: (\w+)"), after)
-            .map(|reason| json!({"name": "waiting", "state": {"waiting": {"reason": reason}}})),
+        capture(
+            re!(r"waiting: (?:\{ ?)?(?:message: .{0,400}? )?reason: (\w+)"),
+            after,
+        )
+        .map(|reason| json!({"name": "waiting", "state": {"waiting": {"reason": reason}}})),
     );
     // Once flattened, a message that YAML had folded is whole again.
     let conditions: Vec<Value> = re!(r"\bmessage: (.*?)(?:,? (?:reason|status|type): |$)")

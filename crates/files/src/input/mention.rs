@@ -14,7 +14,11 @@ pub(super) enum Key {
     /// A pod's UID.
     Uid(ArrayString<UID_ROOM>),
     /// An object. Its namespace is empty if it has none, or the text does not say.
-    Name { kind: &'static str, namespace: CompactString, name: CompactString },
+    Name {
+        kind: &'static str,
+        namespace: CompactString,
+        name: CompactString,
+    },
     /// The start of a container's or a sandbox's id, as short as any tool prints it.
     Container(CompactString),
     /// A process in one sosreport or paste.
@@ -29,7 +33,11 @@ impl Key {
     }
 
     pub fn named(kind: &'static str, namespace: &str, name: &str) -> Self {
-        Self::Name { kind, namespace: namespace.into(), name: name.into() }
+        Self::Name {
+            kind,
+            namespace: namespace.into(),
+            name: name.into(),
+        }
     }
 
     /// From `namespace/name`, or a name alone.
@@ -68,7 +76,8 @@ macro_rules! value {
     ($text:expr, $key:literal) => {{
         static KEY: std::sync::LazyLock<memchr::memmem::Finder<'_>> =
             std::sync::LazyLock::new(|| memchr::memmem::Finder::new($key));
-        KEY.find($text.as_bytes()).and_then(|at| $crate::input::mention::word(&$text[at + $key.len()..]))
+        KEY.find($text.as_bytes())
+            .and_then(|at| $crate::input::mention::word(&$text[at + $key.len()..]))
     }};
 }
 pub(super) use value;
@@ -76,8 +85,13 @@ pub(super) use value;
 /// The name at the start of `text`, after any quote.
 pub(super) fn word(text: &str) -> Option<&str> {
     let text = text.trim_start_matches('"');
-    Some(&text[..text.bytes().position(|byte| !is_name(byte.into())).unwrap_or(text.len())])
-        .filter(|word| !word.is_empty())
+    Some(
+        &text[..text
+            .bytes()
+            .position(|byte| !is_name(byte.into()))
+            .unwrap_or(text.len())],
+    )
+    .filter(|word| !word.is_empty())
 }
 
 /// The full ids of containers and sandboxes. Looking at the last byte of each place first skips most of the text.
@@ -105,17 +119,30 @@ pub(super) fn containers(text: &str) -> impl Iterator<Item = Key> {
 impl Mention {
     /// `text` has its escapes removed. The forms that fill a log are tried first, and without a regular expression.
     pub fn of(text: &str) -> Self {
-        let mut mention = Self { containers: containers(text).take(4).collect(), ..Self::default() };
+        let mut mention = Self {
+            containers: containers(text).take(4).collect(),
+            ..Self::default()
+        };
         let is_uid = |uid: &&str| uid.len() >= 32;
         if let Some(path) = value!(text, " pod=").filter(|path| path.contains('/')) {
             mention.names.push(Key::pod_at(path));
         } else if text.contains(" pods=[") {
-            let list = text.rsplit(" pods=[").next().and_then(|rest| rest.split(']').next()).unwrap_or_default();
-            mention.names.extend(list.split(|c| !is_name(c)).filter(|word| word.contains('/')).map(Key::pod_at));
+            let list = text
+                .rsplit(" pods=[")
+                .next()
+                .and_then(|rest| rest.split(']').next())
+                .unwrap_or_default();
+            mention.names.extend(
+                list.split(|c| !is_name(c))
+                    .filter(|word| word.contains('/'))
+                    .map(Key::pod_at),
+            );
             if !mention.names.is_empty() {
                 return mention;
             }
-        } else if let Some((namespace, name)) = value!(text, ",Namespace:").zip(value!(text, "{Name:")) {
+        } else if let Some((namespace, name)) =
+            value!(text, ",Namespace:").zip(value!(text, "{Name:"))
+        {
             mention.names.push(Key::pod(namespace, name));
         }
         let uid = value!(text, "podUID=")
@@ -127,12 +154,20 @@ impl Mention {
             mention.read_older_forms(text);
         }
         if mention.uid.is_none() {
-            let uid = re!(r#"(?:pods/|pod|UID:? "?|podName:|[Pp]od "?|Sandbox" for "|\bID:|" \(")(<uid>)"#);
-            mention.uid = uid.find(text).map(|found| Key::uid(&text[found.end() - 36..found.end()]));
+            let uid = re!(
+                r#"(?:pods/|pod|UID:? "?|podName:|[Pp]od "?|Sandbox" for "|\bID:|" \(")(<uid>)"#
+            );
+            mention.uid = uid
+                .find(text)
+                .map(|found| Key::uid(&text[found.end() - 36..found.end()]));
         }
         if mention.subject().is_none() {
             mention.containers.extend(
-                capture(re!(r#"(?:ontainer|andbox)(?:ID=| |: )"?([0-9a-f]{12,63})\b"#), text).map(Key::container),
+                capture(
+                    re!(r#"(?:ontainer|andbox)(?:ID=| |: )"?([0-9a-f]{12,63})\b"#),
+                    text,
+                )
+                .map(Key::container),
             );
         }
         mention
@@ -155,7 +190,9 @@ impl Mention {
         if !self.names.is_empty() || !forms.is_match(text) {
             return;
         }
-        let Some(found) = forms.captures(text) else { return };
+        let Some(found) = forms.captures(text) else {
+            return;
+        };
         let field = |letter: char| {
             forms
                 .capture_names()
@@ -164,17 +201,23 @@ impl Mention {
                 .find_map(|name| found.name(name))
                 .map(|it| it.as_str())
         };
-        let namespace = field('s').or_else(|| capture(re!(r#"(?:in namespace "?|\bnamespace=")(<name>)"#), text));
+        let namespace = field('s')
+            .or_else(|| capture(re!(r#"(?:in namespace "?|\bnamespace=")(<name>)"#), text));
         match field('n') {
             Some(uid) if unwedge_protocol::is_api_uid(uid) => self.uid = Some(Key::uid(uid)),
-            name => self.names.extend(name.map(|name| Key::pod(namespace.unwrap_or_default(), name))),
+            name => self
+                .names
+                .extend(name.map(|name| Key::pod(namespace.unwrap_or_default(), name))),
         }
         self.uid = self.uid.take().or_else(|| field('u').map(Key::uid));
     }
 
     /// The most exact name for the pod that the message is about.
     pub fn subject(&self) -> Option<&Key> {
-        self.uid.as_ref().or(self.names.first()).or(self.containers.first())
+        self.uid
+            .as_ref()
+            .or(self.names.first())
+            .or(self.containers.first())
     }
 }
 
@@ -197,6 +240,12 @@ pub(super) fn namespace(text: &str) -> Option<&str> {
 
 /// The pods that Cluster API lists after `key`.
 pub(super) fn listed(text: &str, key: &str) -> Vec<Key> {
-    let list = text.split_once(key).and_then(|(_, rest)| rest.split('"').nth(1)).unwrap_or_default();
-    list.split(|c| !is_name(c)).filter(|word| word.contains('/')).map(Key::pod_at).collect()
+    let list = text
+        .split_once(key)
+        .and_then(|(_, rest)| rest.split('"').nth(1))
+        .unwrap_or_default();
+    list.split(|c| !is_name(c))
+        .filter(|word| word.contains('/'))
+        .map(Key::pod_at)
+        .collect()
 }

@@ -69,7 +69,12 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     /// A reader that has read nothing.
     pub fn new(limits: Limits, progress: &'a dyn Fn(u64)) -> Self {
-        Self { notebook: Notebook::default(), bundles: Vec::new(), limits, progress }
+        Self {
+            notebook: Notebook::default(),
+            bundles: Vec::new(),
+            limits,
+            progress,
+        }
     }
 
     /// Reads a file or a folder.
@@ -86,12 +91,17 @@ impl<'a> Reader<'a> {
     /// have none.
     pub fn finish(mut self, now: Timestamp, overdue: SignedDuration) -> Result<Vec<Facts>, Error> {
         if self.notebook.is_recognised {
-            self.bundles.push(assemble::facts(self.notebook, now, overdue));
+            self.bundles
+                .push(assemble::facts(self.notebook, now, overdue));
         } else if let Some(facts) = self.bundles.first_mut() {
             self.notebook.gaps.iter().for_each(|gap| facts.gap(gap));
         } else {
             return Err(Error::Unrecognised(
-                self.notebook.gaps.first().map(|gap| format!(" ({gap})")).unwrap_or_default(),
+                self.notebook
+                    .gaps
+                    .first()
+                    .map(|gap| format!(" ({gap})"))
+                    .unwrap_or_default(),
             ));
         }
         Ok(self.bundles)
@@ -102,7 +112,10 @@ impl<'a> Reader<'a> {
 fn pattern(source: &str) -> Regex {
     let source = source
         .replace("<name>", "[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?")
-        .replace("<uid>", "[0-9a-f]{8}[-_][0-9a-f]{4}[-_][0-9a-f]{4}[-_][0-9a-f]{4}[-_][0-9a-f]{12}")
+        .replace(
+            "<uid>",
+            "[0-9a-f]{8}[-_][0-9a-f]{4}[-_][0-9a-f]{4}[-_][0-9a-f]{4}[-_][0-9a-f]{12}",
+        )
         .replace(r"\b", r"(?-u:\b)")
         .replace(r"\d", "[0-9]")
         .replace(r"\w", "[0-9A-Za-z_]");
@@ -112,7 +125,8 @@ fn pattern(source: &str) -> Regex {
 /// A pattern that is compiled when it is first used.
 macro_rules! re {
     ($source:expr) => {{
-        static REGEX: std::sync::LazyLock<regex::Regex> = std::sync::LazyLock::new(|| $crate::input::pattern($source));
+        static REGEX: std::sync::LazyLock<regex::Regex> =
+            std::sync::LazyLock::new(|| $crate::input::pattern($source));
         &*REGEX
     }};
 }
@@ -120,5 +134,11 @@ use re;
 
 /// The first group of the first match.
 fn capture<'t>(pattern: &Regex, text: &'t str) -> Option<&'t str> {
-    pattern.captures(text)?.iter().skip(1).flatten().next().map(|group| group.as_str())
+    pattern
+        .captures(text)?
+        .iter()
+        .skip(1)
+        .flatten()
+        .next()
+        .map(|group| group.as_str())
 }

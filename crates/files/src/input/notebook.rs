@@ -71,7 +71,15 @@ pub(super) struct Sign {
 impl Sign {
     /// A state that a tool showed, as opposed to an error that a program gave.
     pub fn seen(subject: Key, cause: Cause) -> Self {
-        Self { subject, cause, node: None, part: None, is_deleting: false, is_logged: false, is_hint: false }
+        Self {
+            subject,
+            cause,
+            node: None,
+            part: None,
+            is_deleting: false,
+            is_logged: false,
+            is_hint: false,
+        }
     }
 }
 
@@ -118,7 +126,12 @@ pub(super) struct Sighting {
 
 impl Sighting {
     pub fn new(place: Place, text: String) -> Self {
-        Self { first: place, last: place, count: 1, text }
+        Self {
+            first: place,
+            last: place,
+            count: 1,
+            text,
+        }
     }
 
     pub fn add(&mut self, other: Self) {
@@ -196,22 +209,32 @@ pub(super) struct Notebook {
 impl Notebook {
     /// The notes that follow are from this file.
     pub fn begin(&mut self, name: &str, is_whole: bool) {
-        self.files.push(File { name: name.to_owned(), is_whole, ..File::default() });
+        self.files.push(File {
+            name: name.to_owned(),
+            is_whole,
+            ..File::default()
+        });
     }
 
     pub fn damaged(&mut self, name: &str, error: &std::io::Error) {
         self.is_damaged = true;
-        self.gaps.push(format!("could not read all of {name}: {error}"));
+        self.gaps
+            .push(format!("could not read all of {name}: {error}"));
     }
 
     /// Takes in the next piece of the current file.
     pub fn absorb(&mut self, scan: Scan) {
-        let Some(file) = self.files.last_mut() else { return };
+        let Some(file) = self.files.last_mut() else {
+            return;
+        };
         let before = file.lines;
         (file.lines, file.end) = (before + scan.lines, scan.end.or(file.end));
         self.is_recognised |= scan.is_a_log;
         for entry in scan.entries {
-            self.note(self.place(before + entry.line, entry.offset, entry.at), entry.note);
+            self.note(
+                self.place(before + entry.line, entry.offset, entry.at),
+                entry.note,
+            );
         }
         if self.marks.len() + self.links.len() > ROOMY + self.needed {
             self.tidy();
@@ -219,7 +242,12 @@ impl Notebook {
     }
 
     pub fn place(&self, line: u64, offset: usize, at: Option<Stamp>) -> Place {
-        Place { file: self.files.len().saturating_sub(1), line, offset, at }
+        Place {
+            file: self.files.len().saturating_sub(1),
+            line,
+            offset,
+            at,
+        }
     }
 
     pub fn note(&mut self, place: Place, note: Note) {
@@ -229,7 +257,11 @@ impl Notebook {
                 Some(known) => known.add(Sighting::new(place, text)),
                 None => drop(self.signs.insert(sign, Sighting::new(place, text))),
             },
-            Note::Deleted { pod, node, is_overdue } => {
+            Note::Deleted {
+                pod,
+                node,
+                is_overdue,
+            } => {
                 let seen = Sighting::new(place, String::new());
                 let is_new = self.deletions.get(&pod).is_none_or(|known| {
                     self.marks
@@ -237,7 +269,15 @@ impl Notebook {
                         .is_some_and(|gone| gone.is_after(&known.seen.last) && place.is_after(gone))
                 });
                 if is_new {
-                    self.deletions.insert(pod, Deletion { seen, node, is_overdue, grace_seconds: None });
+                    self.deletions.insert(
+                        pod,
+                        Deletion {
+                            seen,
+                            node,
+                            is_overdue,
+                            grace_seconds: None,
+                        },
+                    );
                 } else if let Some(known) = self.deletions.get_mut(&pod) {
                     known.seen.add(seen);
                     known.is_overdue |= is_overdue;
@@ -256,7 +296,12 @@ impl Notebook {
             }
             Note::Resides(pod, node) => self.residents.push((pod, node)),
             Note::Link(part, whole) => drop(self.links.insert(part, whole)),
-            Note::Pull { pod, image, node, is_open: true } => drop(self.pulls.insert((image, pod), (place, node))),
+            Note::Pull {
+                pod,
+                image,
+                node,
+                is_open: true,
+            } => drop(self.pulls.insert((image, pod), (place, node))),
             Note::Pull { image, .. } => {
                 // CRI-O reports the end by digest, and without the tag.
                 let repository = |image: &str| {
@@ -270,7 +315,9 @@ impl Notebook {
                     began.is_after(&place) || !repository(&image).ends_with(&repository(open))
                 });
             }
-            Note::Drain { node, is_done } => self.files[place.file].drains.push((place, node, is_done)),
+            Note::Drain { node, is_done } => {
+                self.files[place.file].drains.push((place, node, is_done))
+            }
         }
     }
 
@@ -282,10 +329,22 @@ impl Notebook {
     /// Whether `mark` was set on this key or an alias of it after `place`.
     pub fn is_marked(&self, key: &Key, mark: &Mark, place: &Place) -> bool {
         // A drain prints its pods without their namespace.
-        let bare =
-            |key: &Key| if let Key::Name { kind, name, .. } = key { Some(Key::named(kind, "", name)) } else { None };
-        let mut keys = self.aliases(key).cloned().chain(self.aliases(key).filter_map(bare));
-        keys.any(|key| self.marks.get(&(key, mark.clone())).is_some_and(|marked| marked.is_after(place)))
+        let bare = |key: &Key| {
+            if let Key::Name { kind, name, .. } = key {
+                Some(Key::named(kind, "", name))
+            } else {
+                None
+            }
+        };
+        let mut keys = self
+            .aliases(key)
+            .cloned()
+            .chain(self.aliases(key).filter_map(bare));
+        keys.any(|key| {
+            self.marks
+                .get(&(key, mark.clone()))
+                .is_some_and(|marked| marked.is_after(place))
+        })
     }
 
     /// Whether an error was followed by the success of what had failed.
@@ -298,31 +357,46 @@ impl Notebook {
         has(&sign.subject, Mark::Gone)
             || match &sign.part {
                 Some(container @ Key::Container(_)) => {
-                    has(container, Mark::Gone) || (!sign.cause.follows_stop() && has(container, Mark::Stopped))
+                    has(container, Mark::Gone)
+                        || (!sign.cause.follows_stop() && has(container, Mark::Stopped))
                 }
                 Some(volume) => has(&sign.subject, Mark::Unmounted(Box::new(volume.clone()))),
                 None => false,
             }
             || (sign.cause.refuses_evictions()
-                && (has(&sign.subject, Mark::Evicted) || self.files[last.file].drains.iter().any(is_drained)))
-            || (sign.cause == Cause::RuntimeUnreachable && !sign.is_deleting && has(&node, Mark::RuntimeStarted))
+                && (has(&sign.subject, Mark::Evicted)
+                    || self.files[last.file].drains.iter().any(is_drained)))
+            || (sign.cause == Cause::RuntimeUnreachable
+                && !sign.is_deleting
+                && has(&node, Mark::RuntimeStarted))
             || (sign.cause == Cause::VolumeDetachStuck && has(&node, Mark::Stopped))
             || (sign.cause == Cause::KubeletDown && has(&node, Mark::KubeletStarted))
     }
 
     /// Drops what has finished, and the links and marks that nothing unfinished needs.
     pub fn tidy(&mut self) {
-        let (mut signs, mut deletions) = (std::mem::take(&mut self.signs), std::mem::take(&mut self.deletions));
+        let (mut signs, mut deletions) = (
+            std::mem::take(&mut self.signs),
+            std::mem::take(&mut self.deletions),
+        );
         let mut recovered: Vec<(Key, Place)> = Vec::new();
         signs.retain(|sign, seen| {
             let is_resolved = self.is_resolved(sign, &seen.last);
-            recovered.extend(self.aliases(&sign.subject).filter(|_| is_resolved).map(|key| (key.clone(), seen.last)));
+            recovered.extend(
+                self.aliases(&sign.subject)
+                    .filter(|_| is_resolved)
+                    .map(|key| (key.clone(), seen.last)),
+            );
             !is_resolved
         });
         deletions.retain(|pod, deletion| !self.is_marked(pod, &Mark::Gone, &deletion.seen.last));
         // An excerpt may end with the step that had failed succeeding. In a whole log, the removal would follow.
         for (pod, error) in recovered {
-            if !self.files[error.file].is_whole && deletions.get(&pod).is_some_and(|it| error.is_after(&it.seen.last)) {
+            if !self.files[error.file].is_whole
+                && deletions
+                    .get(&pod)
+                    .is_some_and(|it| error.is_after(&it.seen.last))
+            {
                 deletions.remove(&pod);
             }
         }
@@ -342,11 +416,17 @@ impl Notebook {
                 .chain(self.deletions.keys())
                 .chain(&shown);
             let open: HashSet<Key> = open.flat_map(|key| self.aliases(key)).cloned().collect();
-            let needed: HashSet<Key> =
-                self.links.keys().filter(|key| self.aliases(key).any(|alias| open.contains(alias))).cloned().collect();
+            let needed: HashSet<Key> = self
+                .links
+                .keys()
+                .filter(|key| self.aliases(key).any(|alias| open.contains(alias)))
+                .cloned()
+                .collect();
             self.links.retain(|key, _| needed.contains(key));
             self.marks.retain(|(key, _), _| {
-                open.contains(key) || needed.contains(key) || matches!(key, Key::Name { kind: "Node", .. })
+                open.contains(key)
+                    || needed.contains(key)
+                    || matches!(key, Key::Name { kind: "Node", .. })
             });
             self.needed = self.marks.len() + self.links.len();
         }

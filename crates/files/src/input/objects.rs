@@ -6,7 +6,9 @@ use std::ops::Range;
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use unwedge_core::facts::{Budget, DeadApi, Deletion, Json, Message, NodeRecord, Object, Reference, Webhook};
+use unwedge_core::facts::{
+    Budget, DeadApi, Deletion, Json, Message, NodeRecord, Object, Reference, Webhook,
+};
 
 use super::paste::{Paste, resource, sketch};
 use super::re;
@@ -47,10 +49,16 @@ pub(super) fn read(paste: &mut Paste<'_>) {
     );
     let (mut from, mut wasted) = (0, 0);
     // A document that fails late costs its length, so failures may cost only so much in all.
-    while let Some(start) = starts.find_at(&text, from).filter(|_| wasted < 8 * text.len()) {
+    while let Some(start) = starts
+        .find_at(&text, from)
+        .filter(|_| wasted < 8 * text.len())
+    {
         let is_json = start.as_str().starts_with('{');
-        let end =
-            if is_json { json(paste, &text, start.start()) } else { yaml(paste, &text, start.start(), &mut parsed) };
+        let end = if is_json {
+            json(paste, &text, start.start())
+        } else {
+            yaml(paste, &text, start.start(), &mut parsed)
+        };
         match end {
             Ok(end) if is_json => parsed.push(start.start()..end),
             Ok(_) => {}
@@ -71,7 +79,10 @@ fn json(paste: &mut Paste<'_>, text: &str, start: usize) -> Result<usize, usize>
     let list = match stream.next() {
         Some(Ok(list)) => list,
         Some(Err(error)) if !error.is_eof() => {
-            return Err(error.line().saturating_mul(100).saturating_add(error.column()));
+            return Err(error
+                .line()
+                .saturating_mul(100)
+                .saturating_add(error.column()));
         }
         _ => return Err(text.len() - start),
     };
@@ -80,13 +91,23 @@ fn json(paste: &mut Paste<'_>, text: &str, start: usize) -> Result<usize, usize>
         // A fragment, such as a patch: the other readers may still have a use for it.
         return Err(end - start);
     }
-    let kind = list.kind.as_deref().and_then(|kind| kind.strip_suffix("List"));
-    let items =
-        list.items.map_or_else(|| vec![&text[start..end]], |items| items.into_iter().map(RawValue::get).collect());
+    let kind = list
+        .kind
+        .as_deref()
+        .and_then(|kind| kind.strip_suffix("List"));
+    let items = list.items.map_or_else(
+        || vec![&text[start..end]],
+        |items| items.into_iter().map(RawValue::get).collect(),
+    );
     paste.notebook.is_recognised |= kind.is_some();
     for item in items {
         let offset = item.as_ptr() as usize - text.as_ptr() as usize;
-        add(paste, offset, &serde_json::from_str(item).unwrap_or_default(), kind);
+        add(
+            paste,
+            offset,
+            &serde_json::from_str(item).unwrap_or_default(),
+            kind,
+        );
     }
     Ok(end)
 }
@@ -96,7 +117,12 @@ fn indentation(line: &str) -> usize {
 }
 
 /// A list is not parsed as a whole: each of its items is found as a document of its own.
-fn yaml(paste: &mut Paste<'_>, text: &str, start: usize, parsed: &mut Vec<Range<usize>>) -> Result<usize, usize> {
+fn yaml(
+    paste: &mut Paste<'_>,
+    text: &str,
+    start: usize,
+    parsed: &mut Vec<Range<usize>>,
+) -> Result<usize, usize> {
     let mut lines = text[start..].split_inclusive('\n');
     let first = lines.next().unwrap_or_default();
     let depth = first.len() - first.trim_start_matches([' ', '-']).len();
@@ -145,35 +171,63 @@ fn kind_by_shape(json: &Value) -> Option<&'static str> {
         (&spec["groupPriorityMinimum"], "APIService"),
         (&spec["renewTime"], "Lease"),
     ];
-    shapes.into_iter().find(|(field, _)| !field.is_null()).map(|(_, kind)| kind)
+    shapes
+        .into_iter()
+        .find(|(field, _)| !field.is_null())
+        .map(|(_, kind)| kind)
 }
 
 /// Notes one object. Returns whether it is one.
-pub(super) fn add(paste: &mut Paste<'_>, offset: usize, json: &Value, listed_kind: Option<&str>) -> bool {
-    let Some(name) = json["metadata"]["name"].text() else { return false };
+pub(super) fn add(
+    paste: &mut Paste<'_>,
+    offset: usize,
+    json: &Value,
+    listed_kind: Option<&str>,
+) -> bool {
+    let Some(name) = json["metadata"]["name"].text() else {
+        return false;
+    };
     let kind = json["kind"]
         .as_str()
         .filter(|kind| kind.chars().all(|letter| letter.is_ascii_alphanumeric()))
-        .map(|kind| TELLING.into_iter().find(|known| known.eq_ignore_ascii_case(kind)).unwrap_or(kind))
+        .map(|kind| {
+            TELLING
+                .into_iter()
+                .find(|known| known.eq_ignore_ascii_case(kind))
+                .unwrap_or(kind)
+        })
         .or(listed_kind.filter(|kind| !kind.is_empty()))
         .or_else(|| kind_by_shape(json))
         .unwrap_or("Object");
     let kind = if kind == "Project" { "Namespace" } else { kind };
     let api_version = json["apiVersion"].as_str().filter(|_| kind != "Namespace");
-    let (source, notebook) = (paste.notebook.source(&paste.place(offset)), &mut *paste.notebook);
+    let (source, notebook) = (
+        paste.notebook.source(&paste.place(offset)),
+        &mut *paste.notebook,
+    );
     notebook.is_recognised = true;
     match kind {
         "Event" => {
-            let (about, mut event) = (json.get("regarding").unwrap_or(&json["involvedObject"]), json.clone());
+            let (about, mut event) = (
+                json.get("regarding").unwrap_or(&json["involvedObject"]),
+                json.clone(),
+            );
             if let (Some(note), Some(fields)) = (json.get("note"), event.as_object_mut()) {
                 fields.insert("message".to_owned(), note.clone());
             }
             if let Some(message) = Message::from_event(&event) {
-                let mut object =
-                    sketch(&about["kind"].string(), &about["namespace"].string(), &about["name"].string(), false);
+                let mut object = sketch(
+                    &about["kind"].string(),
+                    &about["namespace"].string(),
+                    &about["name"].string(),
+                    false,
+                );
                 (object.id.uid, object.messages) = (
                     about["uid"].string(),
-                    vec![Message { source: format!("{source}, {}", message.source), ..message }],
+                    vec![Message {
+                        source: format!("{source}, {}", message.source),
+                        ..message
+                    }],
                 );
                 notebook.events.push(object);
             }
@@ -181,9 +235,12 @@ pub(super) fn add(paste: &mut Paste<'_>, offset: usize, json: &Value, listed_kin
         }
         "Lease" => notebook.heartbeat = notebook.heartbeat.max(json["spec"]["renewTime"].time()),
         "Node" => {
-            notebook.heartbeat =
-                notebook.heartbeat.max(json.condition("Ready").and_then(|ready| ready["lastHeartbeatTime"].time()));
-            notebook.facts.nodes.entry(name).or_default().record = Some(NodeRecord::from_json(json));
+            notebook.heartbeat = notebook.heartbeat.max(
+                json.condition("Ready")
+                    .and_then(|ready| ready["lastHeartbeatTime"].time()),
+            );
+            notebook.facts.nodes.entry(name).or_default().record =
+                Some(NodeRecord::from_json(json));
         }
         "PodDisruptionBudget" => {
             let id = Reference::from_json(kind, json);
@@ -195,7 +252,10 @@ pub(super) fn add(paste: &mut Paste<'_>, offset: usize, json: &Value, listed_kin
             .dead_apis
             .extend(DeadApi::from_json(json).filter(|api| !notebook.facts.dead_apis.contains(api))),
         "ValidatingWebhookConfiguration" | "MutatingWebhookConfiguration" => {
-            notebook.facts.webhooks.extend(Webhook::all_from_json(kind, json));
+            notebook
+                .facts
+                .webhooks
+                .extend(Webhook::all_from_json(kind, json));
         }
         _ => {}
     }
@@ -203,10 +263,14 @@ pub(super) fn add(paste: &mut Paste<'_>, offset: usize, json: &Value, listed_kin
     if kind == "Namespace" && json["status"]["phase"] == "Terminating" {
         object.deletion.get_or_insert(Deletion::UNDATED);
     }
-    object.messages.iter_mut().for_each(|message| message.source = format!("{source}, {}", message.source));
+    object
+        .messages
+        .iter_mut()
+        .for_each(|message| message.source = format!("{source}, {}", message.source));
     if let unwedge_core::facts::Detail::Pod(pod) = &mut object.detail {
         // People trim what they paste. A pod that no node has is deleted at once, with no grace.
-        pod.is_on_some_node = object.finalizers.is_empty() || object.deletion.is_some_and(|it| it.grace_seconds > 0);
+        pod.is_on_some_node =
+            object.finalizers.is_empty() || object.deletion.is_some_and(|it| it.grace_seconds > 0);
         if json["status"]["reason"] == "NodeLost" {
             object.hear(Message {
                 sign: Some(unwedge_core::Cause::NodeUnreachable),
@@ -214,7 +278,10 @@ pub(super) fn add(paste: &mut Paste<'_>, offset: usize, json: &Value, listed_kin
             });
         }
     }
-    if object.deletion.is_some() || TELLING.contains(&kind) || object.owners.iter().any(|owner| owner.blocked) {
+    if object.deletion.is_some()
+        || TELLING.contains(&kind)
+        || object.owners.iter().any(|owner| owner.blocked)
+    {
         paste.show(offset, object, false);
     }
     true

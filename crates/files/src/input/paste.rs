@@ -17,12 +17,32 @@ const LARGEST_PASTE: usize = 8 << 20;
 /// The kinds that have a part in a chain, each with kubectl's names for it. The first name is the plural.
 const KINDS: [(&str, &str, &[&str]); 9] = [
     ("Pod", "", &["pods", "pod", "po"]),
-    ("Namespace", "", &["namespaces", "namespace", "ns", "project", "projects"]),
+    (
+        "Namespace",
+        "",
+        &["namespaces", "namespace", "ns", "project", "projects"],
+    ),
     ("Node", "", &["nodes", "node", "no"]),
-    ("PersistentVolumeClaim", "", &["persistentvolumeclaims", "persistentvolumeclaim", "pvc"]),
-    ("PersistentVolume", "", &["persistentvolumes", "persistentvolume", "pv"]),
-    ("VolumeAttachment", "storage.k8s.io", &["volumeattachments", "volumeattachment"]),
-    ("CustomResourceDefinition", "apiextensions.k8s.io", &["customresourcedefinitions", "crd"]),
+    (
+        "PersistentVolumeClaim",
+        "",
+        &["persistentvolumeclaims", "persistentvolumeclaim", "pvc"],
+    ),
+    (
+        "PersistentVolume",
+        "",
+        &["persistentvolumes", "persistentvolume", "pv"],
+    ),
+    (
+        "VolumeAttachment",
+        "storage.k8s.io",
+        &["volumeattachments", "volumeattachment"],
+    ),
+    (
+        "CustomResourceDefinition",
+        "apiextensions.k8s.io",
+        &["customresourcedefinitions", "crd"],
+    ),
     ("NodeClaim", "karpenter.sh", &["nodeclaims", "nodeclaim"]),
     ("Container", "", &["containers"]),
 ];
@@ -35,13 +55,17 @@ pub(super) fn starts_as_document(bytes: &[u8]) -> bool {
 
 pub(super) fn resource(kind: &str, api_version: Option<&str>) -> Resource {
     let known = KINDS.iter().find(|(name, ..)| *name == kind);
-    let group =
-        api_version.map(|it| it.rsplit_once('/').map_or("", |(group, _)| group)).or(known.map(|(_, group, _)| *group));
+    let group = api_version
+        .map(|it| it.rsplit_once('/').map_or("", |(group, _)| group))
+        .or(known.map(|(_, group, _)| *group));
     let lower = kind.to_lowercase();
-    let plural = lower.strip_suffix('y').filter(|stem| !stem.ends_with(['a', 'e'])).map_or_else(
-        || format!("{lower}{}", if lower.ends_with('s') { "es" } else { "s" }),
-        |stem| format!("{stem}ies"),
-    );
+    let plural = lower
+        .strip_suffix('y')
+        .filter(|stem| !stem.ends_with(['a', 'e']))
+        .map_or_else(
+            || format!("{lower}{}", if lower.ends_with('s') { "es" } else { "s" }),
+            |stem| format!("{stem}ies"),
+        );
     Resource::v1(group.unwrap_or_default(), &plural, kind)
 }
 
@@ -57,14 +81,25 @@ pub(super) fn sketch(kind: &str, namespace: &str, name: &str, is_deleted: bool) 
     };
     object.deletion = is_deleted.then_some(Deletion::UNDATED);
     if kind == "Pod" || kind == "Container" {
-        object.detail = Detail::Pod(Box::new(Pod { is_on_some_node: true, ..Pod::default() }));
+        object.detail = Detail::Pod(Box::new(Pod {
+            is_on_some_node: true,
+            ..Pod::default()
+        }));
     }
     object
 }
 
 pub(super) fn key_of(object: &Object) -> Key {
-    let kind = KINDS.iter().map(|(kind, ..)| *kind).find(|kind| *kind == object.id.kind).unwrap_or("");
-    Key::named(kind, object.id.namespace.as_deref().unwrap_or_default(), &object.id.name)
+    let kind = KINDS
+        .iter()
+        .map(|(kind, ..)| *kind)
+        .find(|kind| *kind == object.id.kind)
+        .unwrap_or("");
+    Key::named(
+        kind,
+        object.id.namespace.as_deref().unwrap_or_default(),
+        &object.id.name,
+    )
 }
 
 /// One text, and what has been made of it so far.
@@ -83,12 +118,20 @@ pub(super) struct Paste<'a> {
 pub(super) fn read(notebook: &mut Notebook, name: &str, text: &str) {
     let line_ends: Vec<usize> = memchr::memchr_iter(b'\n', text.as_bytes()).collect();
     notebook.begin(name, line_ends.len() > EXCERPT_LINES);
-    let mut paste = Paste { notebook, text: text.to_owned(), line_ends, commands: Vec::new(), contexts: Vec::new() };
+    let mut paste = Paste {
+        notebook,
+        text: text.to_owned(),
+        line_ends,
+        commands: Vec::new(),
+        contexts: Vec::new(),
+    };
     if host::read_member(&mut paste, name) {
         return;
     }
     // Most of a bundle is logs and whole documents, in which the other readers would search in vain.
-    if paste.line_ends.len() > EXCERPT_LINES && text.lines().all(|line| Header::of(line).at.is_some()) {
+    if paste.line_ends.len() > EXCERPT_LINES
+        && text.lines().all(|line| Header::of(line).at.is_some())
+    {
         return paste.read_messages();
     }
     objects::read(&mut paste);
@@ -107,7 +150,11 @@ pub(super) fn read(notebook: &mut Notebook, name: &str, text: &str) {
 
 impl Paste<'_> {
     pub fn place(&self, offset: usize) -> Place {
-        self.notebook.place(self.line_ends.partition_point(|end| *end < offset) as u64 + 1, offset, None)
+        self.notebook.place(
+            self.line_ends.partition_point(|end| *end < offset) as u64 + 1,
+            offset,
+            None,
+        )
     }
 
     pub fn note(&mut self, offset: usize, note: Note) {
@@ -117,8 +164,17 @@ impl Paste<'_> {
     pub fn show(&mut self, offset: usize, object: Object, is_row: bool) {
         let key = key_of(&object);
         if object.pod().is_some() {
-            let owner = if object.id.uid.is_empty() { key.clone() } else { Key::uid(&object.id.uid) };
-            for id in object.pod().into_iter().flat_map(|pod| &pod.containers).filter_map(|it| it.id.as_ref()) {
+            let owner = if object.id.uid.is_empty() {
+                key.clone()
+            } else {
+                Key::uid(&object.id.uid)
+            };
+            for id in object
+                .pod()
+                .into_iter()
+                .flat_map(|pod| &pod.containers)
+                .filter_map(|it| it.id.as_ref())
+            {
                 self.note(offset, Note::Link(Key::container(id), owner.clone()));
             }
             if owner != key {
@@ -126,7 +182,11 @@ impl Paste<'_> {
             }
         }
         self.notebook.is_recognised = true;
-        self.notebook.shown.push(Shown { object, place: self.place(offset), is_row });
+        self.notebook.shown.push(Shown {
+            object,
+            place: self.place(offset),
+            is_row,
+        });
     }
 
     /// The command whose output is at `offset`.
@@ -138,7 +198,11 @@ impl Paste<'_> {
 
     /// The namespace that this command was given.
     pub fn namespace(&self, offset: usize) -> &str {
-        capture(re!(r"\s(?:-n ?|--namespace[= ])(<name>)"), self.command(offset)).unwrap_or_default()
+        capture(
+            re!(r"\s(?:-n ?|--namespace[= ])(<name>)"),
+            self.command(offset),
+        )
+        .unwrap_or_default()
     }
 
     /// Where the output that is at `offset` has to end.
@@ -160,20 +224,33 @@ impl Paste<'_> {
             .collect();
         for (start, command) in &self.commands {
             let words = re!(r"\s(?:-n ?|--namespace[= ])\S+|\s--\S+|\|.*").replace_all(command, "");
-            let Some(found) = re!(r" (?:delete|patch|edit|replace) +([a-z.]+)[/ ]+(<name>)").captures(&words) else {
+            let Some(found) =
+                re!(r" (?:delete|patch|edit|replace) +([a-z.]+)[/ ]+(<name>)").captures(&words)
+            else {
                 continue;
             };
-            let kind = KINDS.iter().find(|(.., names)| names.contains(&&found[1])).map_or("", |(kind, ..)| *kind);
-            let namespace =
-                if ["Namespace", "Node", "PersistentVolume"].contains(&kind) { "" } else { self.namespace(*start) };
-            self.contexts.push((*start..self.next_command(*start), Key::named(kind, namespace, &found[2])));
+            let kind = KINDS
+                .iter()
+                .find(|(.., names)| names.contains(&&found[1]))
+                .map_or("", |(kind, ..)| *kind);
+            let namespace = if ["Namespace", "Node", "PersistentVolume"].contains(&kind) {
+                ""
+            } else {
+                self.namespace(*start)
+            };
+            self.contexts.push((
+                *start..self.next_command(*start),
+                Key::named(kind, namespace, &found[2]),
+            ));
         }
     }
 
     fn read_messages(self) {
         // What somebody searched for was not said by any program.
         let mut bytes = self.text.clone().into_bytes();
-        for search in re!(r#"\b(?:[ez]?grep|rg)(?: +-\w+(?: \d+)?)* +(?:"[^"\n]*"|'[^'\n]*')"#).find_iter(&self.text) {
+        for search in re!(r#"\b(?:[ez]?grep|rg)(?: +-\w+(?: \d+)?)* +(?:"[^"\n]*"|'[^'\n]*')"#)
+            .find_iter(&self.text)
+        {
             bytes[search.range()].fill(b' ');
         }
         let mut scan = logs::scan(&bytes);
@@ -182,19 +259,34 @@ impl Paste<'_> {
         for entry in &mut scan.entries {
             entry.line = self.place(entry.offset).line;
             // A record starts at the start of its line, which may be before the output that it belongs to.
-            let end = self.text[entry.offset..].find('\n').map_or(self.text.len(), |length| entry.offset + length);
+            let end = self.text[entry.offset..]
+                .find('\n')
+                .map_or(self.text.len(), |length| entry.offset + length);
             let context = contexts[..contexts.partition_point(|(range, _)| range.start < end)]
                 .last()
                 .filter(|(range, _)| entry.offset < range.end);
             let name = |subject: &mut Key| match (&mut *subject, context) {
-                (Key::Name { kind, name, .. }, Some((_, owner @ Key::Name { kind: its_kind, name: its_name, .. })))
-                    if name == its_name || (name.is_empty() && kind == its_kind) =>
-                {
+                (
+                    Key::Name { kind, name, .. },
+                    Some((
+                        _,
+                        owner @ Key::Name {
+                            kind: its_kind,
+                            name: its_name,
+                            ..
+                        },
+                    )),
+                ) if name == its_name || (name.is_empty() && kind == its_kind) => {
                     *subject = owner.clone();
                 }
-                (Key::Name { kind: "Pod", namespace, .. }, _)
-                    if namespace.is_empty() && !self.command(entry.offset).contains("drain") =>
-                {
+                (
+                    Key::Name {
+                        kind: "Pod",
+                        namespace,
+                        ..
+                    },
+                    _,
+                ) if namespace.is_empty() && !self.command(entry.offset).contains("drain") => {
                     *namespace = self.namespace(entry.offset).into();
                 }
                 (Key::Name { .. }, _) | (_, None) => {}

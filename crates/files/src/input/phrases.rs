@@ -46,15 +46,34 @@ impl Phrases {
     /// No phrase may be shorter than four bytes, and the shortest sets the speed.
     pub fn new(phrases: impl Iterator<Item = &'static str>) -> Self {
         let phrases: Vec<&[u8]> = phrases.map(str::as_bytes).collect();
-        let anchor = phrases.iter().map(|phrase| phrase.len()).min().unwrap_or(GRAM);
+        let anchor = phrases
+            .iter()
+            .map(|phrase| phrase.len())
+            .min()
+            .unwrap_or(GRAM);
         let mut uses: HashMap<&[u8], usize> = HashMap::default();
-        phrases.iter().flat_map(|phrase| phrase.windows(GRAM)).for_each(|gram| *uses.entry(gram).or_default() += 1);
-        let (stride, mut slots, mut clues) = (anchor - GRAM + 1, vec![0; 1 << BITS], vec![Vec::new()]);
+        phrases
+            .iter()
+            .flat_map(|phrase| phrase.windows(GRAM))
+            .for_each(|gram| *uses.entry(gram).or_default() += 1);
+        let (stride, mut slots, mut clues) =
+            (anchor - GRAM + 1, vec![0; 1 << BITS], vec![Vec::new()]);
         for (phrase, bytes) in phrases.iter().enumerate() {
             // Within a word, four bytes are much commoner than across two.
-            let commonness =
-                |gram: &[u8]| uses[gram] * if gram[1..3].iter().all(u8::is_ascii_lowercase) { 3 } else { 1 };
-            let cost = |start: &usize| bytes[*start..][..anchor].windows(GRAM).map(commonness).sum::<usize>();
+            let commonness = |gram: &[u8]| {
+                uses[gram]
+                    * if gram[1..3].iter().all(u8::is_ascii_lowercase) {
+                        3
+                    } else {
+                        1
+                    }
+            };
+            let cost = |start: &usize| {
+                bytes[*start..][..anchor]
+                    .windows(GRAM)
+                    .map(commonness)
+                    .sum::<usize>()
+            };
             let start = (0..=bytes.len() - anchor).min_by_key(cost).unwrap_or(0);
             for offset in start..start + stride {
                 let gram = gram_at(bytes, offset);
@@ -63,10 +82,19 @@ impl Phrases {
                     *list = u16::try_from(clues.len()).expect("there are fewer slots than that");
                     clues.push(Vec::new());
                 }
-                clues[usize::from(*list)].push(Clue { gram, offset, phrase });
+                clues[usize::from(*list)].push(Clue {
+                    gram,
+                    offset,
+                    phrase,
+                });
             }
         }
-        Self { list: phrases, stride, slots, clues }
+        Self {
+            list: phrases,
+            stride,
+            slots,
+            clues,
+        }
     }
 
     /// Every occurrence, in the order of their ends.
@@ -80,7 +108,9 @@ impl Phrases {
                 count += usize::from(slots[slot(gram_at(bytes, at))] != 0);
                 at += self.stride;
             }
-            suspects[..count].iter().for_each(|at| self.confirm(bytes, *at, &mut hits));
+            suspects[..count]
+                .iter()
+                .for_each(|at| self.confirm(bytes, *at, &mut hits));
         }
         hits.sort_by_key(|hit| (hit.start + self.list[hit.phrase].len(), hit.start));
         hits
@@ -88,10 +118,13 @@ impl Phrases {
 
     fn confirm(&self, bytes: &[u8], at: usize, hits: &mut Vec<Hit>) {
         let gram = gram_at(bytes, at);
-        for &Clue { offset, phrase, .. } in
-            self.clues[usize::from(self.slots[slot(gram)])].iter().filter(|clue| clue.gram == gram)
+        for &Clue { offset, phrase, .. } in self.clues[usize::from(self.slots[slot(gram)])]
+            .iter()
+            .filter(|clue| clue.gram == gram)
         {
-            let start = at.checked_sub(offset).filter(|start| bytes[*start..].starts_with(self.list[phrase]));
+            let start = at
+                .checked_sub(offset)
+                .filter(|start| bytes[*start..].starts_with(self.list[phrase]));
             hits.extend(start.map(|start| Hit { start, phrase }));
         }
     }
@@ -108,7 +141,8 @@ mod tests {
 
     fn piece() -> impl Strategy<Value = String> {
         let phrase = prop::sample::select(key_phrases().collect::<Vec<_>>());
-        let part = (phrase, 0..2_usize, 0..2_usize).prop_map(|(it, head, tail)| it[head..it.len() - tail].to_owned());
+        let part = (phrase, 0..2_usize, 0..2_usize)
+            .prop_map(|(it, head, tail)| it[head..it.len() - tail].to_owned());
         prop_oneof![part, "[ a-z\n]{0,5}"]
     }
 

@@ -32,8 +32,13 @@ pub(super) fn line_at(bytes: &[u8], at: usize) -> Range<usize> {
 
 fn text_of(bytes: &[u8]) -> Cow<'_, str> {
     // Checking is much faster than repairing.
-    let text = std::str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed);
-    if memchr(0x1b, bytes).is_some() { text::without_colour(text) } else { text }
+    let text =
+        std::str::from_utf8(bytes).map_or_else(|_| String::from_utf8_lossy(bytes), Cow::Borrowed);
+    if memchr(0x1b, bytes).is_some() {
+        text::without_colour(text)
+    } else {
+        text
+    }
 }
 
 fn text_around(bytes: &[u8], phrase: usize) -> Cow<'_, str> {
@@ -50,31 +55,42 @@ fn continues(line: &str, next: &str) -> bool {
     if first.host != second.host && second.at.is_some() {
         return false;
     }
-    let is_open = line.replace("\\\"", "").matches('"').count() % 2 == 1 || line.ends_with(['<', '[', ',', ':']);
-    let is_tail = second.body.starts_with(['\t', ',', ']', '>', ':']) || second.body.starts_with(" >");
+    let is_open = line.replace("\\\"", "").matches('"').count() % 2 == 1
+        || line.ends_with(['<', '[', ',', ':']);
+    let is_tail =
+        second.body.starts_with(['\t', ',', ']', '>', ':']) || second.body.starts_with(" >");
     is_tail
         || (first.at.is_some()
-            && (is_open || (second.at.is_some() && re!("^(?:Unmounting|Output|Mounting)").is_match(second.body))))
+            && (is_open
+                || (second.at.is_some()
+                    && re!("^(?:Unmounting|Output|Mounting)").is_match(second.body))))
 }
 
 /// The lines of the message that has a line at `line`.
 pub(super) fn extent(bytes: &[u8], line: Range<usize>) -> Range<usize> {
     let joins = |first: &Range<usize>, second: &Range<usize>| {
         first.len().max(second.len()) < REACH
-            && continues(&text_of(&bytes[first.clone()]), &text_of(&bytes[second.clone()]))
+            && continues(
+                &text_of(&bytes[first.clone()]),
+                &text_of(&bytes[second.clone()]),
+            )
     };
     let (mut first, mut last) = (line.clone(), line);
     for _ in 0..MOST_LINES {
-        let Some(previous) =
-            first.start.checked_sub(1).map(|end| line_at(bytes, end)).filter(|previous| joins(previous, &first))
+        let Some(previous) = first
+            .start
+            .checked_sub(1)
+            .map(|end| line_at(bytes, end))
+            .filter(|previous| joins(previous, &first))
         else {
             break;
         };
         first = previous;
     }
     for _ in 0..MOST_LINES {
-        let Some(next) =
-            (last.end < bytes.len()).then(|| line_at(bytes, last.end + 1)).filter(|next| joins(&last, next))
+        let Some(next) = (last.end < bytes.len())
+            .then(|| line_at(bytes, last.end + 1))
+            .filter(|next| joins(&last, next))
         else {
             break;
         };
@@ -91,24 +107,39 @@ impl<'a> Record<'a> {
         }
         let text = text_around(bytes, phrase);
         let (at, host) = match &text {
-            Cow::Borrowed(text) => Some(Header::of(text)).map(|header| (header.at, header.host.map(Cow::Borrowed))),
-            Cow::Owned(text) => {
-                Some(Header::of(text)).map(|header| (header.at, header.host.map(|host| host.to_owned().into())))
+            Cow::Borrowed(text) => {
+                Some(Header::of(text)).map(|header| (header.at, header.host.map(Cow::Borrowed)))
             }
+            Cow::Owned(text) => Some(Header::of(text))
+                .map(|header| (header.at, header.host.map(|host| host.to_owned().into()))),
         }
         .unwrap_or_default();
-        let text = match memchr(b'\n', text.as_bytes()).map(|end| (&text[..end], &text[end + 1..])) {
-            Some((first, rest)) => {
-                rest.lines().fold(first.to_owned(), |text, line| text + " " + Header::of(line).body.trim()).into()
-            }
+        let text = match memchr(b'\n', text.as_bytes()).map(|end| (&text[..end], &text[end + 1..]))
+        {
+            Some((first, rest)) => rest
+                .lines()
+                .fold(first.to_owned(), |text, line| {
+                    text + " " + Header::of(line).body.trim()
+                })
+                .into(),
             None => text,
         };
-        Self { text, at, host, is_logged: at.is_some() }
+        Self {
+            text,
+            at,
+            host,
+            is_logged: at.is_some(),
+        }
     }
 
     /// The same for one line whose time and host do not matter.
     pub fn without_header(bytes: &'a [u8], phrase: usize) -> Self {
-        let plain = || Self { text: text_around(bytes, phrase), at: None, host: None, is_logged: false };
+        let plain = || Self {
+            text: text_around(bytes, phrase),
+            at: None,
+            host: None,
+            is_logged: false,
+        };
         Self::from_json(bytes).unwrap_or_else(plain)
     }
 
@@ -117,11 +148,21 @@ impl<'a> Record<'a> {
         if !bytes.trim_ascii_start().starts_with(b"{") {
             return None;
         }
-        let json = serde_json::Deserializer::from_slice(bytes).into_iter::<Value>().next()?.ok()?;
+        let json = serde_json::Deserializer::from_slice(bytes)
+            .into_iter::<Value>()
+            .next()?
+            .ok()?;
         let field = |keys: &[&str]| keys.iter().find_map(|key| json[key].as_str());
-        let mut text = field(&["MESSAGE", "msg", "message", "log"])?.trim_end().replace('\n', " ");
-        let reference = |value: &Value| match (value["namespace"].as_str(), value["name"].as_str().or(value.as_str())) {
-            (Some(namespace), Some(name)) if !namespace.is_empty() => Some(format!("{namespace}/{name}")),
+        let mut text = field(&["MESSAGE", "msg", "message", "log"])?
+            .trim_end()
+            .replace('\n', " ");
+        let reference = |value: &Value| match (
+            value["namespace"].as_str(),
+            value["name"].as_str().or(value.as_str()),
+        ) {
+            (Some(namespace), Some(name)) if !namespace.is_empty() => {
+                Some(format!("{namespace}/{name}"))
+            }
             (_, name) => name.map(str::to_owned),
         };
         for key in [
@@ -141,21 +182,36 @@ impl<'a> Record<'a> {
             "reason",
         ] {
             if let Some(value) = reference(&json[key]).filter(|value| !value.is_empty()) {
-                let _ = write!(text, " {}=\"{value}\"", if key == "Pod" { "pod" } else { key });
+                let _ = write!(
+                    text,
+                    " {}=\"{value}\"",
+                    if key == "Pod" { "pod" } else { key }
+                );
             }
         }
         if let Some(pods) = json["pods"].as_array() {
-            let _ = write!(text, " pods=[{}]", pods.iter().filter_map(reference).collect::<Vec<_>>().join(" "));
+            let _ = write!(
+                text,
+                " pods=[{}]",
+                pods.iter()
+                    .filter_map(reference)
+                    .collect::<Vec<_>>()
+                    .join(" ")
+            );
         }
-        let journal =
-            field(&["__REALTIME_TIMESTAMP"]).and_then(|micros| Timestamp::from_microsecond(micros.parse().ok()?).ok());
+        let journal = field(&["__REALTIME_TIMESTAMP"])
+            .and_then(|micros| Timestamp::from_microsecond(micros.parse().ok()?).ok());
         // The kubelet counts milliseconds, and zap seconds.
-        let counted = json["ts"]
-            .as_f64()
-            .and_then(|ts| jiff::SignedDuration::try_from_secs_f64(if ts > 1e11 { ts / 1e3 } else { ts }).ok());
+        let counted = json["ts"].as_f64().and_then(|ts| {
+            jiff::SignedDuration::try_from_secs_f64(if ts > 1e11 { ts / 1e3 } else { ts }).ok()
+        });
         let counted = counted.and_then(|since| Timestamp::from_duration(since).ok());
-        let written = field(&["time", "ts", "timestamp", "@timestamp"]).and_then(Stamp::dated).map(|(at, _)| at);
-        let at = written.or(journal.or(counted).map(Stamp::of)).or_else(|| Header::of(&text).at);
+        let written = field(&["time", "ts", "timestamp", "@timestamp"])
+            .and_then(Stamp::dated)
+            .map(|(at, _)| at);
+        let at = written
+            .or(journal.or(counted).map(Stamp::of))
+            .or_else(|| Header::of(&text).at);
         Some(Self {
             text: text.into(),
             at,
@@ -172,7 +228,11 @@ impl<'a> Record<'a> {
             text.push_str(&self.text[from..at]);
             from = at + 1;
         }
-        if from == 0 { Cow::Borrowed(&self.text) } else { (text + &self.text[from..]).into() }
+        if from == 0 {
+            Cow::Borrowed(&self.text)
+        } else {
+            (text + &self.text[from..]).into()
+        }
     }
 
     /// The part that may be quoted. A flattened paste can put a pod's whole spec on the same line as its error.
@@ -190,7 +250,16 @@ impl<'a> Record<'a> {
         let message = text[..first]
             .rfind("essage: ")
             .filter(|at| fields().all(|field| field.start() < *at || field.start() > first));
-        let start = if is_after_field { message.map_or(first, |at| at + 8) } else { 0 };
-        text[start..fields().map(|field| field.start()).find(|at| *at >= first).unwrap_or(text.len())].trim()
+        let start = if is_after_field {
+            message.map_or(first, |at| at + 8)
+        } else {
+            0
+        };
+        text[start
+            ..fields()
+                .map(|field| field.start())
+                .find(|at| *at >= first)
+                .unwrap_or(text.len())]
+            .trim()
     }
 }

@@ -11,7 +11,12 @@ use super::walk::Exceeded;
 const CHUNK: usize = 1 << 20;
 
 /// Reads a log of any length, on all cores.
-pub(super) fn read(notebook: &mut Notebook, name: &str, stream: &mut dyn Read, longest_line: usize) -> io::Result<()> {
+pub(super) fn read(
+    notebook: &mut Notebook,
+    name: &str,
+    stream: &mut dyn Read,
+    longest_line: usize,
+) -> io::Result<()> {
     let workers = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(16));
     let (jobs, queue) = mpsc::sync_channel::<(Vec<u8>, mpsc::Sender<(Scan, Vec<u8>)>)>(workers);
     let queue = Mutex::new(queue);
@@ -19,7 +24,9 @@ pub(super) fn read(notebook: &mut Notebook, name: &str, stream: &mut dyn Read, l
     std::thread::scope(|scope| {
         for _ in 0..workers {
             scope.spawn(|| {
-                while let Some((chunk, answer)) = queue.lock().ok().and_then(|queue| queue.recv().ok()) {
+                while let Some((chunk, answer)) =
+                    queue.lock().ok().and_then(|queue| queue.recv().ok())
+                {
                     let _ = answer.send((scan(&chunk), chunk));
                 }
             });
@@ -30,8 +37,12 @@ pub(super) fn read(notebook: &mut Notebook, name: &str, stream: &mut dyn Read, l
             let result = refill(&mut chunk, &rest, stream);
             rest.clear();
             let is_last = !matches!(result, Ok(CHUNK));
-            if memchr::memchr(b'\n', &chunk[carried..]).map_or(chunk.len(), |end| carried + end) > longest_line {
-                break Err(Exceeded(format!("it has a line of more than {longest_line} bytes")).into());
+            if memchr::memchr(b'\n', &chunk[carried..]).map_or(chunk.len(), |end| carried + end)
+                > longest_line
+            {
+                break Err(
+                    Exceeded(format!("it has a line of more than {longest_line} bytes")).into(),
+                );
             }
             if !is_last {
                 rest.extend(chunk.drain(memchr::memrchr(b'\n', &chunk).map_or(0, |end| end + 1)..));
@@ -39,8 +50,9 @@ pub(super) fn read(notebook: &mut Notebook, name: &str, stream: &mut dyn Read, l
             let (answer, receiver) = mpsc::channel();
             answers.extend(jobs.send((chunk, answer)).ok().map(|()| receiver));
             while answers.len() > if is_last { 0 } else { workers * 2 } {
-                if let Some((scan, buffer)) =
-                    answers.pop_front().and_then(|receiver: mpsc::Receiver<_>| receiver.recv().ok())
+                if let Some((scan, buffer)) = answers
+                    .pop_front()
+                    .and_then(|receiver: mpsc::Receiver<_>| receiver.recv().ok())
                 {
                     notebook.absorb(scan);
                     spare = buffer;

@@ -21,7 +21,10 @@ pub(super) fn read(paste: &mut Paste<'_>) {
         .captures_iter(&text)
         .map(|found| (start(&found), found.get(1).is_some()))
         .collect();
-    let table = Table { text: &text, headings };
+    let table = Table {
+        text: &text,
+        headings,
+    };
     table.pods(paste);
     table.others(paste);
     table.events(paste);
@@ -29,7 +32,9 @@ pub(super) fn read(paste: &mut Paste<'_>) {
 }
 
 fn start(found: &Captures<'_>) -> usize {
-    found.get(0).map_or(0, |whole| whole.end() - whole.as_str().trim_start().len())
+    found
+        .get(0)
+        .map_or(0, |whole| whole.end() - whole.as_str().trim_start().len())
 }
 
 struct Table<'a> {
@@ -41,8 +46,11 @@ struct Table<'a> {
 impl Table<'_> {
     /// The namespace of the row whose next column starts at `at`.
     fn namespace(&self, paste: &Paste<'_>, at: usize) -> String {
-        let before = self.text[self.text.floor_char_boundary(at.saturating_sub(400))..at].trim_end_matches([' ', '\t']);
-        let (rest, word) = before.rsplit_once(char::is_whitespace).unwrap_or(("", before));
+        let before = self.text[self.text.floor_char_boundary(at.saturating_sub(400))..at]
+            .trim_end_matches([' ', '\t']);
+        let (rest, word) = before
+            .rsplit_once(char::is_whitespace)
+            .unwrap_or(("", before));
         let heading = self.headings[..self.headings.partition_point(|(start, _)| *start < at)]
             .last()
             .filter(|(start, _)| paste.next_command(*start) > at);
@@ -53,7 +61,12 @@ impl Table<'_> {
             || is_line_start || re!(r" -A\b|--all-namespaces").is_match(paste.command(at)),
             |(_, has)| *has,
         );
-        if has_column && re!("^<name>$").is_match(word) { word } else { paste.namespace(at) }.to_owned()
+        if has_column && re!("^<name>$").is_match(word) {
+            word
+        } else {
+            paste.namespace(at)
+        }
+        .to_owned()
     }
 
     fn pods(&self, paste: &mut Paste<'_>) {
@@ -63,16 +76,26 @@ impl Table<'_> {
         ));
         for row in rows.captures_iter(self.text) {
             let (at, status) = (start(&row), &row[3]);
-            let is_pod = row.get(0).is_some_and(|whole| whole.end() > row.get(3).map_or(0, |it| it.end()))
+            let is_pod = row
+                .get(0)
+                .is_some_and(|whole| whole.end() > row.get(3).map_or(0, |it| it.end()))
                 || status == "Terminating";
             if !is_pod {
                 continue;
             }
             // Before Kubernetes 1.27 these are what a deleted pod on a lost node shows.
             let is_lost = status == "Unknown" || status == "NodeLost";
-            let mut object = sketch("Pod", &self.namespace(paste, at), &row[1], status == "Terminating" || is_lost);
+            let mut object = sketch(
+                "Pod",
+                &self.namespace(paste, at),
+                &row[1],
+                status == "Terminating" || is_lost,
+            );
             if let Detail::Pod(pod) = &mut object.detail {
-                (pod.node, pod.ready) = (row.get(4).map(|node| node.as_str().to_owned()), &row[2] != "0");
+                (pod.node, pod.ready) = (
+                    row.get(4).map(|node| node.as_str().to_owned()),
+                    &row[2] != "0",
+                );
                 if ["ContainerCreating", "ErrImagePull", "ImagePullBackOff"].contains(&status) {
                     pod.containers.push(unwedge_core::facts::Container {
                         state: unwedge_core::facts::State::Waiting(status.to_owned()),
@@ -81,7 +104,10 @@ impl Table<'_> {
                 }
             }
             let source = paste.notebook.source(&paste.place(at));
-            for cause in [Cause::NodeUnreachable, Cause::KubeletDown].into_iter().filter(|_| is_lost) {
+            for cause in [Cause::NodeUnreachable, Cause::KubeletDown]
+                .into_iter()
+                .filter(|_| is_lost)
+            {
                 object.messages.push(Message {
                     sign: Some(cause),
                     unlinked: true,
@@ -103,12 +129,17 @@ impl Table<'_> {
             }
             paste.notebook.is_recognised = true;
         }
-        let namespaces = re!(r"(?m)(?:^|\s|namespace/)(<name>)\s+(Active|Terminating)\s+(?:\d+[smhdy]\w*)\b");
+        let namespaces =
+            re!(r"(?m)(?:^|\s|namespace/)(<name>)\s+(Active|Terminating)\s+(?:\d+[smhdy]\w*)\b");
         let projects = re!(r"(?m)^(<name>) [^\n/]* (Active|Terminating) *$")
             .captures_iter(self.text)
             .filter(|_| self.text.contains("DISPLAY NAME"));
         for row in namespaces.captures_iter(self.text).chain(projects) {
-            paste.show(start(&row), sketch("Namespace", "", &row[1], &row[2] == "Terminating"), true);
+            paste.show(
+                start(&row),
+                sketch("Namespace", "", &row[1], &row[2] == "Terminating"),
+                true,
+            );
         }
         for row in re!(r"(?:\bpersistentvolumeclaim/|\b)(<name>)\s+(Bound|Terminating)\s+<name>\s+\d+[KMGT]i?\s")
             .captures_iter(self.text)
@@ -118,10 +149,15 @@ impl Table<'_> {
             claim.finalizers.push(Finalizer { name: CLAIM_PROTECTION.to_owned(), manager: None });
             paste.show(start(&row), claim, true);
         }
-        for row in re!(r"\b(<name>)\s+\d+[KMGT]i?\s+R[A-Z,]+\s+(?:Delete|Retain|Recycle)\s+Terminating\b")
-            .captures_iter(self.text)
+        for row in
+            re!(r"\b(<name>)\s+\d+[KMGT]i?\s+R[A-Z,]+\s+(?:Delete|Retain|Recycle)\s+Terminating\b")
+                .captures_iter(self.text)
         {
-            paste.show(start(&row), sketch("PersistentVolume", "", &row[1], true), true);
+            paste.show(
+                start(&row),
+                sketch("PersistentVolume", "", &row[1], true),
+                true,
+            );
         }
     }
 
@@ -131,9 +167,15 @@ impl Table<'_> {
             r"\b(\d+[smhd]\w*(?: \(x\d+ over \w+\))?|<unknown>)\s+(?:Normal|Warning)\s+\w+\s+(?i:pod)/(<name>)|\s(<name>)(?:\.[0-9a-f]{16})?\s+Pod\s+(?:spec\.\S+\s+)?(?:Normal|Warning)\s"
         );
         for row in rows.captures_iter(self.text) {
-            let Some(name) = row.get(2).or(row.get(3)) else { continue };
+            let Some(name) = row.get(2).or(row.get(3)) else {
+                continue;
+            };
             // An old row has its count before the name. A message may end in "Pod" too, as "Need to kill Pod" does.
-            if row.get(3).is_some() && !self.text[..name.start()].trim_end().ends_with(|c: char| c.is_ascii_digit()) {
+            if row.get(3).is_some()
+                && !self.text[..name.start()]
+                    .trim_end()
+                    .ends_with(|c: char| c.is_ascii_digit())
+            {
                 continue;
             }
             let namespace = if row.get(1).is_some() {
@@ -147,7 +189,9 @@ impl Table<'_> {
                 .filter(|(_, hash)| hash.len() == 16)
                 .map_or(name.as_str(), |(name, _)| name);
             let end = row.get(0).map_or(0, |whole| whole.end());
-            paste.contexts.push((name.start()..end, Key::pod(&namespace, name_only)));
+            paste
+                .contexts
+                .push((name.start()..end, Key::pod(&namespace, name_only)));
             paste.notebook.is_recognised = true;
         }
     }
@@ -159,21 +203,39 @@ fn runtimes(paste: &mut Paste<'_>, text: &str) {
         r"\b([0-9a-f]{13,64})\s+\S+\s+(?:\w+ ){1,4}ago\s+(?:Running|Exited|Created|Unknown)\s+\S+\s+\d+\s+([0-9a-f]{13,64})(?:[ \t]+([a-z][-a-z0-9.]*[-.][-a-z0-9.]*|[g-z][a-z0-9]*))?"
     );
     for row in containers.captures_iter(text) {
-        paste.note(start(&row), Note::Link(Key::container(&row[1]), Key::container(&row[2])));
+        paste.note(
+            start(&row),
+            Note::Link(Key::container(&row[1]), Key::container(&row[2])),
+        );
         if let Some(pod) = row.get(3).filter(|pod| pod.as_str() != "unknown") {
-            paste.note(start(&row), Note::Link(Key::container(&row[2]), Key::pod("", pod.as_str())));
+            paste.note(
+                start(&row),
+                Note::Link(Key::container(&row[2]), Key::pod("", pod.as_str())),
+            );
         }
     }
-    for row in re!(r"\b([0-9a-f]{13,64})\s+(?:\w+ ){1,4}ago\s+(?:Ready|NotReady)\s+(<name>)\s+(<name>)\s+\d+")
-        .captures_iter(text)
+    for row in re!(
+        r"\b([0-9a-f]{13,64})\s+(?:\w+ ){1,4}ago\s+(?:Ready|NotReady)\s+(<name>)\s+(<name>)\s+\d+"
+    )
+    .captures_iter(text)
     {
-        paste.note(start(&row), Note::Link(Key::container(&row[1]), Key::pod(&row[3], &row[2])));
+        paste.note(
+            start(&row),
+            Note::Link(Key::container(&row[1]), Key::pod(&row[3], &row[2])),
+        );
     }
     for row in
-        re!(r#"\b([0-9a-f]{12})\s+\S+\s+"[^\n]{0,200}?\sk8s_[^_\s]+_(<name>)_(<name>)_(<uid>)"#).captures_iter(text)
+        re!(r#"\b([0-9a-f]{12})\s+\S+\s+"[^\n]{0,200}?\sk8s_[^_\s]+_(<name>)_(<name>)_(<uid>)"#)
+            .captures_iter(text)
     {
-        paste.note(start(&row), Note::Link(Key::container(&row[1]), Key::uid(&row[4])));
-        paste.note(start(&row), Note::Link(Key::uid(&row[4]), Key::pod(&row[3], &row[2])));
+        paste.note(
+            start(&row),
+            Note::Link(Key::container(&row[1]), Key::uid(&row[4])),
+        );
+        paste.note(
+            start(&row),
+            Note::Link(Key::uid(&row[4]), Key::pod(&row[3], &row[2])),
+        );
     }
     for row in re!(r#"\b([0-9a-f]{12,64})\s+(?:\d+\s+(?:PAUSED|PAUSING|paused)\b|\S+\s+"[^\n]{0,120}?\(Paused\))"#)
         .captures_iter(text)

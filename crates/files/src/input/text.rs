@@ -9,7 +9,13 @@ use super::re;
 
 /// The stream as UTF-8, or `None` if `head`, its start, shows that it is not text.
 pub(super) fn decode<'a>(head: &[u8], stream: impl Read + 'a) -> Option<Box<dyn Read + 'a>> {
-    let zeros = |first: usize| head.iter().skip(first).step_by(2).filter(|byte| **byte == 0).count();
+    let zeros = |first: usize| {
+        head.iter()
+            .skip(first)
+            .step_by(2)
+            .filter(|byte| **byte == 0)
+            .count()
+    };
     let encoding = match (encoding_rs::Encoding::for_bom(head), zeros(0), zeros(1)) {
         (Some((encoding, _)), ..) => encoding,
         (None, 0, odd) if odd > head.len() / 4 => encoding_rs::UTF_16LE,
@@ -18,15 +24,28 @@ pub(super) fn decode<'a>(head: &[u8], stream: impl Read + 'a) -> Option<Box<dyn 
         _ if head.iter().filter(|byte| (1..7).contains(*byte)).count() > 2 => return None,
         _ => return Some(Box::new(stream)),
     };
-    Some(Box::new(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).strip_bom(true).build(stream)))
+    Some(Box::new(
+        DecodeReaderBytesBuilder::new()
+            .encoding(Some(encoding))
+            .strip_bom(true)
+            .build(stream),
+    ))
 }
 
 fn replace<'a>(text: Cow<'a, str>, pattern: &regex::Regex, with: &str) -> Cow<'a, str> {
-    if pattern.is_match(&text) { pattern.replace_all(&text, with).into_owned().into() } else { text }
+    if pattern.is_match(&text) {
+        pattern.replace_all(&text, with).into_owned().into()
+    } else {
+        text
+    }
 }
 
 pub(super) fn without_colour(text: Cow<'_, str>) -> Cow<'_, str> {
-    replace(text, re!(r"(?:\x1b|#033|\^\[|\\u001b)\[[0-9;?]*[A-Za-z]"), "")
+    replace(
+        text,
+        re!(r"(?:\x1b|#033|\^\[|\\u001b)\[[0-9;?]*[A-Za-z]"),
+        "",
+    )
 }
 
 /// Removes colours, carriage returns and the marks of quoted mail, and straightens what an editor has made pretty.
@@ -42,7 +61,11 @@ pub(super) fn clean(bytes: &[u8]) -> Cow<'_, str> {
         (re!("&gt;"), ">"),
     ];
     let text = without_colour(String::from_utf8_lossy(bytes));
-    unbox(steps.into_iter().fold(text, |text, (pattern, with)| replace(text, pattern, with)))
+    unbox(
+        steps
+            .into_iter()
+            .fold(text, |text, (pattern, with)| replace(text, pattern, with)),
+    )
 }
 
 /// k9s draws a border around its text, and wraps a line wherever it meets that border.
@@ -53,13 +76,24 @@ fn unbox(text: Cow<'_, str>) -> Cow<'_, str> {
     let (mut whole, mut owed) = (String::with_capacity(text.len()), 0);
     for line in text.split_inclusive('\n') {
         let inside = line.trim_start().strip_prefix("│ ").unwrap_or(line);
-        let inside = inside.trim_end().strip_suffix(" │").unwrap_or(inside.trim_end_matches('\n'));
+        let inside = inside
+            .trim_end()
+            .strip_suffix(" │")
+            .unwrap_or(inside.trim_end_matches('\n'));
         // A short line is padded, and a row of a table has a gap before its last cell.
         let tail = &inside[inside.floor_char_boundary(inside.len().saturating_sub(16))..];
-        let is_wrapped = line.trim_end().ends_with(" │") && !tail.contains("  ") && !inside.contains('│');
+        let is_wrapped =
+            line.trim_end().ends_with(" │") && !tail.contains("  ") && !inside.contains('│');
         whole.push_str(inside);
         owed += usize::from(line.ends_with('\n'));
-        whole.extend(std::iter::repeat_n('\n', if is_wrapped { 0 } else { std::mem::take(&mut owed) }));
+        whole.extend(std::iter::repeat_n(
+            '\n',
+            if is_wrapped {
+                0
+            } else {
+                std::mem::take(&mut owed)
+            },
+        ));
     }
     (whole + &"\n".repeat(owed)).into()
 }
@@ -83,20 +117,36 @@ pub(super) fn unflatten(text: &str) -> String {
             continue;
         }
         // Ansible shows a command's output as a JSON string.
-        let is_escaped = re!(r#""(?:stderr|stdout|msg)": ""#).is_match(line) && !line.contains("\"level\":");
+        let is_escaped =
+            re!(r#""(?:stderr|stdout|msg)": ""#).is_match(line) && !line.contains("\"level\":");
         let mut breaks: Vec<usize> = Vec::new();
         if is_escaped {
-            breaks.extend(re!(r#"\\n|", "|" \}"#).find_iter(line).map(|found| found.start() + 1));
-            breaks.iter().filter(|end| line.as_bytes()[**end] == b'n').for_each(|end| bytes[at + end - 1] = b' ');
+            breaks.extend(
+                re!(r#"\\n|", "|" \}"#)
+                    .find_iter(line)
+                    .map(|found| found.start() + 1),
+            );
+            breaks
+                .iter()
+                .filter(|end| line.as_bytes()[**end] == b'n')
+                .for_each(|end| bytes[at + end - 1] = b' ');
         }
         let mut from = 0;
         while let Some(found) = starts.find_at(line, from) {
-            let before = &line[line.floor_char_boundary(found.start().saturating_sub(24))..found.start()];
-            let is_syslog = found.as_str().ends_with(": ") || found.as_str().contains(['#', '$', '{']);
-            let is_event = found.as_str()[1..].starts_with("Normal") || found.as_str()[1..].starts_with("Warning");
+            let before =
+                &line[line.floor_char_boundary(found.start().saturating_sub(24))..found.start()];
+            let is_syslog =
+                found.as_str().ends_with(": ") || found.as_str().contains(['#', '$', '{']);
+            let is_event = found.as_str()[1..].starts_with("Normal")
+                || found.as_str()[1..].starts_with("Warning");
             // A line with one event row has not been flattened.
-            let is_whole_row = is_event && from == 0 && found.start() < 400 && !line[..found.start()].contains(':');
-            if (is_syslog || !continues.is_match(before) || (is_event && before.ends_with(']'))) && !is_whole_row {
+            let is_whole_row = is_event
+                && from == 0
+                && found.start() < 400
+                && !line[..found.start()].contains(':');
+            if (is_syslog || !continues.is_match(before) || (is_event && before.ends_with(']')))
+                && !is_whole_row
+            {
                 breaks.push(found.start());
             }
             from = line.ceil_char_boundary(found.end() - 1);

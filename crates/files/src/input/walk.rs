@@ -33,7 +33,13 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        Self { depth: 12, line: 16 << 20, whole: 1024 * MIB, expansion: 256 * MIB, ratio: 500 }
+        Self {
+            depth: 12,
+            line: 16 << 20,
+            whole: 1024 * MIB,
+            expansion: 256 * MIB,
+            ratio: 500,
+        }
     }
 }
 
@@ -80,12 +86,23 @@ pub(super) struct Walk<'a, 'b> {
 
 impl<'a, 'b> Walk<'a, 'b> {
     pub fn new(reader: &'a mut Reader<'b>) -> Self {
-        Self { reader, meter: std::rc::Rc::default(), fatal: None }
+        Self {
+            reader,
+            meter: std::rc::Rc::default(),
+            fatal: None,
+        }
     }
 
     pub fn path(mut self, path: &Path) -> Result<(), Error> {
-        let result = if path.is_dir() { self.folder(path) } else { self.file(path) };
-        self.fatal.map_or(result.map_err(|error| Error::Unreadable(path.display().to_string(), error)), Err)
+        let result = if path.is_dir() {
+            self.folder(path)
+        } else {
+            self.file(path)
+        };
+        self.fatal.map_or(
+            result.map_err(|error| Error::Unreadable(path.display().to_string(), error)),
+            Err,
+        )
     }
 
     pub fn stream(mut self, name: &str, stream: &mut dyn Read) -> Result<(), Error> {
@@ -104,10 +121,21 @@ impl<'a, 'b> Walk<'a, 'b> {
     }
 
     fn unpacked<R: Read>(&self, stream: R) -> impl Read + use<R> {
-        let (meter, Limits { expansion, ratio, .. }) = (self.meter.clone(), self.reader.limits);
+        let (
+            meter,
+            Limits {
+                expansion, ratio, ..
+            },
+        ) = (self.meter.clone(), self.reader.limits);
         Counted(stream, move |count| {
             meter.unpacked.set(meter.unpacked.get() + count);
-            if meter.unpacked.get() > meter.read.get().saturating_mul(ratio).saturating_add(expansion) {
+            if meter.unpacked.get()
+                > meter
+                    .read
+                    .get()
+                    .saturating_mul(ratio)
+                    .saturating_add(expansion)
+            {
                 return Err(Exceeded(format!(
                     "it expands to more than {ratio} times its size; unpack it yourself if that is right"
                 ))
@@ -160,7 +188,9 @@ impl<'a, 'b> Walk<'a, 'b> {
     }
 
     fn settle(&mut self, name: &str, result: io::Result<()>) {
-        let (Err(error), None) = (result, &self.fatal) else { return };
+        let (Err(error), None) = (result, &self.fatal) else {
+            return;
+        };
         match error.downcast::<Exceeded>() {
             Ok(Exceeded(limit)) => self.fatal = Some(Error::Limit(name.to_owned(), limit)),
             Err(error) => self.reader.notebook.damaged(name, &error),
@@ -170,26 +200,41 @@ impl<'a, 'b> Walk<'a, 'b> {
     fn open(&mut self, name: &str, stream: &mut dyn Read, depth: usize) -> io::Result<()> {
         let limits = self.reader.limits;
         if depth > limits.depth {
-            return Err(Exceeded(format!("more than {} archives are nested in each other", limits.depth)).into());
+            return Err(Exceeded(format!(
+                "more than {} archives are nested in each other",
+                limits.depth
+            ))
+            .into());
         }
         let head = head(stream, HEAD)?;
         let mut stream = head.as_slice().chain(stream);
         let inner: Box<dyn Read + '_> = match head[..] {
             [0x1f, 0x8b, ..] => Box::new(flate2::read::MultiGzDecoder::new(stream)),
-            [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
-                Box::new(lzma_rust2::XzReader::new_mem_limit(BufReader::new(stream), true, 1 << (WINDOW_LOG - 10)))
-            }
+            [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Box::new(lzma_rust2::XzReader::new_mem_limit(
+                BufReader::new(stream),
+                true,
+                1 << (WINDOW_LOG - 10),
+            )),
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
                 let mut decoder = zstd::Decoder::new(stream)?;
                 decoder.window_log_max(WINDOW_LOG)?;
                 Box::new(decoder)
             }
-            [b'B', b'Z', b'h', b'1'..=b'9', ..] => return Err(io::Error::other("bzip2 is not read; unpack it first")),
+            [b'B', b'Z', b'h', b'1'..=b'9', ..] => {
+                return Err(io::Error::other("bzip2 is not read; unpack it first"));
+            }
             [b'P', b'K', 3, 4, ..] => {
-                return self.zip(name, Cursor::new(whole(Vec::new(), &mut stream, limits)?), depth);
+                return self.zip(
+                    name,
+                    Cursor::new(whole(Vec::new(), &mut stream, limits)?),
+                    depth,
+                );
             }
             _ if head.get(257..262) == Some(b"ustar") => return self.tar(name, &mut stream, depth),
-            _ => return text::decode(&head, &mut stream).map_or(Ok(()), |mut text| self.text(name, &mut text)),
+            _ => {
+                return text::decode(&head, &mut stream)
+                    .map_or(Ok(()), |mut text| self.text(name, &mut text));
+            }
         };
         self.open(name, &mut self.unpacked(inner), depth + 1)
     }
@@ -210,7 +255,10 @@ impl<'a, 'b> Walk<'a, 'b> {
             let mut entry = entry?;
             since_member.set(None);
             let (member, size) = (
-                format!("{name}/{}", String::from_utf8_lossy(&entry.path_bytes()).trim_start_matches("./")),
+                format!(
+                    "{name}/{}",
+                    String::from_utf8_lossy(&entry.path_bytes()).trim_start_matches("./")
+                ),
                 entry.size(),
             );
             let (is_file, seen) = (entry.header().entry_type().is_file(), Cell::new(0));
@@ -226,7 +274,9 @@ impl<'a, 'b> Walk<'a, 'b> {
             }
             io::copy(&mut self.unpacked(&mut entry), &mut io::sink())?;
             if seen.get() < size {
-                self.reader.notebook.damaged(&member, &io::ErrorKind::UnexpectedEof.into());
+                self.reader
+                    .notebook
+                    .damaged(&member, &io::ErrorKind::UnexpectedEof.into());
             }
             since_member.set(Some(0));
         }
@@ -236,9 +286,17 @@ impl<'a, 'b> Walk<'a, 'b> {
     fn zip(&mut self, name: &str, stream: impl Read + Seek, depth: usize) -> io::Result<()> {
         let mut archive = zip::ZipArchive::new(stream)?;
         for index in 0..archive.len() {
-            let member = format!("{name}/{}", archive.name_for_index(index).and_then(Result::ok).unwrap_or_default());
+            let member = format!(
+                "{name}/{}",
+                archive
+                    .name_for_index(index)
+                    .and_then(Result::ok)
+                    .unwrap_or_default()
+            );
             match archive.by_index(index) {
-                Ok(entry) if entry.is_file() => self.member(&member, &mut self.unpacked(entry), depth + 1),
+                Ok(entry) if entry.is_file() => {
+                    self.member(&member, &mut self.unpacked(entry), depth + 1)
+                }
                 other => self.settle(&member, other.map(drop).map_err(Into::into)),
             }
             if self.fatal.is_some() {

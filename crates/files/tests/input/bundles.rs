@@ -22,7 +22,9 @@ pub fn tar(members: &[(&str, &[u8])]) -> Vec<u8> {
 
 pub fn zip(name: &str, content: &[u8]) -> Vec<u8> {
     let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
-    archive.start_file(name, zip::write::SimpleFileOptions::default()).unwrap();
+    archive
+        .start_file(name, zip::write::SimpleFileOptions::default())
+        .unwrap();
     archive.write_all(content).unwrap();
     archive.finish().unwrap().into_inner()
 }
@@ -34,7 +36,8 @@ pub fn gz(content: &[u8]) -> Vec<u8> {
 }
 
 pub fn xz(content: &[u8]) -> Vec<u8> {
-    let mut encoder = lzma_rust2::XzWriter::new(Vec::new(), lzma_rust2::XzOptions::with_preset(0)).unwrap();
+    let mut encoder =
+        lzma_rust2::XzWriter::new(Vec::new(), lzma_rust2::XzOptions::with_preset(0)).unwrap();
     encoder.write_all(content).unwrap();
     encoder.finish().unwrap()
 }
@@ -56,9 +59,15 @@ fn pod(deadline: &str) -> serde_json::Value {
 
 #[test]
 fn archives_are_told_by_their_content_however_they_nest() {
-    let nested = zst(&tar(&[("a.txt", &zip("b.txt", &xz(&tar(&[("c.txt", &gz(&log()))]))))]));
+    let nested = zst(&tar(&[(
+        "a.txt",
+        &zip("b.txt", &xz(&tar(&[("c.txt", &gz(&log()))]))),
+    )]));
     assert_gives(&nested, NETWORK);
-    assert_eq!(read(&nested).unwrap().findings[0].evidence[0].source, "in/a.txt/b.txt/c.txt:1 for shop/db-0");
+    assert_eq!(
+        read(&nested).unwrap().findings[0].evidence[0].source,
+        "in/a.txt/b.txt/c.txt:1 for shop/db-0"
+    );
     assert_gives([gz(b"first member\n"), gz(&log())].concat(), NETWORK);
 }
 
@@ -66,34 +75,68 @@ fn archives_are_told_by_their_content_however_they_nest() {
 fn a_damaged_member_is_named_and_the_rest_is_read() {
     let broken = &gz(&log().repeat(50))[..60];
     let report = read(tar(&[("bad.gz", broken), ("good.log", &log())])).unwrap();
-    assert!(gist(&report) == NETWORK && report.gaps.iter().any(|gap| gap.contains("in/bad.gz")), "{report:#?}");
+    assert!(
+        gist(&report) == NETWORK && report.gaps.iter().any(|gap| gap.contains("in/bad.gz")),
+        "{report:#?}"
+    );
     let whole = tar(&[("good.log", &log()), ("cut.log", &[b'x'; 5000])]);
     let report = read(&whole[..3000]).unwrap();
-    assert!(gist(&report) == NETWORK && report.gaps.iter().any(|gap| gap.contains("in/cut.log")), "{report:#?}");
+    assert!(
+        gist(&report) == NETWORK && report.gaps.iter().any(|gap| gap.contains("in/cut.log")),
+        "{report:#?}"
+    );
 }
 
 #[test]
 fn each_limit_refuses_by_name() {
-    let limits = Limits { depth: 3, line: 1 << 20, whole: 5 << 20, expansion: 1 << 20, ratio: 10 };
+    let limits = Limits {
+        depth: 3,
+        line: 1 << 20,
+        whole: 5 << 20,
+        expansion: 1 << 20,
+        ratio: 10,
+    };
     for (input, words) in [
-        ((0..4).fold(log(), |inner, _| gz(&inner)), "more than 3 archives"),
+        (
+            (0..4).fold(log(), |inner, _| gz(&inner)),
+            "more than 3 archives",
+        ),
         (vec![b'x'; 5 << 20], "a line of more than"),
         (zst(&log().repeat(20_000)), "expands to more than 10 times"),
-        ([&b"{\"items\": ["[..], &vec![b' '; 6 << 20]].concat(), "larger than 5 MiB"),
+        (
+            [&b"{\"items\": ["[..], &vec![b' '; 6 << 20]].concat(),
+            "larger than 5 MiB",
+        ),
     ] {
-        assert!(matches!(read_with(limits, &input), Err(Error::Limit(_, why)) if why.contains(words)), "{words}");
+        assert!(
+            matches!(read_with(limits, &input), Err(Error::Limit(_, why)) if why.contains(words)),
+            "{words}"
+        );
     }
-    assert_eq!(gist(&read_with(limits, &(0..3).fold(log(), |inner, _| gz(&inner))).unwrap()), NETWORK);
+    assert_eq!(
+        gist(&read_with(limits, &(0..3).fold(log(), |inner, _| gz(&inner))).unwrap()),
+        NETWORK
+    );
 }
 
 #[test]
 fn a_long_log_is_read_in_pieces_with_the_right_line_numbers() {
     let filler = kubelet("09:59:00", "nothing to see").repeat(90_000);
-    let report =
-        read(format!("{filler}{}{}", kubelet("10:00:00", &network_error()), filler.replace("09:59", "10:01"))).unwrap();
-    assert_eq!(report.findings[0].evidence[0].source, "in:90001 for shop/db-0");
+    let report = read(format!(
+        "{filler}{}{}",
+        kubelet("10:00:00", &network_error()),
+        filler.replace("09:59", "10:01")
+    ))
+    .unwrap();
+    assert_eq!(
+        report.findings[0].evidence[0].source,
+        "in:90001 for shop/db-0"
+    );
     // In a whole log, an error that has long stopped is over.
-    assert_gives(format!("{}{}", kubelet("08:00:00", &network_error()), filler), &[]);
+    assert_gives(
+        format!("{}{}", kubelet("08:00:00", &network_error()), filler),
+        &[],
+    );
 }
 
 #[test]
@@ -112,10 +155,16 @@ fn ages_in_a_must_gather_count_from_its_timestamp() {
         ])
     };
     let report = read(gather("2026-01-10T10:00:00Z")).unwrap();
-    assert!(gist(&report) == NETWORK && !format!("{report:?}").contains("hunter2"), "{report:#?}");
+    assert!(
+        gist(&report) == NETWORK && !format!("{report:?}").contains("hunter2"),
+        "{report:#?}"
+    );
     assert_eq!(
         report.taken.unwrap().as_second(),
-        "2026-01-10T10:01:00Z".parse::<jiff::Timestamp>().unwrap().as_second()
+        "2026-01-10T10:01:00Z"
+            .parse::<jiff::Timestamp>()
+            .unwrap()
+            .as_second()
     );
     assert_gives(gather("2026-01-10T10:00:45Z"), &[]);
 }
@@ -126,14 +175,22 @@ fn a_dump_and_a_troubleshoot_bundle_give_their_objects_and_events() {
     let event = json!({"metadata": {"name": "e"}, "involvedObject": {"kind": "Pod", "namespace": "shop", "name": "db-0", "uid": UID}, "reason": "FailedKillPod", "message": "failed to destroy network for sandbox"});
     let events = json!({"kind": "EventList", "items": [event]});
     assert_gives(
-        format!("{events:#}\n{pods:#}\n==== START logs for container db of pod shop/db-0 ====\nhello\n"),
+        format!(
+            "{events:#}\n{pods:#}\n==== START logs for container db of pod shop/db-0 ====\nhello\n"
+        ),
         NETWORK,
     );
     let bundle = |time: &str| {
         let root = format!("support-bundle-2026-01-10T{time}/cluster-resources");
         tar(&[
-            (&format!("{root}/pods/shop.json"), pods["items"].to_string().as_bytes()),
-            (&format!("{root}/events/shop.json"), events.to_string().as_bytes()),
+            (
+                &format!("{root}/pods/shop.json"),
+                pods["items"].to_string().as_bytes(),
+            ),
+            (
+                &format!("{root}/events/shop.json"),
+                events.to_string().as_bytes(),
+            ),
         ])
     };
     assert_gives(bundle("10_05_00"), NETWORK);
@@ -152,7 +209,10 @@ fn a_sosreports_procfs_settles_a_timeout() {
     let report = |more: &[(&str, &[u8])]| {
         let members = [
             ("sos/sos_commands/logs/journalctl", timeout.as_bytes()),
-            ("sos/proc/42/status", b"Name:\tpostgres\nState:\tD (disk sleep)\n"),
+            (
+                "sos/proc/42/status",
+                b"Name:\tpostgres\nState:\tD (disk sleep)\n",
+            ),
         ];
         xz(&tar(&[&members, more].concat()))
     };
@@ -160,10 +220,22 @@ fn a_sosreports_procfs_settles_a_timeout() {
     let own = ("sos/proc/42/cgroup", line.as_bytes());
     assert_gives(report(&[own]), &["process-unkillable shop/db-0 @node-a"]);
     assert_gives(
-        report(&[own, (&format!("sos/sys/fs/cgroup/freezer/{cgroup}/freezer.state"), b"FROZEN\n")]),
+        report(&[
+            own,
+            (
+                &format!("sos/sys/fs/cgroup/freezer/{cgroup}/freezer.state"),
+                b"FROZEN\n",
+            ),
+        ]),
         &["cgroup-frozen shop/db-0 @node-a"],
     );
-    assert_gives(report(&[]), &["process-unkillable? shop/db-0 @node-a", "runtime-unresponsive? shop/db-0 @node-a"]);
+    assert_gives(
+        report(&[]),
+        &[
+            "process-unkillable? shop/db-0 @node-a",
+            "runtime-unresponsive? shop/db-0 @node-a",
+        ],
+    );
 
     let busy = kubelet(
         "10:00:00",
@@ -171,8 +243,18 @@ fn a_sosreports_procfs_settles_a_timeout() {
             "UnmountVolume.TearDown failed: remove /var/lib/kubelet/pods/{UID}/volumes/x: device or resource busy"
         ),
     );
-    let mounts = format!("9 1 0:7 / /host/var/lib/kubelet/pods/{UID}/volumes/x rw - tmpfs tmpfs rw\n");
-    let report =
-        read(tar(&[("sos/var/log/messages", busy.as_bytes()), ("sos/proc/77/mountinfo", mounts.as_bytes())])).unwrap();
-    assert!(report.findings[0].evidence.iter().any(|it| it.text.starts_with("process 77 holds a copy")), "{report:#?}");
+    let mounts =
+        format!("9 1 0:7 / /host/var/lib/kubelet/pods/{UID}/volumes/x rw - tmpfs tmpfs rw\n");
+    let report = read(tar(&[
+        ("sos/var/log/messages", busy.as_bytes()),
+        ("sos/proc/77/mountinfo", mounts.as_bytes()),
+    ]))
+    .unwrap();
+    assert!(
+        report.findings[0]
+            .evidence
+            .iter()
+            .any(|it| it.text.starts_with("process 77 holds a copy")),
+        "{report:#?}"
+    );
 }

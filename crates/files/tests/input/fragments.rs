@@ -3,19 +3,22 @@
 use crate::formats::{ID, UID, kubelet};
 use crate::{assert_gives, read};
 
-const DISCOVERY: &str =
-    "Discovery failed for some groups, 1 failing: unable to retrieve the complete list of server APIs: x/v1";
+const DISCOVERY: &str = "Discovery failed for some groups, 1 failing: unable to retrieve the complete list of server APIs: x/v1";
 const FINALIZERS: &str =
     "Some content in the namespace has finalizers remaining: example.com/x in 1 resource instances";
-const WEBHOOK: &str =
-    "Failed to delete all resource types, 1 remaining: Internal error occurred: failed calling webhook \"x\"";
+const WEBHOOK: &str = "Failed to delete all resource types, 1 remaining: Internal error occurred: failed calling webhook \"x\"";
 
 #[test]
 fn a_namespaces_condition_shows_a_deletion_without_its_name() {
-    for (message, cause) in
-        [(DISCOVERY, "apiservice-unavailable"), (FINALIZERS, "finalizer-pending"), (WEBHOOK, "webhook-blocking")]
-    {
-        assert_gives(format!("  message: '{message}'\n  status: \"True\"\n"), &[&format!("{cause} (unnamed)")]);
+    for (message, cause) in [
+        (DISCOVERY, "apiservice-unavailable"),
+        (FINALIZERS, "finalizer-pending"),
+        (WEBHOOK, "webhook-blocking"),
+    ] {
+        assert_gives(
+            format!("  message: '{message}'\n  status: \"True\"\n"),
+            &[&format!("{cause} (unnamed)")],
+        );
         assert_gives(
             format!("Name: shop\nStatus: Terminating\nConditions:\n  {message}\n"),
             &[&format!("{cause} shop")],
@@ -27,16 +30,21 @@ fn a_namespaces_condition_shows_a_deletion_without_its_name() {
 fn a_message_with_no_namespace_goes_to_those_that_are_stuck() {
     let table = "NAME STATUS AGE\nblog Terminating 3d\ndefault Active 9d\nshop Terminating 3d\n";
     let log = "E0110 10:00:00.0 7 namespace_controller.go:148] unable to retrieve the complete list of server APIs: x";
-    assert_gives(format!("{table}{log}"), &["apiservice-unavailable blog,shop"]);
+    assert_gives(
+        format!("{table}{log}"),
+        &["apiservice-unavailable blog,shop"],
+    );
 }
 
 #[test]
 fn a_trimmed_namespace_keeps_its_cause() {
     let head = "apiVersion: v1\nkind: Namespace\nmetadata:\n  name: shop\n";
     let status = "status:\n  phase: Terminating\n  conditions:\n  - status: \"True\"\n    message:";
-    assert_gives(format!("{head}{status} '{FINALIZERS}'\n"), &["finalizer-pending shop"]);
-    let cut =
-        "'Failed to delete all resource types, 1 remaining: conversion webhook\n      for x/v1, Kind=y failed: Post";
+    assert_gives(
+        format!("{head}{status} '{FINALIZERS}'\n"),
+        &["finalizer-pending shop"],
+    );
+    let cut = "'Failed to delete all resource types, 1 remaining: conversion webhook\n      for x/v1, Kind=y failed: Post";
     assert_gives(
         format!("{head}  deletionTimestamp: \"2026-01-01T00:00:00Z\"\n{status} {cut}"),
         &["webhook-blocking shop"],
@@ -46,16 +54,26 @@ fn a_trimmed_namespace_keeps_its_cause() {
 #[test]
 fn a_line_that_k9s_wrapped_is_one_line() {
     let (first, second) = WEBHOOK.split_at(WEBHOOK.find("lling").unwrap());
-    let screen = format!("│ Name: shop    │\n│ Status: Terminating    │\n│ {first} │\n│ {second}    │\n");
+    let screen =
+        format!("│ Name: shop    │\n│ Status: Terminating    │\n│ {first} │\n│ {second}    │\n");
     assert_gives(screen, &["webhook-blocking shop"]);
     let table = "│ NAMESPACE  NAME  READY  STATUS  RESTARTS  AGE │\n│ shop  db-0  1/1  Terminating  0  3d │\n";
-    assert_eq!(read(table).unwrap().findings[0].subjects[0].path(), "shop/db-0");
+    assert_eq!(
+        read(table).unwrap().findings[0].subjects[0].path(),
+        "shop/db-0"
+    );
 }
 
 #[test]
 fn one_line_of_describe_shows_a_stuck_pod() {
-    let findings = |lasts: &str| read(format!("Status:   Terminating (lasts {lasts})\n")).unwrap().findings;
-    assert!(findings("3d").iter().all(|it| it.subjects[0].kind == "Pod") && !findings("3d").is_empty());
+    let findings = |lasts: &str| {
+        read(format!("Status:   Terminating (lasts {lasts})\n"))
+            .unwrap()
+            .findings
+    };
+    assert!(
+        findings("3d").iter().all(|it| it.subjects[0].kind == "Pod") && !findings("3d").is_empty()
+    );
     assert!(findings("<invalid>").is_empty());
 }
 
@@ -66,14 +84,19 @@ fn the_clean_up_of_a_failed_start_is_no_deletion() {
          networkPlugin cni failed to teardown pod \"db-0_shop\" network: no]"
     );
     let report = read(event).unwrap();
-    assert!(report.findings.is_empty() && report.gaps[0].contains("a sign of network-teardown-failed"), "{report:?}");
+    assert!(
+        report.findings.is_empty() && report.gaps[0].contains("a sign of network-teardown-failed"),
+        "{report:?}"
+    );
 }
 
 #[test]
 fn ordinary_words_name_nothing() {
     let error = format!("failed to delete cgroup paths for [kubepods pod{UID}]");
-    let log =
-        format!("$ journalctl -u kubelet | grep \"failed to delete cgroup paths\"\n{}", kubelet("10:00:00", &error));
+    let log = format!(
+        "$ journalctl -u kubelet | grep \"failed to delete cgroup paths\"\n{}",
+        kubelet("10:00:00", &error)
+    );
     assert_gives(log, &[&format!("cgroup-busy {UID} @node-a")]);
     let events = format!(
         "Normal Killing 5m kubelet Killing container with id docker://db:Need to kill Pod\n  Warning FailedKillPod 1m kubelet \
@@ -85,8 +108,12 @@ fn ordinary_words_name_nothing() {
 #[test]
 fn an_escaped_apostrophe_hides_nothing() {
     for apostrophe in ["\\'", "''", "\\u0027", "&apos;"] {
-        let refusal = format!("Cannot evict pod as it would violate the pod{apostrophe}s disruption budget.");
-        assert_gives(format!("error when evicting pods/\"db-0\" -n \"shop\": {refusal}"), &["pdb-blocking shop/db-0"]);
+        let refusal =
+            format!("Cannot evict pod as it would violate the pod{apostrophe}s disruption budget.");
+        assert_gives(
+            format!("error when evicting pods/\"db-0\" -n \"shop\": {refusal}"),
+            &["pdb-blocking shop/db-0"],
+        );
     }
 }
 

@@ -15,7 +15,10 @@ fn read_with(limits: Limits, mut bytes: &[u8]) -> Result<Report, Error> {
     let mut reader = Reader::new(limits, &|_| {});
     reader.read_stream("in", &mut bytes)?;
     let mut report = Report::empty();
-    for facts in reader.finish("2026-01-15T00:00:00Z".parse().unwrap(), SignedDuration::from_secs(30))? {
+    for facts in reader.finish(
+        "2026-01-15T00:00:00Z".parse().unwrap(),
+        SignedDuration::from_secs(30),
+    )? {
         report.merge(diagnose(&facts).report());
     }
     Ok(report)
@@ -29,13 +32,24 @@ fn read(bytes: impl AsRef<[u8]>) -> Result<Report, Error> {
 fn gist(report: &Report) -> Vec<String> {
     let mut lines: Vec<String> = (report.findings.iter())
         .map(|it| {
-            let doubt = if it.confidence == unwedge_core::report::Confidence::Possible { "?" } else { "" };
-            let subjects: Vec<String> = it.subjects.iter().map(unwedge_core::facts::Reference::path).collect();
+            let doubt = if it.confidence == unwedge_core::report::Confidence::Possible {
+                "?"
+            } else {
+                ""
+            };
+            let subjects: Vec<String> = it
+                .subjects
+                .iter()
+                .map(unwedge_core::facts::Reference::path)
+                .collect();
             format!(
                 "{}{doubt} {}{}",
                 it.cause,
                 subjects.join(","),
-                it.node.as_ref().map(|node| format!(" @{node}")).unwrap_or_default()
+                it.node
+                    .as_ref()
+                    .map(|node| format!(" @{node}"))
+                    .unwrap_or_default()
             )
         })
         .collect();
@@ -49,6 +63,9 @@ fn assert_gives(input: impl AsRef<[u8]>, expected: &[&str]) {
         gist(&read(&input).unwrap()),
         expected,
         "{}",
-        String::from_utf8_lossy(input.as_ref()).chars().take(3000).collect::<String>()
+        String::from_utf8_lossy(input.as_ref())
+            .chars()
+            .take(3000)
+            .collect::<String>()
     );
 }

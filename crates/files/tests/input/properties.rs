@@ -10,7 +10,12 @@ use crate::bundles::{gz, tar, xz, zip, zst};
 use crate::formats::{kubelet, network_error};
 use crate::{cases, gist, read};
 
-static INPUTS: LazyLock<Vec<String>> = LazyLock::new(|| cases::all().into_iter().map(|(_, input, _)| input).collect());
+static INPUTS: LazyLock<Vec<String>> = LazyLock::new(|| {
+    cases::all()
+        .into_iter()
+        .map(|(_, input, _)| input)
+        .collect()
+});
 
 type Wrapper = fn(&[u8]) -> Vec<u8>;
 const WRAPPERS: [Wrapper; 5] = [gz, xz, zst, |it| zip("a", it), |it| tar(&[("a", it)])];

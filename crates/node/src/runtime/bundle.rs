@@ -19,11 +19,18 @@ pub(crate) struct Bundle {
 impl Bundle {
     /// The bundle with this id, of whichever runtime has one.
     pub fn read(host: &Host, id: &str) -> Option<Self> {
-        let mut directories = RUNTIMES.iter().flat_map(|runtime| runtime.bundle_directories(id));
+        let mut directories = RUNTIMES
+            .iter()
+            .flat_map(|runtime| runtime.bundle_directories(id));
         directories.find_map(|directory| {
-            let mut config: Value = serde_json::from_str(&host.hint(directory.join("config.json"))?).ok()?;
+            let mut config: Value =
+                serde_json::from_str(&host.hint(directory.join("config.json"))?).ok()?;
             let root = config["root"]["path"].as_str().map(PathBuf::from);
-            Some(Self { directory, root, annotations: config.get_mut("annotations")?.take() })
+            Some(Self {
+                directory,
+                root,
+                annotations: config.get_mut("annotations")?.take(),
+            })
         })
     }
 
@@ -55,7 +62,8 @@ impl Bundle {
     }
 
     pub(super) fn stop_signal(&self) -> Option<&str> {
-        self.named("org.opencontainers.image.stopSignal").or_else(|| self.annotation(Annotation::StopSignal))
+        self.named("org.opencontainers.image.stopSignal")
+            .or_else(|| self.annotation(Annotation::StopSignal))
     }
 
     pub(super) fn named(&self, name: &str) -> Option<&str> {
@@ -63,6 +71,8 @@ impl Bundle {
     }
 
     fn annotation(&self, annotation: Annotation) -> Option<&str> {
-        RUNTIMES.iter().find_map(|runtime| self.named(runtime.annotation_name(annotation)?))
+        RUNTIMES
+            .iter()
+            .find_map(|runtime| self.named(runtime.annotation_name(annotation)?))
     }
 }

@@ -29,7 +29,11 @@ const K3S: Flavour = Flavour {
     kubelet_root: USUAL_ROOT,
 };
 
-const RKE2: Flavour = Flavour { service: "rke2", store: "/var/lib/rancher/rke2/agent/containerd", ..K3S };
+const RKE2: Flavour = Flavour {
+    service: "rke2",
+    store: "/var/lib/rancher/rke2/agent/containerd",
+    ..K3S
+};
 
 const MICROK8S: Flavour = Flavour {
     socket: "/var/snap/microk8s/common/run/containerd.sock",
@@ -55,11 +59,16 @@ pub(super) struct Containerd;
 impl Containerd {
     /// The directory for `id` in this folder of each flavour's state.
     fn in_state(&self, folder: &str, id: &str) -> Vec<PathBuf> {
-        self.flavours().iter().map(|flavour| Path::new(flavour.state).join(folder).join(id)).collect()
+        self.flavours()
+            .iter()
+            .map(|flavour| Path::new(flavour.state).join(folder).join(id))
+            .collect()
     }
 
     fn record(&self, host: &Host, id: &str) -> Option<Value> {
-        self.flavours().iter().find_map(|flavour| record_in(host, Path::new(flavour.store), id))
+        self.flavours()
+            .iter()
+            .find_map(|flavour| record_in(host, Path::new(flavour.store), id))
     }
 }
 
@@ -73,7 +82,10 @@ impl Runtime for Containerd {
     }
 
     fn log_files(&self) -> &'static [&'static str] {
-        &["/var/log/containerd.log", "/var/lib/rancher/rke2/agent/containerd/containerd.log"]
+        &[
+            "/var/log/containerd.log",
+            "/var/lib/rancher/rke2/agent/containerd/containerd.log",
+        ]
     }
 
     fn supervisor(&self) -> Option<&'static str> {
@@ -89,7 +101,11 @@ impl Runtime for Containerd {
     }
 
     fn mount_directories(&self, id: &str) -> Vec<PathBuf> {
-        [self.bundle_directories(id), self.in_state("io.containerd.grpc.v1.cri/sandboxes", id)].concat()
+        [
+            self.bundle_directories(id),
+            self.in_state("io.containerd.grpc.v1.cri/sandboxes", id),
+        ]
+        .concat()
     }
 
     fn oci_states(&self) -> &'static [&'static str] {
@@ -107,20 +123,32 @@ impl Runtime for Containerd {
     }
 
     fn stored_stop_signal(&self, host: &Host, id: &str) -> Option<String> {
-        self.record(host, id)?["StopSignal"].as_str().map(str::to_owned)
+        self.record(host, id)?["StopSignal"]
+            .as_str()
+            .map(str::to_owned)
     }
 
     fn stored_annotation(&self, host: &Host, id: &str, name: &str) -> Option<String> {
-        self.record(host, id)?["Config"]["annotations"][name].as_str().map(str::to_owned)
+        self.record(host, id)?["Config"]["annotations"][name]
+            .as_str()
+            .map(str::to_owned)
     }
 
     fn opaque_program(&self, pod: &Footprint<'_>) -> Option<String> {
-        let recorded = pod.bundles.iter().find_map(|bundle| recorded_opaque_program(pod.host, bundle));
+        let recorded = pod
+            .bundles
+            .iter()
+            .find_map(|bundle| recorded_opaque_program(pod.host, bundle));
 
         // A configuration may have changed since the pod started, and a bundle may have been lost.
-        let shims = super::shims(pod.host, pod.tasks).into_iter().filter(|(id, _)| pod.ids.contains(id));
-        let mut programs = shims.filter_map(|(_, shim)| shim.arguments(pod.host).ok()?.into_iter().next());
-        recorded.or_else(|| programs.find(|path| path.contains("containerd-shim-") && !path.contains(RUNC_SHIM)))
+        let shims = super::shims(pod.host, pod.tasks)
+            .into_iter()
+            .filter(|(id, _)| pod.ids.contains(id));
+        let mut programs =
+            shims.filter_map(|(_, shim)| shim.arguments(pod.host).ok()?.into_iter().next());
+        recorded.or_else(|| {
+            programs.find(|path| path.contains("containerd-shim-") && !path.contains(RUNC_SHIM))
+        })
     }
 }
 
@@ -137,12 +165,16 @@ fn recorded_opaque_program(host: &Host, bundle: &Bundle) -> Option<String> {
 fn record_in(host: &Host, store: &Path, id: &str) -> Option<Value> {
     const STEP: u64 = 4 << 20;
     const LONGEST_RECORD: usize = 1 << 20;
-    let mut file = File::open(host.path(store.join("io.containerd.metadata.v1.bolt/meta.db"))).ok()?;
+    let mut file =
+        File::open(host.path(store.join("io.containerd.metadata.v1.bolt/meta.db"))).ok()?;
     let start = format!(r#"{{"Version":"v1","Metadata":{{"ID":"{id}""#);
     let mut window = Vec::new();
     while (&mut file).take(STEP).read_to_end(&mut window).ok()? > 0 {
         for at in memmem::find_iter(&window, &start) {
-            if let Some(Ok(record)) = serde_json::Deserializer::from_slice(&window[at..]).into_iter::<Value>().next() {
+            if let Some(Ok(record)) = serde_json::Deserializer::from_slice(&window[at..])
+                .into_iter::<Value>()
+                .next()
+            {
                 return Some(record["Metadata"].clone());
             }
         }

@@ -56,16 +56,26 @@ impl Runtime for CriO {
     }
 
     fn opaque_program(&self, pod: &Footprint<'_>) -> Option<String> {
-        let monitors = pod.tasks.iter().filter(|task| task.name == "conmon" && !task.is_dead());
+        let monitors = pod
+            .tasks
+            .iter()
+            .filter(|task| task.name == "conmon" && !task.is_dead());
         let mut programs = monitors.filter_map(|conmon| monitored_with(pod.host, conmon, pod.ids));
         if let Some(program) = programs.find(|path| !is_transparent_program(path)) {
             return Some(program);
         }
 
         let is_crios = pod.flavour.service == "crio"
-            || pod.bundles.iter().any(|bundle| bundle.directory().starts_with(CONTAINERS));
+            || pod
+                .bundles
+                .iter()
+                .any(|bundle| bundle.directory().starts_with(CONTAINERS));
         let names_no_handler = pod.handlers.iter().all(String::is_empty);
-        if is_crios && names_no_handler { opaque_default(pod.host, pod.tasks) } else { None }
+        if is_crios && names_no_handler {
+            opaque_default(pod.host, pod.tasks)
+        } else {
+            None
+        }
     }
 }
 
@@ -83,15 +93,23 @@ fn opaque_default(host: &Host, tasks: &[Task]) -> Option<String> {
 /// The one that a flag or the configuration names. The built-in default is runc or crun.
 fn default_runtime(host: &Host, tasks: &[Task]) -> Result<Option<String>> {
     let daemon = tasks.iter().find(|task| task.name == "crio");
-    let arguments = daemon.map(|task| task.arguments(host)).transpose()?.unwrap_or_default();
+    let arguments = daemon
+        .map(|task| task.arguments(host))
+        .transpose()?
+        .unwrap_or_default();
     if let Some(name) = option(&arguments, "--default-runtime") {
         return Ok(Some(name));
     }
 
     let file = option(&arguments, "--config").unwrap_or_else(|| "/etc/crio/crio.conf".to_owned());
-    let folder = option(&arguments, "--config-dir").unwrap_or_else(|| "/etc/crio/crio.conf.d".to_owned());
+    let folder =
+        option(&arguments, "--config-dir").unwrap_or_else(|| "/etc/crio/crio.conf.d".to_owned());
     let mut files = vec![PathBuf::from(file)];
-    files.extend(host.names(&folder)?.iter().map(|name| Path::new(&folder).join(name)));
+    files.extend(
+        host.names(&folder)?
+            .iter()
+            .map(|name| Path::new(&folder).join(name)),
+    );
 
     let mut name = None;
     for file in files.iter().filter(|file| !host.path(file).is_dir()) {
@@ -103,13 +121,22 @@ fn default_runtime(host: &Host, tasks: &[Task]) -> Result<Option<String>> {
 
 fn setting(line: &str) -> Option<&str> {
     let (key, value) = line.split_once('=')?;
-    let is_default_runtime = key.trim().rsplit('.').next() == Some("default_runtime") && !key.contains('#');
-    if is_default_runtime { value.split(['"', '\'']).nth(1) } else { None }
+    let is_default_runtime =
+        key.trim().rsplit('.').next() == Some("default_runtime") && !key.contains('#');
+    if is_default_runtime {
+        value.split(['"', '\'']).nth(1)
+    } else {
+        None
+    }
 }
 
 /// The OCI runtime that this conmon was started with, if it looks after one of `ids`.
 fn monitored_with(host: &Host, conmon: &Task, ids: &BTreeSet<String>) -> Option<String> {
     let arguments = conmon.arguments(host).ok()?;
     let id = option(&arguments, "-c")?;
-    if ids.contains(&id) { option(&arguments, "-r") } else { None }
+    if ids.contains(&id) {
+        option(&arguments, "-r")
+    } else {
+        None
+    }
 }

@@ -117,26 +117,44 @@ pub(crate) struct Footprint<'a> {
 impl Footprint<'_> {
     /// Safety rule 3: the name of the pod's runtime, if that keeps the workload where the node cannot see it.
     pub fn opaque_runtime(&self) -> Option<String> {
-        let named = self.handlers.iter().find(|handler| !is_transparent_handler(handler)).cloned();
-        named.or_else(|| RUNTIMES.iter().find_map(|runtime| runtime.opaque_program(self)))
+        let named = self
+            .handlers
+            .iter()
+            .find(|handler| !is_transparent_handler(handler))
+            .cloned();
+        named.or_else(|| {
+            RUNTIMES
+                .iter()
+                .find_map(|runtime| runtime.opaque_program(self))
+        })
     }
 }
 
 fn is_transparent_program(path: &str) -> bool {
     is_transparent_handler(
-        path.rsplit('/').next().unwrap_or(path).trim_start_matches("crio-").trim_start_matches("docker-"),
+        path.rsplit('/')
+            .next()
+            .unwrap_or(path)
+            .trim_start_matches("crio-")
+            .trim_start_matches("docker-"),
     )
 }
 
 /// Every flavour of every runtime. Plain containerd comes last, because Docker installs one that serves no kubelet.
 pub(crate) fn flavours() -> Vec<&'static Flavour> {
-    let mut flavours: Vec<_> = RUNTIMES.iter().flat_map(|runtime| runtime.flavours()).collect();
+    let mut flavours: Vec<_> = RUNTIMES
+        .iter()
+        .flat_map(|runtime| runtime.flavours())
+        .collect();
     flavours.sort_by_key(|flavour| flavour.service == containerd::PLAIN.service);
     flavours
 }
 
 pub(crate) fn log_files() -> impl Iterator<Item = &'static str> {
-    RUNTIMES.iter().flat_map(|runtime| runtime.log_files()).copied()
+    RUNTIMES
+        .iter()
+        .flat_map(|runtime| runtime.log_files())
+        .copied()
 }
 
 pub(crate) fn is_daemon(task: &Task) -> bool {
@@ -148,7 +166,11 @@ fn supervised_for(task: &Task) -> Option<&'static dyn Runtime> {
     if task.is_dead() {
         return None;
     }
-    RUNTIMES.into_iter().find(|runtime| runtime.supervisor().is_some_and(|prefix| task.name.starts_with(prefix)))
+    RUNTIMES.into_iter().find(|runtime| {
+        runtime
+            .supervisor()
+            .is_some_and(|prefix| task.name.starts_with(prefix))
+    })
 }
 
 /// Whether this process looks after a container on a runtime's behalf.
@@ -158,19 +180,32 @@ pub(crate) fn is_supervisor(task: &Task) -> bool {
 
 /// Whether a cgroup with this name is a supervisor's. Such a name may hold a container's id too.
 pub(crate) fn is_supervisors_cgroup(name: &str) -> bool {
-    RUNTIMES.iter().filter_map(|runtime| runtime.supervisor()).any(|supervisor| name.contains(supervisor))
+    RUNTIMES
+        .iter()
+        .filter_map(|runtime| runtime.supervisor())
+        .any(|supervisor| name.contains(supervisor))
 }
 
 /// Every shim, with the id of the sandbox or container that it was started for.
 pub(crate) fn shims<'a>(host: &Host, tasks: &'a [Task]) -> Vec<(String, &'a Task)> {
-    tasks.iter().filter_map(|task| Some((supervised_for(task)?.shim_id(host, task)?, task))).collect()
+    tasks
+        .iter()
+        .filter_map(|task| Some((supervised_for(task)?.shim_id(host, task)?, task)))
+        .collect()
 }
 
 /// The directories that the runtime keeps for these containers and sandboxes.
 pub(crate) fn directories(host: &Host, ids: &BTreeSet<String>) -> Vec<PathBuf> {
-    let of_id = |id: &String| RUNTIMES.map(|runtime| runtime.mount_directories(id)).concat();
+    let of_id = |id: &String| {
+        RUNTIMES
+            .map(|runtime| runtime.mount_directories(id))
+            .concat()
+    };
     let possible: BTreeSet<PathBuf> = ids.iter().flat_map(of_id).collect();
-    possible.into_iter().filter(|directory| host.exists(directory)).collect()
+    possible
+        .into_iter()
+        .filter(|directory| host.exists(directory))
+        .collect()
 }
 
 /// The state directory that is missing for `id`, in the place where those of `siblings` are.
@@ -188,8 +223,15 @@ pub(crate) fn lost_state(host: &Host, id: &str, siblings: &[&str]) -> Option<Str
 /// The signal that the container's image or spec asks to be stopped with.
 pub(crate) fn stop_signal(host: &Host, id: &str, bundle: Option<&Bundle>) -> Signal {
     let annotated = bundle.and_then(Bundle::stop_signal).map(str::to_owned);
-    let stored = || RUNTIMES.iter().find_map(|runtime| runtime.stored_stop_signal(host, id));
-    annotated.or_else(stored).and_then(|name| parse_signal(&name)).unwrap_or(Signal::TERM)
+    let stored = || {
+        RUNTIMES
+            .iter()
+            .find_map(|runtime| runtime.stored_stop_signal(host, id))
+    };
+    annotated
+        .or_else(stored)
+        .and_then(|name| parse_signal(&name))
+        .unwrap_or(Signal::TERM)
 }
 
 /// The grace period that the kubelet gave the container when it was created. See `newContainerAnnotations` in
@@ -197,7 +239,11 @@ pub(crate) fn stop_signal(host: &Host, id: &str, bundle: Option<&Bundle>) -> Sig
 pub(crate) fn grace_seconds(host: &Host, id: &str) -> Option<u64> {
     const NAME: &str = "io.kubernetes.pod.terminationGracePeriod";
     let annotated = Bundle::read(host, id).and_then(|bundle| bundle.named(NAME)?.parse().ok());
-    annotated.or_else(|| RUNTIMES.iter().find_map(|runtime| runtime.stored_annotation(host, id, NAME)?.parse().ok()))
+    annotated.or_else(|| {
+        RUNTIMES
+            .iter()
+            .find_map(|runtime| runtime.stored_annotation(host, id, NAME)?.parse().ok())
+    })
 }
 
 fn parse_signal(name: &str) -> Option<Signal> {

@@ -8,19 +8,31 @@ use crate::tree::{CONTAINER, Tree, UID, WORKLOAD, target};
 const BUNDLES: &str = "/run/containerd/io.containerd.runtime.v2.task/k8s.io";
 
 fn pod() -> PodTarget {
-    PodTarget { containers: [(CONTAINER.to_owned(), "main".to_owned())].into(), ..target() }
+    PodTarget {
+        containers: [(CONTAINER.to_owned(), "main".to_owned())].into(),
+        ..target()
+    }
 }
 
 /// A node on which the pod's cgroup is empty.
 fn emptied() -> Tree {
     let tree = Tree::new("/var/lib/kubelet");
-    tree.write(&format!("/sys/fs/cgroup/kubepods/pod{UID}/cgroup.procs"), "");
+    tree.write(
+        &format!("/sys/fs/cgroup/kubepods/pod{UID}/cgroup.procs"),
+        "",
+    );
     tree
 }
 
 fn names(tree: &Tree) -> Vec<String> {
     let view = tree.node().inspect(&[pod()]).unwrap().view;
-    view.pods[UID].processes.known().unwrap().iter().map(|process| process.name.clone()).collect()
+    view.pods[UID]
+        .processes
+        .known()
+        .unwrap()
+        .iter()
+        .map(|process| process.name.clone())
+        .collect()
 }
 
 #[test]
@@ -35,7 +47,10 @@ fn the_kubelets_files_give_a_mount_namespace_away() {
         ("/volumes", "/etc/hosts", false),
     ] {
         let tree = emptied();
-        tree.foreign_namespace("writer", &format!("2 1 8:1 {directory}{source} {point} rw - xfs /dev/sda1 rw\n"));
+        tree.foreign_namespace(
+            "writer",
+            &format!("2 1 8:1 {directory}{source} {point} rw - xfs /dev/sda1 rw\n"),
+        );
         assert_eq!(names(&tree) == ["writer"], is_pods, "{source} at {point}");
     }
 }
@@ -45,8 +60,13 @@ fn the_runtimes_root_gives_a_process_away() {
     let with_root = |device: &str| {
         let tree = emptied();
         let config = json!({"root": {"path": "rootfs"}, "annotations": {}});
-        tree.write(&format!("{BUNDLES}/{CONTAINER}/config.json"), &config.to_string());
-        tree.mount(&format!("3 1 {device} / {BUNDLES}/{CONTAINER}/rootfs rw - overlay overlay rw"));
+        tree.write(
+            &format!("{BUNDLES}/{CONTAINER}/config.json"),
+            &config.to_string(),
+        );
+        tree.mount(&format!(
+            "3 1 {device} / {BUNDLES}/{CONTAINER}/rootfs rw - overlay overlay rw"
+        ));
         tree.foreign_namespace("unshared", "");
         tree
     };
@@ -55,7 +75,10 @@ fn the_runtimes_root_gives_a_process_away() {
     let tree = with_root("0:51");
     assert_eq!(names(&tree), [""; 0]);
     tree.process(WORKLOAD, "chrooted", 'S', "/elsewhere");
-    tree.link(&format!("/proc/{WORKLOAD}/root"), &format!("{BUNDLES}/{CONTAINER}/rootfs"));
+    tree.link(
+        &format!("/proc/{WORKLOAD}/root"),
+        &format!("{BUNDLES}/{CONTAINER}/rootfs"),
+    );
     assert_eq!(names(&tree), ["chrooted"]);
 }
 
@@ -65,14 +88,24 @@ fn a_process_that_an_earlier_run_saw_stays_the_pods_with_its_children() {
     let cgroup = format!("/kubepods/pod{UID}/{CONTAINER}");
     tree.process(WORKLOAD, "writer", 'S', &cgroup);
     tree.write(&format!("/var/log/pods/shop_db-0_{UID}/main/0.log"), "");
-    assert_eq!(tree.node().repair(&[Order { pod: pod(), actions: vec![Action::Thaw] }])[0].error, None);
+    assert_eq!(
+        tree.node().repair(&[Order {
+            pod: pod(),
+            actions: vec![Action::Thaw]
+        }])[0]
+            .error,
+        None
+    );
 
     tree.write(&format!("/sys/fs/cgroup{cgroup}/cgroup.procs"), "");
     tree.process(WORKLOAD, "writer", 'S', "/elsewhere");
     tree.process(WORKLOAD + 1, "child", 'S', "/elsewhere");
     tree.process(WORKLOAD + 2, "stranger", 'S', "/elsewhere");
     let stat = format!("/proc/{}/stat", WORKLOAD + 1);
-    tree.write(&stat, &tree.read(&stat).replace("S 1 ", &format!("S {WORKLOAD} ")));
+    tree.write(
+        &stat,
+        &tree.read(&stat).replace("S 1 ", &format!("S {WORKLOAD} ")),
+    );
     assert_eq!(names(&tree), ["writer", "child"]);
 
     // Its number has gone to a later process.
@@ -85,11 +118,23 @@ fn a_process_that_an_earlier_run_saw_stays_the_pods_with_its_children() {
 fn a_process_in_a_systemd_unit_is_not_signalled_but_holds_the_pod() {
     let tree = emptied();
     tree.write(&format!("/var/log/pods/shop_db-0_{UID}/main/0.log"), "");
-    let hosts = format!("2 1 8:1 /var/lib/kubelet/pods/{UID}/etc-hosts /etc/hosts rw - xfs /dev/sda1 rw\n");
+    let hosts =
+        format!("2 1 8:1 /var/lib/kubelet/pods/{UID}/etc-hosts /etc/hosts rw - xfs /dev/sda1 rw\n");
     tree.foreign_namespace("s3fs", &hosts);
 
     let actions = vec![Action::Stop, Action::EndShim];
-    let outcome = tree.node().repair(&[Order { pod: pod(), actions }]).remove(0);
+    let outcome = tree
+        .node()
+        .repair(&[Order {
+            pod: pod(),
+            actions,
+        }])
+        .remove(0);
     assert_eq!(outcome.done, ["blocked the log directory"]);
-    assert!(outcome.error.unwrap().contains("(s3fs) of the pod still exists outside its cgroup"));
+    assert!(
+        outcome
+            .error
+            .unwrap()
+            .contains("(s3fs) of the pod still exists outside its cgroup")
+    );
 }

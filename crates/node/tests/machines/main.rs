@@ -25,13 +25,21 @@ fn modern() -> Tree {
 }
 
 fn repair(tree: &Tree, pod: PodTarget, action: Action) -> Option<String> {
-    tree.node().repair(&[Order { pod, actions: vec![action] }]).remove(0).error
+    tree.node()
+        .repair(&[Order {
+            pod,
+            actions: vec![action],
+        }])
+        .remove(0)
+        .error
 }
 
 #[test]
 fn every_cgroup_layout_shows_the_pods_processes() {
-    let guaranteed =
-        format!("/kubepods.slice/kubepods-pod{}.slice/cri-containerd-{CONTAINER}.scope", UID.replace('-', "_"));
+    let guaranteed = format!(
+        "/kubepods.slice/kubepods-pod{}.slice/cri-containerd-{CONTAINER}.scope",
+        UID.replace('-', "_")
+    );
     let layouts = [
         systemd_cgroup("crio"),
         systemd_cgroup("cri-containerd"),
@@ -43,7 +51,11 @@ fn every_cgroup_layout_shows_the_pods_processes() {
         let tree = Tree::new("/var/lib/kubelet");
         tree.process(tree::WORKLOAD, "postgres", 'S', &cgroup);
         let view = tree.pod();
-        let processes: Vec<_> = view.processes.seen().map(|it| (it.name.as_str(), it.container.as_deref())).collect();
+        let processes: Vec<_> = view
+            .processes
+            .seen()
+            .map(|it| (it.name.as_str(), it.container.as_deref()))
+            .collect();
         assert_eq!(processes, [("postgres", Some(CONTAINER))], "{cgroup}");
         assert!(cgroup.starts_with(&view.cgroup.known().unwrap().as_ref().unwrap().path));
     }
@@ -57,7 +69,10 @@ fn a_runtime_with_another_cgroup_driver_than_the_kubelet_hides_nothing() {
         format!("/odd/{CONTAINER}_odd"),
     ] {
         let tree = Tree::new("/var/lib/kubelet");
-        tree.write(&format!("/sys/fs/cgroup/kubepods.slice/{slice}/cgroup.procs"), "");
+        tree.write(
+            &format!("/sys/fs/cgroup/kubepods.slice/{slice}/cgroup.procs"),
+            "",
+        );
         tree.process(tree::WORKLOAD, "postgres", 'S', &cgroup);
         runtime::serve(&tree.path("/run/containerd/containerd.sock"), "");
         assert_eq!(tree.pod().processes.seen().count(), 1, "{cgroup}");
@@ -73,21 +88,37 @@ fn a_filesystem_that_was_detached_before_it_was_seen_is_still_held() {
         tree.write(&format!("/sys/fs/ext4/{name}/marker"), "");
         tree.write(&format!("/sys/class/block/{name}/dev"), number);
     }
-    let pod = PodTarget { volumes: vec![VolumeRef::default()], ..target() };
-    let held = tree.node().inspect(&[pod]).unwrap().view.pods[UID].held_devices.clone();
-    assert!(matches!(held.known().unwrap().as_slice(), [device] if device.starts_with("/dev/rbd0")), "{held:?}");
+    let pod = PodTarget {
+        volumes: vec![VolumeRef::default()],
+        ..target()
+    };
+    let held = tree.node().inspect(&[pod]).unwrap().view.pods[UID]
+        .held_devices
+        .clone();
+    assert!(
+        matches!(held.known().unwrap().as_slice(), [device] if device.starts_with("/dev/rbd0")),
+        "{held:?}"
+    );
     assert!(tree.pod().held_devices.is_known_empty());
 
     tree.process(tree::WORKLOAD, "exe", 'D', "/user.slice");
-    tree.write(&format!("/proc/{}/cmdline", tree::WORKLOAD), "/proc/self/exe\0--helper\0unmount\0/staging");
-    assert_eq!(tree.pod().held_devices, Reading::Known(vec!["/staging, whose unmount has not finished".to_owned()]));
+    tree.write(
+        &format!("/proc/{}/cmdline", tree::WORKLOAD),
+        "/proc/self/exe\0--helper\0unmount\0/staging",
+    );
+    assert_eq!(
+        tree.pod().held_devices,
+        Reading::Known(vec!["/staging, whose unmount has not finished".to_owned()])
+    );
 }
 
 #[test]
 fn an_absent_cgroup_is_empty_only_in_a_recognised_layout() {
     let tree = Tree::new("/var/lib/kubelet");
     tree.process(tree::WORKLOAD, "conmon", 'S', "/machine.slice/libpod.scope");
-    assert!(matches!(tree.pod().processes, Reading::Unknown(why) if why.contains("not recognised")));
+    assert!(
+        matches!(tree.pod().processes, Reading::Unknown(why) if why.contains("not recognised"))
+    );
     tree.write("/sys/fs/cgroup/kubepods.slice/cgroup.procs", "");
     assert!(tree.pod().processes.is_known_empty());
 }
@@ -95,8 +126,13 @@ fn an_absent_cgroup_is_empty_only_in_a_recognised_layout() {
 #[test]
 fn a_process_that_cannot_be_seen_is_not_absent() {
     let tree = modern();
-    tree.write(&format!("/sys/fs/cgroup{}/cgroup.procs", systemd_cgroup("crio")), "0\n");
-    assert!(matches!(tree.pod().processes, Reading::Unknown(why) if why.contains("cannot be seen")));
+    tree.write(
+        &format!("/sys/fs/cgroup{}/cgroup.procs", systemd_cgroup("crio")),
+        "0\n",
+    );
+    assert!(
+        matches!(tree.pod().processes, Reading::Unknown(why) if why.contains("cannot be seen"))
+    );
 }
 
 #[test]
@@ -113,59 +149,110 @@ fn cgroup_v2_is_thawed_limited_and_killed_through_its_own_files() {
     }
     let log = format!("/var/log/pods/shop_db-0_{UID}");
     tree.write(&format!("{log}/main/0.log"), "last words");
-    assert_eq!(tree.pod().cgroup.known().unwrap().as_ref().unwrap().frozen, [format!("{container}/cgroup.freeze")]);
+    assert_eq!(
+        tree.pod().cgroup.known().unwrap().as_ref().unwrap().frozen,
+        [format!("{container}/cgroup.freeze")]
+    );
 
     assert_eq!(repair(&tree, target(), Action::Stop), None);
     assert_eq!(
-        [format!("{container}/cgroup.freeze"), format!("{pod}/pids.max"), format!("{pod}/cgroup.kill")]
-            .map(|file| tree.read(&file)),
+        [
+            format!("{container}/cgroup.freeze"),
+            format!("{pod}/pids.max"),
+            format!("{pod}/cgroup.kill")
+        ]
+        .map(|file| tree.read(&file)),
         ["0", "0", "1"]
     );
     assert_eq!(
-        (tree.read(&log), tree.read(&format!("/var/log/pods/.unwedge_sealed_{UID}/main/0.log"))),
+        (
+            tree.read(&log),
+            tree.read(&format!("/var/log/pods/.unwedge_sealed_{UID}/main/0.log"))
+        ),
         (String::new(), "last words".to_owned())
     );
     let view = tree.pod();
-    assert!(view.log_blocked == Reading::Known(true) && view.cgroup.known().unwrap().as_ref().unwrap().forks_blocked);
+    assert!(
+        view.log_blocked == Reading::Known(true)
+            && view.cgroup.known().unwrap().as_ref().unwrap().forks_blocked
+    );
 }
 
 #[test]
 fn a_static_pod_a_live_pod_and_a_bad_name_are_refused_whoever_asks() {
     let mut tree = modern();
     assert!(
-        repair(&tree, PodTarget { uid: UID.replace('-', ""), ..target() }, Action::Thaw)
-            .unwrap()
-            .contains("static pod")
+        repair(
+            &tree,
+            PodTarget {
+                uid: UID.replace('-', ""),
+                ..target()
+            },
+            Action::Thaw
+        )
+        .unwrap()
+        .contains("static pod")
     );
     assert!(
-        repair(&tree, PodTarget { name: "../../etc".to_owned(), ..target() }, Action::Thaw)
-            .unwrap()
-            .contains("not a name")
+        repair(
+            &tree,
+            PodTarget {
+                name: "../../etc".to_owned(),
+                ..target()
+            },
+            Action::Thaw
+        )
+        .unwrap()
+        .contains("not a name")
     );
     tree.live.insert(UID.to_owned());
-    assert!(repair(&tree, target(), Action::Thaw).unwrap().contains("has not been deleted"));
+    assert!(
+        repair(&tree, target(), Action::Thaw)
+            .unwrap()
+            .contains("has not been deleted")
+    );
     assert_eq!(tree.pod().log_blocked, Reading::Known(false));
 }
 
 #[test]
 fn nothing_is_taken_from_a_pod_that_still_runs() {
-    for action in [Action::EndShim, Action::Unmount(unwedge_protocol::Which::All), Action::StopHolders(Vec::new())] {
-        assert!(repair(&modern(), target(), action).unwrap().contains("(postgres) of the pod still exists"));
+    for action in [
+        Action::EndShim,
+        Action::Unmount(unwedge_protocol::Which::All),
+        Action::StopHolders(Vec::new()),
+    ] {
+        assert!(
+            repair(&modern(), target(), action)
+                .unwrap()
+                .contains("(postgres) of the pod still exists")
+        );
     }
 }
 
 #[test]
 fn each_distributions_socket_and_root_are_found() {
     for (socket, root, service) in [
-        ("/run/containerd/containerd.sock", "/var/lib/kubelet", "containerd"),
+        (
+            "/run/containerd/containerd.sock",
+            "/var/lib/kubelet",
+            "containerd",
+        ),
         ("/run/crio/crio.sock", "/var/lib/kubelet", "crio"),
-        ("/run/k3s/containerd/containerd.sock", "/var/lib/kubelet", "k3s"),
+        (
+            "/run/k3s/containerd/containerd.sock",
+            "/var/lib/kubelet",
+            "k3s",
+        ),
         (
             "/var/snap/microk8s/common/run/containerd.sock",
             "/var/snap/microk8s/common/var/lib/kubelet",
             "snap.microk8s.daemon-containerd",
         ),
-        ("/run/k0s/containerd.sock", "/var/lib/k0s/kubelet", "k0sworker"),
+        (
+            "/run/k0s/containerd.sock",
+            "/var/lib/k0s/kubelet",
+            "k0sworker",
+        ),
         ("/run/cri-dockerd.sock", "/var/lib/kubelet", "cri-docker"),
     ] {
         let tree = Tree::new(root);
@@ -174,25 +261,45 @@ fn each_distributions_socket_and_root_are_found() {
         runtime::serve(&tree.path(socket), "");
         let view = tree.view();
         assert_eq!(
-            (view.runtime.socket.as_str(), view.runtime.service.as_str(), view.kubelet_root.as_str()),
+            (
+                view.runtime.socket.as_str(),
+                view.runtime.service.as_str(),
+                view.kubelet_root.as_str()
+            ),
             (socket, service, root)
         );
-        assert_eq!(view.runtime.health, Health::Answering("cri-o 1.34.0".to_owned()));
+        assert_eq!(
+            view.runtime.health,
+            Health::Answering("cri-o 1.34.0".to_owned())
+        );
     }
 }
 
 #[test]
 fn a_running_kubelets_flags_beat_the_usual_places() {
     let tree = Tree::new("/data/kubelet");
-    tree.process(tree::WORKLOAD, "kubelet", 'S', "/system.slice/kubelet.service");
+    tree.process(
+        tree::WORKLOAD,
+        "kubelet",
+        'S',
+        "/system.slice/kubelet.service",
+    );
     tree.write(
         &format!("/proc/{}/cmdline", tree::WORKLOAD),
         "kubelet\0--root-dir\0/data/kubelet\0--config=/etc/k.yaml",
     );
-    tree.write("/etc/k.yaml", "kind: KubeletConfiguration\ncontainerRuntimeEndpoint: \"unix:///var/run/odd.sock\"\n");
+    tree.write(
+        "/etc/k.yaml",
+        "kind: KubeletConfiguration\ncontainerRuntimeEndpoint: \"unix:///var/run/odd.sock\"\n",
+    );
     let view = tree.view();
-    assert_eq!((view.runtime.socket.as_str(), view.kubelet_running), ("/run/odd.sock", Reading::Known(true)));
-    assert!(matches!(view.runtime.health, Health::Unreachable(why) if why.contains("No such file")));
+    assert_eq!(
+        (view.runtime.socket.as_str(), view.kubelet_running),
+        ("/run/odd.sock", Reading::Known(true))
+    );
+    assert!(
+        matches!(view.runtime.health, Health::Unreachable(why) if why.contains("No such file"))
+    );
 }
 
 #[test]
@@ -201,9 +308,18 @@ fn cri_o_shows_a_container_that_crun_has_lost() {
     runtime::serve(&tree.path("/run/crio/crio.sock"), "crun");
     tree.write(&format!("/run/crun/{SANDBOX}/status"), "");
     let view = tree.pod();
-    let lost: Vec<_> =
-        view.containers.seen().map(|it| (it.name.as_deref(), it.running, it.lost_state.clone())).collect();
-    assert_eq!(lost, [(None, true, None), (Some("main"), true, Some(format!("/run/crun/{CONTAINER}")))]);
+    let lost: Vec<_> = view
+        .containers
+        .seen()
+        .map(|it| (it.name.as_deref(), it.running, it.lost_state.clone()))
+        .collect();
+    assert_eq!(
+        lost,
+        [
+            (None, true, None),
+            (Some("main"), true, Some(format!("/run/crun/{CONTAINER}")))
+        ]
+    );
     assert_eq!(view.opaque_runtime, None);
 }
 
@@ -224,19 +340,31 @@ fn a_sandboxed_default_runtime_cannot_be_seen_into_either() {
         }
         tree.pod().opaque_runtime
     };
-    let kata = ("crio.conf", "[crio.runtime]\n# default_runtime = \"runc\"\ndefault_runtime = \"kata\" # VMs\n");
-    let crun = ("crio.conf.d/10-crun.conf", "crio.runtime.default_runtime='crun'");
+    let kata = (
+        "crio.conf",
+        "[crio.runtime]\n# default_runtime = \"runc\"\ndefault_runtime = \"kata\" # VMs\n",
+    );
+    let crun = (
+        "crio.conf.d/10-crun.conf",
+        "crio.runtime.default_runtime='crun'",
+    );
     assert_eq!(opaque("", &[]), None);
     assert_eq!(opaque("", &[kata]).as_deref(), Some("kata"));
     assert_eq!(opaque("", &[kata, crun]), None);
     assert_eq!(opaque("crun", &[kata]), None);
 
     // The configuration has changed since the pod started.
-    for (program, expected) in [("/usr/bin/runsc", Some("/usr/bin/runsc")), ("/usr/libexec/crio/crun", None)] {
+    for (program, expected) in [
+        ("/usr/bin/runsc", Some("/usr/bin/runsc")),
+        ("/usr/libexec/crio/crun", None),
+    ] {
         let tree = modern();
         let pid = tree::WORKLOAD + 1;
         tree.process(pid, "conmon", 'S', "/system.slice/conmon.scope");
-        tree.write(&format!("/proc/{pid}/cmdline"), &format!("conmon\0-c\0{CONTAINER}\0-r\0{program}"));
+        tree.write(
+            &format!("/proc/{pid}/cmdline"),
+            &format!("conmon\0-c\0{CONTAINER}\0-r\0{program}"),
+        );
         assert_eq!(tree.pod().opaque_runtime.as_deref(), expected);
     }
 }
@@ -248,7 +376,9 @@ fn a_runtime_that_never_answers_is_given_up() {
     let _deaf = std::os::unix::net::UnixListener::bind(tree.path("/run/crio/crio.sock")).unwrap();
     let view = tree.view();
     assert_eq!(view.runtime.health, Health::Unresponsive);
-    assert!(view.pods[UID].containers.known().is_none() && view.pods[UID].processes.seen().count() == 1);
+    assert!(
+        view.pods[UID].containers.known().is_none() && view.pods[UID].processes.seen().count() == 1
+    );
 }
 
 #[test]
@@ -277,7 +407,11 @@ fn a_copy_in_another_namespace_blocks_only_on_an_old_kernel() {
         if let Some(switch) = switch {
             tree.write("/proc/sys/fs/may_detach_mounts", switch);
         }
-        assert_eq!(tree.view().foreign_mounts_block, blocks, "{kernel} {switch:?}");
+        assert_eq!(
+            tree.view().foreign_mounts_block,
+            blocks,
+            "{kernel} {switch:?}"
+        );
     }
 }
 
@@ -290,11 +424,23 @@ fn a_csi_staging_mount_is_found_after_the_pods_own_has_gone() {
 fn staging_mount_is_found(place: &str) {
     let tree = modern();
     let staging = "/var/lib/kubelet/plugins/kubernetes.io/csi/disks.example.com/0abc";
-    tree.write(&format!("{staging}/vol_data.json"), r#"{"driverName":"disks.example.com","volumeHandle":"vol-1"}"#);
-    tree.mount(&format!("30 1 8:16 / {staging}/{place} rw - ext4 /dev/sdb rw"));
+    tree.write(
+        &format!("{staging}/vol_data.json"),
+        r#"{"driverName":"disks.example.com","volumeHandle":"vol-1"}"#,
+    );
+    tree.mount(&format!(
+        "30 1 8:16 / {staging}/{place} rw - ext4 /dev/sdb rw"
+    ));
     let roles = |handle: &str, shared| {
         let csi = Some(("disks.example.com".to_owned(), handle.to_owned()));
-        let pod = PodTarget { volumes: vec![VolumeRef { csi, shared, ..VolumeRef::default() }], ..target() };
+        let pod = PodTarget {
+            volumes: vec![VolumeRef {
+                csi,
+                shared,
+                ..VolumeRef::default()
+            }],
+            ..target()
+        };
         tree.node().inspect(&[pod]).unwrap().view.pods[UID]
             .mounts
             .known()
@@ -304,9 +450,20 @@ fn staging_mount_is_found(place: &str) {
             .collect::<Vec<_>>()
     };
     assert_eq!(roles("vol-1", false), [(Role::Staging, true)]);
-    assert_eq!((roles("vol-1", true), roles("vol-2", false)), (vec![], vec![]));
-    let unsure = PodTarget { has_unidentified_volumes: true, ..target() };
-    assert!(tree.node().inspect(&[unsure]).unwrap().view.pods[UID].mounts.known().is_none());
+    assert_eq!(
+        (roles("vol-1", true), roles("vol-2", false)),
+        (vec![], vec![])
+    );
+    let unsure = PodTarget {
+        has_unidentified_volumes: true,
+        ..target()
+    };
+    assert!(
+        tree.node().inspect(&[unsure]).unwrap().view.pods[UID]
+            .mounts
+            .known()
+            .is_none()
+    );
 }
 
 /// A pipe with no writer blocks its reader as a dead mount does.
@@ -318,5 +475,7 @@ fn a_read_of_procfs_that_hangs_costs_only_its_deadline() {
     std::fs::remove_file(&stat).unwrap();
     rustix::fs::mkfifoat(rustix::fs::CWD, &stat, rustix::fs::Mode::RUSR).unwrap();
     let view = node.inspect(&[target()]).unwrap().view;
-    assert!(matches!(&view.pods[UID].processes, Reading::Unknown(why) if why.contains("did not finish in time")));
+    assert!(
+        matches!(&view.pods[UID].processes, Reading::Unknown(why) if why.contains("did not finish in time"))
+    );
 }

@@ -18,7 +18,12 @@ pub const WORKLOAD: u32 = 5_000_000;
 const ROOT_MOUNT: &str = "1 0 8:1 / / rw shared:1 - xfs /dev/sda1 rw\n";
 
 pub fn target() -> PodTarget {
-    PodTarget { uid: UID.to_owned(), namespace: "shop".to_owned(), name: "db-0".to_owned(), ..PodTarget::default() }
+    PodTarget {
+        uid: UID.to_owned(),
+        namespace: "shop".to_owned(),
+        name: "db-0".to_owned(),
+        ..PodTarget::default()
+    }
 }
 
 pub struct Tree {
@@ -29,7 +34,10 @@ pub struct Tree {
 impl Tree {
     /// A machine with cgroup v2 whose kubelet has a directory for the pod.
     pub fn new(kubelet_root: &str) -> Self {
-        let tree = Self { folder: tempfile::tempdir().unwrap(), live: BTreeSet::new() };
+        let tree = Self {
+            folder: tempfile::tempdir().unwrap(),
+            live: BTreeSet::new(),
+        };
         tree.write(&format!("{kubelet_root}/pods/{UID}/etc-hosts"), "");
         tree.write("/proc/self/mountinfo", ROOT_MOUNT);
         tree.mount("2 1 0:30 / /sys/fs/cgroup rw - cgroup2 cgroup2 rw");
@@ -57,7 +65,10 @@ impl Tree {
     }
 
     pub fn mount(&self, line: &str) {
-        self.write("/proc/self/mountinfo", &format!("{}{line}\n", self.read("/proc/self/mountinfo")));
+        self.write(
+            "/proc/self/mountinfo",
+            &format!("{}{line}\n", self.read("/proc/self/mountinfo")),
+        );
     }
 
     pub fn process(&self, pid: u32, name: &str, state: char, cgroup: &str) {
@@ -66,7 +77,10 @@ impl Tree {
             &format!("{pid} ({name}) {state} 1 1 1 0 -1 4194304 0 0 0 0 0 0 0 0 20 0 1 0 555 0 0"),
         );
         self.write(&format!("/proc/{pid}/cgroup"), &format!("0::{cgroup}\n"));
-        self.write(&format!("/sys/fs/cgroup{cgroup}/cgroup.procs"), &format!("{pid}\n"));
+        self.write(
+            &format!("/sys/fs/cgroup{cgroup}/cgroup.procs"),
+            &format!("{pid}\n"),
+        );
     }
 
     /// A process with a mount namespace of its own.
@@ -74,13 +88,23 @@ impl Tree {
         let pid = WORKLOAD + 1;
         self.process(pid, name, 'S', "/system.slice/collector.service");
         self.link(&format!("/proc/{pid}/ns/mnt"), "mnt:[2]");
-        self.write(&format!("/proc/{pid}/mountinfo"), &format!("1 0 0:50 / / rw - overlay overlay rw\n{mounts}"));
+        self.write(
+            &format!("/proc/{pid}/mountinfo"),
+            &format!("1 0 0:50 / / rw - overlay overlay rw\n{mounts}"),
+        );
     }
 
     pub fn node(&self) -> Node {
         let host = Host::at(self.folder.path().canonicalize().unwrap());
         let root = identify(&host).unwrap().kubelets.remove(0).root;
-        Node::open(host, Site { root, live: self.live.clone() }).unwrap()
+        Node::open(
+            host,
+            Site {
+                root,
+                live: self.live.clone(),
+            },
+        )
+        .unwrap()
     }
 
     pub fn view(&self) -> NodeView {

@@ -43,7 +43,12 @@ pub struct Drain {
     #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = duration)]
     timeout: SignedDuration,
     /// Do not wait for a pod that is this many seconds past its deadline; 0 means always wait
-    #[arg(long, value_name = "SECONDS", default_value_t = 0, allow_negative_numbers = true)]
+    #[arg(
+        long,
+        value_name = "SECONDS",
+        default_value_t = 0,
+        allow_negative_numbers = true
+    )]
     skip_wait_for_delete_timeout: i32,
     /// Only print what would be done, or have the server check it too
     #[arg(long, value_name = "WHO", default_value = "none", num_args = 0..=1, require_equals = true, default_missing_value = "client")]
@@ -82,7 +87,13 @@ pub struct Drain {
     #[arg(long, value_name = "N", help_heading = "Beyond kubectl")]
     max_unavailable: Option<std::num::NonZeroUsize>,
     /// The form of the final report
-    #[arg(short, long, value_name = "FORMAT", default_value = "text", help_heading = "Beyond kubectl")]
+    #[arg(
+        short,
+        long,
+        value_name = "FORMAT",
+        default_value = "text",
+        help_heading = "Beyond kubectl"
+    )]
     pub output: Format,
     #[command(flatten, next_help_heading = "Beyond kubectl")]
     pub repair: RepairFlags,
@@ -112,21 +123,33 @@ fn go_switch(flag: Arg) -> Arg {
         .require_equals(true)
         .default_value("false")
         .default_missing_value("true");
-    flag.value_parser(BoolishValueParser::new()).value_name("BOOL").hide_default_value(true).hide_possible_values(true)
+    flag.value_parser(BoolishValueParser::new())
+        .value_name("BOOL")
+        .hide_default_value(true)
+        .hide_possible_values(true)
 }
 
 fn node(text: &str) -> Result<String, String> {
-    word(["node/", "nodes/", "no/"].iter().find_map(|kind| text.strip_prefix(kind)).unwrap_or(text))
+    word(
+        ["node/", "nodes/", "no/"]
+            .iter()
+            .find_map(|kind| text.strip_prefix(kind))
+            .unwrap_or(text),
+    )
 }
 
 impl Drain {
     pub fn options(&self) -> Result<Options> {
-        match (self.nodes.is_empty(), self.selector.as_deref().is_none_or(str::is_empty)) {
+        match (
+            self.nodes.is_empty(),
+            self.selector.as_deref().is_none_or(str::is_empty),
+        ) {
             (true, true) => bail!("USAGE: drain NODE [flags]"),
             (false, false) => bail!("cannot specify both a node name and a --selector option"),
             _ => {}
         }
-        let limit = |duration: SignedDuration| Some(duration.unsigned_abs()).filter(|it| !it.is_zero());
+        let limit =
+            |duration: SignedDuration| Some(duration.unsigned_abs()).filter(|it| !it.is_zero());
         let skip = Some(self.skip_wait_for_delete_timeout).filter(|seconds| *seconds > 0);
         Ok(Options {
             filters: Filters {
@@ -144,10 +167,15 @@ impl Drain {
                 Pretender::Server => Some(DryRun::Server),
             },
             timeout: limit(self.timeout),
-            stall_timeout: self.stall_timeout.or(self.timeout.is_zero().then_some(STALL)).and_then(limit),
+            stall_timeout: self
+                .stall_timeout
+                .or(self.timeout.is_zero().then_some(STALL))
+                .and_then(limit),
             overdue: self.overdue.unwrap_or(OVERDUE),
-            policy: (!self.no_fix && matches!(self.dry_run, Pretender::None))
-                .then(|| Policy { allowed: self.repair.allow.clone(), ..Policy::default() }),
+            policy: (!self.no_fix && matches!(self.dry_run, Pretender::None)).then(|| Policy {
+                allowed: self.repair.allow.clone(),
+                ..Policy::default()
+            }),
             surges: self.surge,
             waits_for_volumes: self.wait_for_volumes,
             uncordons: self.uncordon_on_failure,

@@ -30,7 +30,10 @@ struct Outcome<'a> {
 pub async fn run(flags: &Flags) -> Status {
     let result = async {
         let options = flags.options()?;
-        let cluster = flags.live.connect(flags.repair.restart_command.as_deref()).await??;
+        let cluster = flags
+            .live
+            .connect(flags.repair.restart_command.as_deref())
+            .await??;
         let result = Box::pin(drain(flags, &options, &cluster)).await;
         live::leave(&cluster).await;
         result
@@ -39,7 +42,9 @@ pub async fn run(flags: &Flags) -> Status {
         Ok(true) => return Status::Clear,
         Ok(false) => {}
         Err(error) => match error.downcast_ref() {
-            Some(Error::Refused { code: 404, message, .. }) => {
+            Some(Error::Refused {
+                code: 404, message, ..
+            }) => {
                 console::eprint(&format!("Error from server (NotFound): {message}\n"));
             }
             _ => console::error(&format!("{error:#}")),
@@ -49,11 +54,25 @@ pub async fn run(flags: &Flags) -> Status {
 }
 
 /// Returns whether all went well.
-async fn drain(flags: &Flags, options: &unwedge_cluster::drain::Options, cluster: &Cluster) -> Result<bool> {
+async fn drain(
+    flags: &Flags,
+    options: &unwedge_cluster::drain::Options,
+    cluster: &Cluster,
+) -> Result<bool> {
     let suffix = flags.live.suffix();
-    let view =
-        View::new(Console::new(Journal::new(flags.repair.journal.clone()), true, true), suffix.clone(), flags.output);
-    let drain = Drain::new(cluster, &view, options, &flags.nodes, flags.selector.as_deref()).await?;
+    let view = View::new(
+        Console::new(Journal::new(flags.repair.journal.clone()), true, true),
+        suffix.clone(),
+        flags.output,
+    );
+    let drain = Drain::new(
+        cluster,
+        &view,
+        options,
+        &flags.nodes,
+        flags.selector.as_deref(),
+    )
+    .await?;
     let drain = drain.with_brake(flags.brake.brake());
     view.console.name_cluster(cluster.api.name());
     if flags.check {
@@ -70,25 +89,38 @@ async fn drain(flags: &Flags, options: &unwedge_cluster::drain::Options, cluster
     view.close();
     let (nodes, problems) = drain.conclude().await;
     let mut report = Report::empty();
-    nodes.iter().filter_map(|node| node.report.clone()).for_each(|part| report.merge(part));
+    nodes
+        .iter()
+        .filter_map(|node| node.report.clone())
+        .for_each(|part| report.merge(part));
 
     let pending: Vec<&NodeOutcome> = nodes.iter().filter(|node| !node.drained).collect();
-    let heading = (!pending.is_empty()).then(|| "There are pending nodes to be drained:".to_owned());
+    let heading =
+        (!pending.is_empty()).then(|| "There are pending nodes to be drained:".to_owned());
     let names = pending.iter().map(|node| format!(" {}", node.name));
     let errors = pending
         .iter()
         .flat_map(|node| node.errors.clone())
         .chain(problems.iter().map(|problem| format!("error: {problem}")));
-    heading.into_iter().chain(names).chain(errors).for_each(|line| console::eprint(&(plain(&line) + "\n")));
+    heading
+        .into_iter()
+        .chain(names)
+        .chain(errors)
+        .for_each(|line| console::eprint(&(plain(&line) + "\n")));
     match flags.output {
         Format::Json => console::print(&render::json(&Outcome {
             report: &report,
             nodes: &nodes,
             steps: &view.console.entries.borrow(),
         })?)?,
-        Format::Markdown | Format::Html => console::print(&render::report(&report, flags.output, &suffix)?)?,
+        Format::Markdown | Format::Html => {
+            console::print(&render::report(&report, flags.output, &suffix)?)?
+        }
         Format::Text if report.findings.is_empty() => {}
-        Format::Text => console::eprint(&format!("\n{}", render::report(&report, Format::Text, &suffix)?)),
+        Format::Text => console::eprint(&format!(
+            "\n{}",
+            render::report(&report, Format::Text, &suffix)?
+        )),
     }
     interruption.map(|()| pending.is_empty() && problems.is_empty())
 }

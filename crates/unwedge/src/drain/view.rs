@@ -37,8 +37,17 @@ impl View {
         } else {
             ProgressBar::hidden()
         };
-        board.set_style(ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner()));
-        Self { console, suffix, has_stdout: format == Format::Text, board, tables: RefCell::default() }
+        board.set_style(
+            ProgressStyle::with_template("{msg}")
+                .unwrap_or_else(|_| ProgressStyle::default_spinner()),
+        );
+        Self {
+            console,
+            suffix,
+            has_stdout: format == Format::Text,
+            board,
+            tables: RefCell::default(),
+        }
     }
 
     pub fn close(&self) {
@@ -48,28 +57,50 @@ impl View {
     fn line(&self, text: &str, is_error: bool) {
         let text = format!("{}\n", plain(text));
         self.board.suspend(|| {
-            if is_error || !self.has_stdout { console::eprint(&text) } else { drop(console::print(&text)) }
+            if is_error || !self.has_stdout {
+                console::eprint(&text)
+            } else {
+                drop(console::print(&text))
+            }
         });
     }
 
     fn show(&self, node: &str, pods: &[Progress]) {
         let mut tables = self.tables.borrow_mut();
         tables.insert(node.to_owned(), table(node, pods));
-        self.board.set_message(tables.values().cloned().collect::<String>().trim_end().to_owned());
+        self.board.set_message(
+            tables
+                .values()
+                .cloned()
+                .collect::<String>()
+                .trim_end()
+                .to_owned(),
+        );
     }
 }
 
 fn table(node: &str, pods: &[Progress]) -> String {
-    let left: Vec<&Progress> =
-        pods.iter().filter(|it| !matches!(it.state, PodState::Gone | PodState::Skipped)).collect();
+    let left: Vec<&Progress> = pods
+        .iter()
+        .filter(|it| !matches!(it.state, PodState::Gone | PodState::Skipped))
+        .collect();
     if left.is_empty() {
         return String::new();
     }
     let width = left.iter().map(|it| it.pod.path().len()).max().unwrap_or(0);
     let row = |it: &&Progress| {
-        format!("  {:width$}  {:11}  {}", it.pod.path(), format!("{:?}", it.state).to_lowercase(), it.detail)
+        format!(
+            "  {:width$}  {:11}  {}",
+            it.pod.path(),
+            format!("{:?}", it.state).to_lowercase(),
+            it.detail
+        )
     };
-    let heading = format!("node/{node}: {} of {} pods gone", pods.len() - left.len(), pods.len());
+    let heading = format!(
+        "node/{node}: {} of {} pods gone",
+        pods.len() - left.len(),
+        pods.len()
+    );
     let rest = (left.len() > MOST_ROWS).then(|| format!("  and {} more", left.len() - MOST_ROWS));
     [heading]
         .into_iter()
@@ -84,12 +115,15 @@ impl Audience for View {
         match event {
             Event::Line(text) => self.line(&text, false),
             Event::Complaint(text) => self.line(&text, true),
-            Event::Attempt(text, is_error) if self.board.is_hidden() || text.ends_with("dry run)") => {
+            Event::Attempt(text, is_error)
+                if self.board.is_hidden() || text.ends_with("dry run)") =>
+            {
                 self.line(&text, is_error);
             }
             Event::Findings(report) => {
                 let text = render::report(report, Format::Text, &self.suffix).unwrap_or_default();
-                self.board.suspend(|| console::eprint(&format!("\n{text}\n")));
+                self.board
+                    .suspend(|| console::eprint(&format!("\n{text}\n")));
             }
             Event::Progress(node, pods) if !self.board.is_hidden() => self.show(node, pods),
             _ => {}

@@ -67,7 +67,14 @@ pub(super) fn page(report: &Report, suffix: &Suffix) -> anyhow::Result<String> {
 fn timelines(report: &Report) -> Vec<Timeline<'_>> {
     let mut spans: BTreeMap<&str, Vec<(usize, Timestamp, Timestamp)>> = BTreeMap::new();
     for (index, finding) in report.findings.iter().enumerate() {
-        let times = || finding.evidence.iter().flat_map(|it| [it.first, it.last]).chain([finding.since]).flatten();
+        let times = || {
+            finding
+                .evidence
+                .iter()
+                .flat_map(|it| [it.first, it.last])
+                .chain([finding.since])
+                .flatten()
+        };
         if let (Some(first), Some(last)) = (times().min(), times().chain(report.taken).max()) {
             spans
                 .entry(finding.node.as_deref().unwrap_or("no particular node"))
@@ -76,14 +83,19 @@ fn timelines(report: &Report) -> Vec<Timeline<'_>> {
         }
     }
     let all = || spans.values().flatten();
-    let Some((start, end)) = all().map(|(_, first, _)| *first).min().zip(all().map(|(.., last)| *last).max()) else {
+    let Some((start, end)) = all()
+        .map(|(_, first, _)| *first)
+        .min()
+        .zip(all().map(|(.., last)| *last).max())
+    else {
         return Vec::new();
     };
     let timeline = |(node, mut spans): (_, Vec<(usize, Timestamp, Timestamp)>)| {
         spans.sort_by_key(|(_, first, _)| *first);
 
         let percent = |from: Timestamp, to: Timestamp| {
-            100.0 * to.duration_since(from).as_secs_f64() / end.duration_since(start).as_secs_f64().max(1.0)
+            100.0 * to.duration_since(from).as_secs_f64()
+                / end.duration_since(start).as_secs_f64().max(1.0)
         };
         let bar = |(index, first, last)| Bar {
             index,
@@ -92,7 +104,12 @@ fn timelines(report: &Report) -> Vec<Timeline<'_>> {
             left: percent(start, first),
             width: percent(first, last),
         };
-        Timeline { node, start: Page::time(start), end: Page::time(end), bars: spans.into_iter().map(bar).collect() }
+        Timeline {
+            node,
+            start: Page::time(start),
+            end: Page::time(end),
+            bars: spans.into_iter().map(bar).collect(),
+        }
     };
     spans.into_iter().map(timeline).collect()
 }

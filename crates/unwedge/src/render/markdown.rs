@@ -9,25 +9,60 @@ use super::{all_clear, remedies, source, text};
 use crate::live::Suffix;
 
 fn escape(text: &str) -> String {
-    text.chars().flat_map(|c| ["\\`*_[]<>&|~#!@$".contains(c).then_some('\\'), Some(c)]).flatten().collect()
+    text.chars()
+        .flat_map(|c| ["\\`*_[]<>&|~#!@$".contains(c).then_some('\\'), Some(c)])
+        .flatten()
+        .collect()
 }
 
 /// A block whose fence is longer than any run of backticks in it.
 fn fenced(out: &mut String, language: &str, text: &str) -> Result {
-    let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
+    let fence = "`".repeat(
+        text.split(|c| c != '`')
+            .map(str::len)
+            .max()
+            .unwrap_or(0)
+            .max(2)
+            + 1,
+    );
     writeln!(out, "{fence}{language}\n{}\n{fence}\n", text.trim_end())
 }
 
 pub(super) fn write(out: &mut String, report: &Report, suffix: &Suffix) -> Result {
-    writeln!(out, "# Stuck deletions{}\n", report.taken.map(|taken| format!(" at {taken:.0}")).unwrap_or_default())?;
+    writeln!(
+        out,
+        "# Stuck deletions{}\n",
+        report
+            .taken
+            .map(|taken| format!(" at {taken:.0}"))
+            .unwrap_or_default()
+    )?;
     if report.findings.is_empty() {
         writeln!(out, "{}\n", all_clear(report))?;
     }
     for finding in &report.findings {
-        writeln!(out, "## {}{}\n", if finding.hazard { "Hazard: " } else { "" }, escape(&finding.summary))?;
-        writeln!(out, "- **Cause:** `{}` ({})", finding.cause, finding.confidence)?;
-        let list = |objects: &[Reference]| objects.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-        let since = finding.since.map(|since| format!("{since:.0}")).unwrap_or_default();
+        writeln!(
+            out,
+            "## {}{}\n",
+            if finding.hazard { "Hazard: " } else { "" },
+            escape(&finding.summary)
+        )?;
+        writeln!(
+            out,
+            "- **Cause:** `{}` ({})",
+            finding.cause, finding.confidence
+        )?;
+        let list = |objects: &[Reference]| {
+            objects
+                .iter()
+                .map(ToString::to_string)
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
+        let since = finding
+            .since
+            .map(|since| format!("{since:.0}"))
+            .unwrap_or_default();
         let fields = [
             ("Node", finding.node.clone().unwrap_or_default()),
             ("Since", since),
@@ -39,12 +74,21 @@ pub(super) fn write(out: &mut String, report: &Report, suffix: &Suffix) -> Resul
             .filter(|(_, value)| !value.is_empty())
             .try_for_each(|(label, value)| writeln!(out, "- **{label}:** {}", escape(value)))?;
         writeln!(out)?;
-        let evidence: Vec<String> = finding.evidence.iter().map(|it| format!("{}: {}", source(it), it.text)).collect();
+        let evidence: Vec<String> = finding
+            .evidence
+            .iter()
+            .map(|it| format!("{}: {}", source(it), it.text))
+            .collect();
         if !evidence.is_empty() {
             fenced(out, "text", &evidence.join("\n"))?;
         }
         for (at, (command, advice)) in remedies(finding, suffix).into_iter().enumerate() {
-            writeln!(out, "**{}** {}:\n", if at == 0 { "Next," } else { "Or" }, escape(&advice.purpose))?;
+            writeln!(
+                out,
+                "**{}** {}:\n",
+                if at == 0 { "Next," } else { "Or" },
+                escape(&advice.purpose)
+            )?;
             fenced(out, "sh", &command)?;
         }
     }
@@ -52,11 +96,14 @@ pub(super) fn write(out: &mut String, report: &Report, suffix: &Suffix) -> Resul
         writeln!(out, "## What waits for what\n")?;
         fenced(out, "text", &text::plain_trees(report)?)?;
     }
-    for (heading, lines) in
-        [("Notes", &report.notes), ("Gaps", &report.gaps)].into_iter().filter(|(_, lines)| !lines.is_empty())
+    for (heading, lines) in [("Notes", &report.notes), ("Gaps", &report.gaps)]
+        .into_iter()
+        .filter(|(_, lines)| !lines.is_empty())
     {
         writeln!(out, "## {heading}\n")?;
-        lines.iter().try_for_each(|line| writeln!(out, "- {}", escape(line)))?;
+        lines
+            .iter()
+            .try_for_each(|line| writeln!(out, "- {}", escape(line)))?;
         writeln!(out)?;
     }
     out.truncate(out.trim_end().len());

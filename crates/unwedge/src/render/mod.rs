@@ -61,7 +61,11 @@ pub fn json(value: &impl Serialize) -> Result<String> {
 
 /// What is said when there is no finding.
 fn all_clear(report: &Report) -> &'static str {
-    if report.is_partial { "Nothing was found stuck, but not everything could be read." } else { ALL_CLEAR }
+    if report.is_partial {
+        "Nothing was found stuck, but not everything could be read."
+    } else {
+        ALL_CLEAR
+    }
 }
 
 /// The findings, with the candidates for one set of objects kept together.
@@ -69,7 +73,9 @@ fn groups(report: &Report) -> Vec<Vec<&Finding>> {
     let mut groups: Vec<Vec<&Finding>> = Vec::new();
     for finding in &report.findings {
         let is_rival = |other: &Finding| {
-            [other, finding].iter().all(|it| it.confidence == Confidence::Possible)
+            [other, finding]
+                .iter()
+                .all(|it| it.confidence == Confidence::Possible)
                 && other.subjects == finding.subjects
         };
         match groups.iter_mut().find(|group| is_rival(group[0])) {
@@ -82,7 +88,14 @@ fn groups(report: &Report) -> Vec<Vec<&Finding>> {
 
 /// A remedy's command, ready to paste where this run was made.
 fn command(finding: &Finding, advice: &Advice, suffix: &Suffix) -> String {
-    let (Advice { command, .. }, Suffix { cluster, nodes, is_live }) = (advice, suffix);
+    let (
+        Advice { command, .. },
+        Suffix {
+            cluster,
+            nodes,
+            is_live,
+        },
+    ) = (advice, suffix);
     // A node that was read with no flag has an agent.
     let lacks_way = nodes.is_empty() && !(*is_live && finding.is_in_reach);
     match command.split_once(' ') {
@@ -112,9 +125,15 @@ fn remedies<'a>(finding: &'a Finding, suffix: &Suffix) -> Vec<(String, &'a Advic
 
 /// Where a piece of evidence is from, and how often it was seen.
 fn source(evidence: &Evidence) -> String {
-    match (evidence.count.unwrap_or(1), evidence.first.zip(evidence.last)) {
+    match (
+        evidence.count.unwrap_or(1),
+        evidence.first.zip(evidence.last),
+    ) {
         (..=1, _) => evidence.source.clone(),
-        (count, Some((first, last))) => format!("{}, {count} times from {first:.0} to {last:.0}", evidence.source),
+        (count, Some((first, last))) => format!(
+            "{}, {count} times from {first:.0} to {last:.0}",
+            evidence.source
+        ),
         (count, None) => format!("{}, {count} times", evidence.source),
     }
 }

@@ -13,7 +13,9 @@ use super::{ALERT, COMMAND, FAINT, Paint, STRONG};
 use crate::live::Suffix;
 
 fn list<'a>(objects: impl Iterator<Item = &'a Reference>) -> String {
-    objects.map(|object| ["    ", &plain(&object.to_string()), "\n"].concat()).collect()
+    objects
+        .map(|object| ["    ", &plain(&object.to_string()), "\n"].concat())
+        .collect()
 }
 
 fn steps(remedy: &Remedy) -> String {
@@ -25,26 +27,55 @@ fn steps(remedy: &Remedy) -> String {
 pub fn plan(treatments: &[Treatment]) -> String {
     let mut groups: BTreeMap<(String, String), Vec<&Reference>> = BTreeMap::new();
     for treatment in treatments {
-        let Treatment { object, verdict, remedy, .. } = treatment;
+        let Treatment {
+            object,
+            verdict,
+            remedy,
+            ..
+        } = treatment;
         let mut text = steps(remedy);
         for fallback in treatment.fallbacks() {
             text += "  If that does not finish it\n";
             text += &steps(fallback);
         }
-        text.extend(treatment.warnings().iter().map(|warning| format!("  {} {}\n", "!".paint(ALERT), plain(warning))));
+        text.extend(
+            treatment
+                .warnings()
+                .iter()
+                .map(|warning| format!("  {} {}\n", "!".paint(ALERT), plain(warning))),
+        );
 
-        let heading = format!("{} ({})", plain(&verdict.summary).paint(STRONG), verdict.cause);
+        let heading = format!(
+            "{} ({})",
+            plain(&verdict.summary).paint(STRONG),
+            verdict.cause
+        );
         groups.entry((heading, text)).or_default().push(&object.id);
     }
     let describe = |((heading, steps), objects): ((String, String), Vec<&Reference>)| {
-        [&heading, "\n  The plan for\n", &list(objects.into_iter()), &steps, "\n"].concat()
+        [
+            &heading,
+            "\n  The plan for\n",
+            &list(objects.into_iter()),
+            &steps,
+            "\n",
+        ]
+        .concat()
     };
     groups.into_iter().map(describe).collect()
 }
 
 pub fn entry(entry: &Entry) -> String {
-    let mark = if entry.state == State::Failed { format!("{} ", "failed:".paint(ALERT)) } else { String::new() };
-    format!("{} {mark}{}\n", plain(&format!("{}:", entry.object)).paint(FAINT), plain(&entry.text))
+    let mark = if entry.state == State::Failed {
+        format!("{} ", "failed:".paint(ALERT))
+    } else {
+        String::new()
+    };
+    format!(
+        "{} {mark}{}\n",
+        plain(&format!("{}:", entry.object)).paint(FAINT),
+        plain(&entry.text)
+    )
 }
 
 pub fn fencing(fencing: &Fencing, suffix: &Suffix) -> String {
@@ -55,7 +86,11 @@ pub fn fencing(fencing: &Fencing, suffix: &Suffix) -> String {
     format!(
         "{}\n  {evidence}\n  Its volumes are detached at once, and it loses {}:\n{}  If it is in fact running, those pods then run twice.\n  \
          Once it is mended, lift the taint with:\n    {}\n\n",
-        format!("Fencing sets the out-of-service taint on node {}.", plain(&fencing.node)).paint(STRONG),
+        format!(
+            "Fencing sets the out-of-service taint on node {}.",
+            plain(&fencing.node)
+        )
+        .paint(STRONG),
         count(fencing.evicted.len(), "pod"),
         list(fencing.evicted.iter()),
         format!("{}{}", fencing.undo(), suffix.cluster).paint(COMMAND),

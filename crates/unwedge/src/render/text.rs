@@ -27,8 +27,14 @@ pub(super) fn write(out: &mut String, report: &Report, suffix: &Suffix) -> Resul
         tree(out, chain, "", "")?;
         writeln!(out)?;
     }
-    report.notes.iter().try_for_each(|note| writeln!(out, "{} {note}", "note:".paint(STRONG)))?;
-    report.gaps.iter().try_for_each(|gap| writeln!(out, "{} {gap}", "gap:".paint(STRONG)))?;
+    report
+        .notes
+        .iter()
+        .try_for_each(|note| writeln!(out, "{} {note}", "note:".paint(STRONG)))?;
+    report
+        .gaps
+        .iter()
+        .try_for_each(|gap| writeln!(out, "{} {gap}", "gap:".paint(STRONG)))?;
     out.truncate(out.trim_end().len());
     writeln!(out)
 }
@@ -36,7 +42,9 @@ pub(super) fn write(out: &mut String, report: &Report, suffix: &Suffix) -> Resul
 /// Lines under one label.
 fn rows(out: &mut String, label: &str, lines: impl IntoIterator<Item = String>) -> Result {
     let labels = [label].into_iter().chain(std::iter::repeat(""));
-    labels.zip(lines).try_for_each(|(label, line)| writeln!(out, "  {}  {line}", format!("{label:8}").paint(FAINT)))
+    labels.zip(lines).try_for_each(|(label, line)| {
+        writeln!(out, "  {}  {line}", format!("{label:8}").paint(FAINT))
+    })
 }
 
 fn objects(objects: &[Reference]) -> String {
@@ -59,19 +67,42 @@ fn affected(out: &mut String, report: &Report, finding: &Finding) -> Result {
             .map(|taken| format!(", {} before this report", age(taken.duration_since(since))))
             .unwrap_or_default()
     };
-    rows(out, "affects", (!finding.subjects.is_empty()).then(|| objects(&finding.subjects)))?;
-    rows(out, "blocks", (!finding.blocks.is_empty()).then(|| objects(&finding.blocks)))?;
-    rows(out, "node", finding.node.clone().filter(|node| !finding.summary.contains(node.as_str())))?;
-    rows(out, "since", finding.since.map(|since| format!("{since:.0}{}", ago(since))))
+    rows(
+        out,
+        "affects",
+        (!finding.subjects.is_empty()).then(|| objects(&finding.subjects)),
+    )?;
+    rows(
+        out,
+        "blocks",
+        (!finding.blocks.is_empty()).then(|| objects(&finding.blocks)),
+    )?;
+    rows(
+        out,
+        "node",
+        finding
+            .node
+            .clone()
+            .filter(|node| !finding.summary.contains(node.as_str())),
+    )?;
+    rows(
+        out,
+        "since",
+        finding
+            .since
+            .map(|since| format!("{since:.0}{}", ago(since))),
+    )
 }
 
 fn evidence(out: &mut String, findings: &[&Finding]) -> Result {
     let mut lines: Vec<String> = Vec::new();
-    for line in findings
-        .iter()
-        .flat_map(|it| &it.evidence)
-        .map(|it| format!("{} {}", format!("{}:", super::source(it)).paint(FAINT), it.text))
-    {
+    for line in findings.iter().flat_map(|it| &it.evidence).map(|it| {
+        format!(
+            "{} {}",
+            format!("{}:", super::source(it)).paint(FAINT),
+            it.text
+        )
+    }) {
         if !lines.contains(&line) {
             lines.push(line);
         }
@@ -80,22 +111,42 @@ fn evidence(out: &mut String, findings: &[&Finding]) -> Result {
 }
 
 fn settled(out: &mut String, report: &Report, finding: &Finding, suffix: &Suffix) -> Result {
-    writeln!(out, "{}", format!("{}{}", if finding.hazard { "Hazard: " } else { "" }, finding.summary).paint(STRONG))?;
-    rows(out, "cause", [format!("{} ({})", finding.cause, finding.confidence)])?;
+    writeln!(
+        out,
+        "{}",
+        format!(
+            "{}{}",
+            if finding.hazard { "Hazard: " } else { "" },
+            finding.summary
+        )
+        .paint(STRONG)
+    )?;
+    rows(
+        out,
+        "cause",
+        [format!("{} ({})", finding.cause, finding.confidence)],
+    )?;
     affected(out, report, finding)?;
     evidence(out, &[finding])?;
     for (at, (command, advice)) in remedies(finding, suffix).into_iter().enumerate() {
         rows(
             out,
             if at == 0 { "next" } else { "or" },
-            [format!("{}:", advice.purpose), format!("  {}", command.paint(COMMAND))],
+            [
+                format!("{}:", advice.purpose),
+                format!("  {}", command.paint(COMMAND)),
+            ],
         )?;
     }
     Ok(())
 }
 
 fn candidates(out: &mut String, report: &Report, findings: &[&Finding], suffix: &Suffix) -> Result {
-    writeln!(out, "{}", "The deletion is stuck, and what was read does not settle why.".paint(STRONG))?;
+    writeln!(
+        out,
+        "{}",
+        "The deletion is stuck, and what was read does not settle why.".paint(STRONG)
+    )?;
     affected(out, report, findings[0])?;
     evidence(out, findings)?;
     for finding in findings {
@@ -105,7 +156,13 @@ fn candidates(out: &mut String, report: &Report, findings: &[&Finding], suffix: 
         rows(
             out,
             "possible",
-            [format!("{}: {}", finding.cause.paint(STRONG), finding.summary)].into_iter().chain(checks),
+            [format!(
+                "{}: {}",
+                finding.cause.paint(STRONG),
+                finding.summary
+            )]
+            .into_iter()
+            .chain(checks),
         )?;
     }
     Ok(())
@@ -114,16 +171,32 @@ fn candidates(out: &mut String, report: &Report, findings: &[&Finding], suffix: 
 /// The chains, without colour.
 pub(super) fn plain_trees(report: &Report) -> std::result::Result<String, std::fmt::Error> {
     let mut out = String::new();
-    report.chains.iter().try_for_each(|chain| tree(&mut out, chain, "", ""))?;
+    report
+        .chains
+        .iter()
+        .try_for_each(|chain| tree(&mut out, chain, "", ""))?;
     Ok(anstream::adapter::strip_str(&out).to_string())
 }
 
 fn tree(out: &mut String, link: &Link, head: &str, indent: &str) -> Result {
-    let causes = if link.causes.is_empty() { String::new() } else { format!(": {}", few(&link.causes).paint(STRONG)) };
+    let causes = if link.causes.is_empty() {
+        String::new()
+    } else {
+        format!(": {}", few(&link.causes).paint(STRONG))
+    };
     writeln!(out, "{head}{}{causes}", link.object)?;
     for (at, next) in link.waits_for.iter().enumerate() {
-        let (head, rest) = if at + 1 == link.waits_for.len() { ("└─ ", "   ") } else { ("├─ ", "│  ") };
-        tree(out, next, &format!("{indent}{head}waits for "), &format!("{indent}{rest}"))?;
+        let (head, rest) = if at + 1 == link.waits_for.len() {
+            ("└─ ", "   ")
+        } else {
+            ("├─ ", "│  ")
+        };
+        tree(
+            out,
+            next,
+            &format!("{indent}{head}waits for "),
+            &format!("{indent}{rest}"),
+        )?;
     }
     Ok(())
 }

@@ -10,7 +10,10 @@ use crate::scene::{self, FOLDER, IMAGE, Run, Scene, assert_mentions, causes, lab
 pub const TESTS: &[Test] = &[
     ("bad-via", a_bad_way_to_the_node_changes_nothing),
     ("local", the_node_repairs_itself),
-    ("local-alone", without_the_api_a_pod_is_stopped_and_not_released),
+    (
+        "local-alone",
+        without_the_api_a_pod_is_stopped_and_not_released,
+    ),
     ("via-pod", a_pod_is_a_way_to_the_node),
     ("read-only", a_reader_of_one_namespace_gets_an_answer),
     ("exec-plugin", credentials_may_come_from_a_program),
@@ -30,20 +33,46 @@ fn a_bad_way_to_the_node_changes_nothing(scene: &Scene) {
     foreign[18] = 243;
     std::fs::write(scene.path("foreign"), foreign).unwrap();
     for (flags, words) in [
-        ("--via no-such-program".to_owned(), "cannot run `no-such-program sh`"),
-        ("--via 'sh -c \"echo Permission denied >&2; exit 255\"'".to_owned(), "Permission denied"),
-        (format!("--via '{lab} on {}'", other.name), "certificate names bad-via-2"),
-        (format!("--via '{lab} on {{node}} setpriv --reuid 65534 --clear-groups'"), "needs root"),
-        (format!("VIA --node-binary {}", scene.path("foreign").display()), "is for riscv64"),
+        (
+            "--via no-such-program".to_owned(),
+            "cannot run `no-such-program sh`",
+        ),
+        (
+            "--via 'sh -c \"echo Permission denied >&2; exit 255\"'".to_owned(),
+            "Permission denied",
+        ),
+        (
+            format!("--via '{lab} on {}'", other.name),
+            "certificate names bad-via-2",
+        ),
+        (
+            format!("--via '{lab} on {{node}} setpriv --reuid 65534 --clear-groups'"),
+            "needs root",
+        ),
+        (
+            format!("VIA --node-binary {}", scene.path("foreign").display()),
+            "is for riscv64",
+        ),
         ("VIA --node-binary /bin/echo".to_owned(), "not unwedge-node"),
-        ("VIA --node-binary /etc/passwd".to_owned(), "not a Linux program"),
+        (
+            "VIA --node-binary /etc/passwd".to_owned(),
+            "not a Linux program",
+        ),
         ("VIA --as nobody".to_owned(), "ask for that permission"),
     ] {
-        scene.fix(&format!("pod/victim {flags}")).exits(2).says(words);
+        scene
+            .fix(&format!("pod/victim {flags}"))
+            .exits(2)
+            .says(words);
     }
-    scene.fix("pod/typo VIA").exits(2).says("pod bad-via/typo not found");
+    scene
+        .fix("pod/typo VIA")
+        .exits(2)
+        .says("pod bad-via/typo not found");
     assert_eq!((node.processes(""), other.processes("")), before);
-    assert!(scene.writes_here().is_empty() && !node.has("/run/unwedge") && !other.has("/run/unwedge"));
+    assert!(
+        scene.writes_here().is_empty() && !node.has("/run/unwedge") && !other.has("/run/unwedge")
+    );
 
     // One node hangs. The other greets, and has nowhere to run a program but its last resort.
     node.sh("mount -o remount,noexec /run && mount -t tmpfs -o noexec tmp /tmp");
@@ -51,22 +80,39 @@ fn a_bad_way_to_the_node_changes_nothing(scene: &Scene) {
         r"sh -c 'test $0 = {} && {{ cat >/dev/null; exit; }}; echo Welcome; exec {lab} on $0 sh' {{node}}",
         other.name
     );
-    let run =
-        Run::of(scene.product("why pods -A -l app=victim --overdue 0s -o json").args(["--via", &way]), "").exits(1);
+    let run = Run::of(
+        scene
+            .product("why pods -A -l app=victim --overdue 0s -o json")
+            .args(["--via", &way]),
+        "",
+    )
+    .exits(1);
     let report = run.json();
     assert!(
-        scene::findings(&report)
-            .any(|it| it["cause"] == "cgroup-frozen" && it["confidence"] == "proven" && it["node"] == *node.name),
+        scene::findings(&report).any(|it| it["cause"] == "cgroup-frozen"
+            && it["confidence"] == "proven"
+            && it["node"] == *node.name),
         "{report:#}"
     );
     assert_mentions(&report["gaps"], "could not read node bad-via-2: no answer");
 }
 
 fn locally(scene: &Scene, node: &str, kubeconfig: &str, line: &str) -> Run {
-    let mut command =
-        scene::command("lab", &["on", node, "env", &format!("KUBECONFIG={kubeconfig}"), &scene::program()]);
+    let mut command = scene::command(
+        "lab",
+        &[
+            "on",
+            node,
+            "env",
+            &format!("KUBECONFIG={kubeconfig}"),
+            &scene::program(),
+        ],
+    );
     Run::of(
-        command.args(line.split(' ')).args(["--local", "-n", scene.name]).env("UNWEDGE_JOURNAL", scene.path("journal")),
+        command
+            .args(line.split(' '))
+            .args(["--local", "-n", scene.name])
+            .env("UNWEDGE_JOURNAL", scene.path("journal")),
         "",
     )
 }
@@ -76,9 +122,13 @@ fn the_node_repairs_itself(scene: &Scene) {
     scene.fault("runtime-down", &node);
     let uid = scene.uid(VICTIM);
     scene.diagnosis("pod/victim VIA", &["runtime-unreachable"]);
-    locally(scene, "spare", &kubeconfig, "fix pod/victim --yes").exits(1).says("Nothing was changed");
+    locally(scene, "spare", &kubeconfig, "fix pod/victim --yes")
+        .exits(1)
+        .says("Nothing was changed");
     assert!(!node.processes(&uid).is_empty());
-    locally(scene, &node.name, &kubeconfig, "fix pod/victim --yes").exits(1).says("released");
+    locally(scene, &node.name, &kubeconfig, "fix pod/victim --yes")
+        .exits(1)
+        .says("released");
     assert!(!scene.exists(VICTIM));
     node.assert_dead(&uid);
 }
@@ -87,12 +137,21 @@ fn without_the_api_a_pod_is_stopped_and_not_released(scene: &Scene) {
     let node = scene.node();
     let bystander = scene.run_pod(&node, "bystander", &json!({}));
     scene.fault("node-cut-off", &node);
-    let (uid, before, kubeconfig) =
-        (scene.uid(VICTIM), node.processes(&bystander), format!("{FOLDER}/tester.kubeconfig"));
-    locally(scene, &node.name, &kubeconfig, "fix --yes").exits(2).says("pod/NAME");
-    locally(scene, &node.name, "/nowhere", "fix pod/victim").exits(2).says("give --yes");
+    let (uid, before, kubeconfig) = (
+        scene.uid(VICTIM),
+        node.processes(&bystander),
+        format!("{FOLDER}/tester.kubeconfig"),
+    );
+    locally(scene, &node.name, &kubeconfig, "fix --yes")
+        .exits(2)
+        .says("pod/NAME");
+    locally(scene, &node.name, "/nowhere", "fix pod/victim")
+        .exits(2)
+        .says("give --yes");
     assert!(!node.processes(&uid).is_empty());
-    locally(scene, &node.name, &kubeconfig, "fix pod/victim --yes").exits(1).says("stopped, but not released");
+    locally(scene, &node.name, &kubeconfig, "fix pod/victim --yes")
+        .exits(1)
+        .says("stopped, but not released");
     node.assert_dead(&uid);
     assert!(scene.exists(VICTIM) && node.processes(&bystander) == before);
     lab(&["link", &node.name, "up"]).ok();
@@ -102,30 +161,62 @@ fn without_the_api_a_pod_is_stopped_and_not_released(scene: &Scene) {
 fn a_pod_is_a_way_to_the_node(scene: &Scene) {
     let node = scene.node();
     scene.fault("frozen", &node);
-    let (uid, via) = (scene.uid(VICTIM), format!("--via pod --via-namespace via-pod --image {IMAGE}"));
-    let visitors = || scene.kubectl("get pods -l unwedge.dev/visitor -o name").ok();
+    let (uid, via) = (
+        scene.uid(VICTIM),
+        format!("--via pod --via-namespace via-pod --image {IMAGE}"),
+    );
+    let visitors = || {
+        scene
+            .kubectl("get pods -l unwedge.dev/visitor -o name")
+            .ok()
+    };
     scene.diagnosis(&format!("pod/victim {via}"), &["cgroup-frozen"]);
     assert_eq!(visitors(), "");
 
     // With the kubelet paused, the pod is still waiting to start when the user loses patience.
     node.signal("kubelet", "STOP");
-    let run = scene.product(&format!("why pod/victim -n via-pod {via}")).stderr(Stdio::piped()).spawn().unwrap();
+    let run = scene
+        .product(&format!("why pod/victim -n via-pod {via}"))
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     until("the pod exists", || !visitors().is_empty());
-    Run::of(std::process::Command::new("kill").args(["-INT", &run.id().to_string()]), "").ok();
+    Run::of(
+        std::process::Command::new("kill").args(["-INT", &run.id().to_string()]),
+        "",
+    )
+    .ok();
     assert_eq!(run.wait_with_output().unwrap().status.code(), Some(2));
     assert_eq!(visitors(), "");
     node.signal("kubelet", "CONT");
 
     let label = |level: &str| {
-        scene.kubectl(&format!("label --overwrite namespace via-pod pod-security.kubernetes.io/enforce={level}")).ok()
+        scene
+            .kubectl(&format!(
+                "label --overwrite namespace via-pod pod-security.kubernetes.io/enforce={level}"
+            ))
+            .ok()
     };
-    let admits = || scene.kubectl(&format!("run probe --image={IMAGE} --privileged --dry-run=server")).status == 0;
+    let admits = || {
+        scene
+            .kubectl(&format!(
+                "run probe --image={IMAGE} --privileged --dry-run=server"
+            ))
+            .status
+            == 0
+    };
     label("baseline");
     until("privileged pods are refused", || !admits());
     until("the node is ready", || {
-        scene.field(&format!("node/{}", node.name), r#".status.conditions[?(@.type=="Ready")].status"#) == "True"
+        scene.field(
+            &format!("node/{}", node.name),
+            r#".status.conditions[?(@.type=="Ready")].status"#,
+        ) == "True"
     });
-    scene.fix(&format!("pod/victim {via}")).exits(2).says("pod-security.kubernetes.io/enforce=privileged");
+    scene
+        .fix(&format!("pod/victim {via}"))
+        .exits(2)
+        .says("pod-security.kubernetes.io/enforce=privileged");
     label("privileged");
     until("privileged pods are admitted", admits);
 
@@ -148,10 +239,19 @@ fn kubeconfig(scene: &Scene, user: &serde_json::Value) -> String {
 
 fn reader_token(scene: &Scene) -> String {
     scene
-        .kubectl(&format!("create rolebinding reader --clusterrole=view --serviceaccount={}:default", scene.name))
+        .kubectl(&format!(
+            "create rolebinding reader --clusterrole=view --serviceaccount={}:default",
+            scene.name
+        ))
         .ok();
     until("the role is in force", || {
-        scene.kubectl(&format!("auth can-i list pods --as system:serviceaccount:{}:default", scene.name)).status == 0
+        scene
+            .kubectl(&format!(
+                "auth can-i list pods --as system:serviceaccount:{}:default",
+                scene.name
+            ))
+            .status
+            == 0
     });
     scene.kubectl("create token default").ok()
 }
@@ -160,13 +260,28 @@ fn a_reader_of_one_namespace_gets_an_answer(scene: &Scene) {
     scene.fault("cni-broken", &scene.node());
     let reader = kubeconfig(scene, &json!({"token": reader_token(scene)}));
     until("the events tell", || {
-        causes(&scene.unwedge(&format!("why -o json --overdue 0s {reader}")).json()) == ["network-teardown-failed"]
+        causes(
+            &scene
+                .unwedge(&format!("why -o json --overdue 0s {reader}"))
+                .json(),
+        ) == ["network-teardown-failed"]
     });
-    let gaps = &scene.unwedge(&format!("why -o json --overdue 0s {reader}")).exits(1).json()["gaps"];
-    for words in ["only read-only was read", "not permitted to read", "nodes", "secrets"] {
+    let gaps = &scene
+        .unwedge(&format!("why -o json --overdue 0s {reader}"))
+        .exits(1)
+        .json()["gaps"];
+    for words in [
+        "only read-only was read",
+        "not permitted to read",
+        "nodes",
+        "secrets",
+    ] {
         assert_mentions(gaps, words);
     }
-    scene.unwedge(&format!("why -A {reader}")).exits(2).says("cannot list resource \"pods\"");
+    scene
+        .unwedge(&format!("why -A {reader}"))
+        .exits(2)
+        .says("cannot list resource \"pods\"");
 }
 
 fn credentials_may_come_from_a_program(scene: &Scene) {
@@ -180,7 +295,22 @@ fn credentials_may_come_from_a_program(scene: &Scene) {
         )
     };
     let token = reader_token(scene);
-    scene.unwedge(&format!("why pods -n exec-plugin {}", plugin("echo", &token))).exits(0).says("Nothing is stuck");
-    scene.unwedge(&format!("why {}", plugin("echo", "expired"))).exits(2).says("log in again");
-    assert!(!scene.unwedge(&format!("why {}", plugin("false", &token))).exits(2).all().contains(&token));
+    scene
+        .unwedge(&format!(
+            "why pods -n exec-plugin {}",
+            plugin("echo", &token)
+        ))
+        .exits(0)
+        .says("Nothing is stuck");
+    scene
+        .unwedge(&format!("why {}", plugin("echo", "expired")))
+        .exits(2)
+        .says("log in again");
+    assert!(
+        !scene
+            .unwedge(&format!("why {}", plugin("false", &token)))
+            .exits(2)
+            .all()
+            .contains(&token)
+    );
 }

@@ -11,15 +11,33 @@ pub const ALONE: &[Test] = &[("all-faults", all_faults_at_once)];
 pub const TESTS: &[Test] = &[
     ("many-pods", many_pods_behind_one_runtime),
     ("kinds-of-pod", every_kind_of_pod_gets_the_same_result),
-    ("runtime-down", |scene| repairs(scene, "runtime-unreachable", Finisher::Release(1))),
-    ("state-lost", |scene| repairs(scene, "runtime-state-mismatch", Finisher::Kubelet)),
-    ("kubelet-down", |scene| repairs(scene, "kubelet-down", Finisher::Release(1))),
-    ("rebooted", |scene| repairs(scene, "kubelet-down", Finisher::Release(1))),
-    ("node-cut-off", |scene| repairs(scene, "node-unreachable", Finisher::Release(1))),
-    ("pull-hangs", |scene| repairs(scene, "image-pull-blocking", Finisher::Release(1))),
-    ("shim-hung", |scene| repairs(scene, "runtime-unresponsive", Finisher::Kubelet)),
-    ("frozen", |scene| repairs(scene, "cgroup-frozen", Finisher::Kubelet)),
-    ("disk-full", |scene| repairs(scene, "disk-full", Finisher::Release(1))),
+    ("runtime-down", |scene| {
+        repairs(scene, "runtime-unreachable", Finisher::Release(1))
+    }),
+    ("state-lost", |scene| {
+        repairs(scene, "runtime-state-mismatch", Finisher::Kubelet)
+    }),
+    ("kubelet-down", |scene| {
+        repairs(scene, "kubelet-down", Finisher::Release(1))
+    }),
+    ("rebooted", |scene| {
+        repairs(scene, "kubelet-down", Finisher::Release(1))
+    }),
+    ("node-cut-off", |scene| {
+        repairs(scene, "node-unreachable", Finisher::Release(1))
+    }),
+    ("pull-hangs", |scene| {
+        repairs(scene, "image-pull-blocking", Finisher::Release(1))
+    }),
+    ("shim-hung", |scene| {
+        repairs(scene, "runtime-unresponsive", Finisher::Kubelet)
+    }),
+    ("frozen", |scene| {
+        repairs(scene, "cgroup-frozen", Finisher::Kubelet)
+    }),
+    ("disk-full", |scene| {
+        repairs(scene, "disk-full", Finisher::Release(1))
+    }),
     ("mount-leak", a_leaked_mount_goes_and_its_maker_stays),
     ("mount-copy", a_copy_of_a_mount_is_only_a_hazard),
     ("volume-busy", a_busy_memory_volume_is_detached),
@@ -42,7 +60,10 @@ enum Finisher {
 }
 
 fn has_released(scene: &Scene) -> bool {
-    scene.writes_here().iter().any(|request| request["verb"] == "delete" && request["objectRef"]["name"] == "victim")
+    scene
+        .writes_here()
+        .iter()
+        .any(|request| request["verb"] == "delete" && request["objectRef"]["name"] == "victim")
 }
 
 /// The scene is named for the fault.
@@ -52,42 +73,85 @@ fn repairs(scene: &Scene, cause: &str, finisher: Finisher) {
     scene.fault(scene.name, &node);
     let (uid, scope) = (scene.uid(VICTIM), format!("--node {} VIA", node.name));
     let finding = &scene.diagnosis(&scope, &[cause])["findings"][0];
-    assert_eq!((&finding["node"], &finding["subjects"][0]["uid"]), (&json!(node.name), &json!(uid)));
+    assert_eq!(
+        (&finding["node"], &finding["subjects"][0]["uid"]),
+        (&json!(node.name), &json!(uid))
+    );
     let before = (node.processes(&uid), node.processes(&bystander));
 
-    scene.fix(&format!("{scope} --dry-run")).exits(1).says("The plan for");
-    assert_eq!((node.processes(&uid), scene.writes_here().len()), (before.0, 0), "a dry run changed something");
+    scene
+        .fix(&format!("{scope} --dry-run"))
+        .exits(1)
+        .says("The plan for");
+    assert_eq!(
+        (node.processes(&uid), scene.writes_here().len()),
+        (before.0, 0),
+        "a dry run changed something"
+    );
 
-    scene.fix(&scope).exits(if let Finisher::Release(status) = finisher { status } else { 0 });
+    scene
+        .fix(&scope)
+        .exits(if let Finisher::Release(status) = finisher {
+            status
+        } else {
+            0
+        });
     assert!(!scene.exists(VICTIM));
     node.assert_dead(&uid);
     assert_eq!(node.processes(&bystander), before.1);
     assert_eq!(has_released(scene), finisher != Finisher::Kubelet);
-    assert!(scene.kubectl("get events --field-selector reason=Unwedging").ok().contains(cause));
-    assert!(std::fs::read_to_string(scene.path("journal/journal.jsonl")).unwrap().contains(&uid));
+    assert!(
+        scene
+            .kubectl("get events --field-selector reason=Unwedging")
+            .ok()
+            .contains(cause)
+    );
+    assert!(
+        std::fs::read_to_string(scene.path("journal/journal.jsonl"))
+            .unwrap()
+            .contains(&uid)
+    );
 }
 
 fn many_pods_behind_one_runtime(scene: &Scene) {
     let node = scene.node();
-    let pods: Vec<Value> = (0..48).map(|number| scene::pod(&node.name, &format!("pod-{number}"), &json!({}))).collect();
+    let pods: Vec<Value> = (0..48)
+        .map(|number| scene::pod(&node.name, &format!("pod-{number}"), &json!({})))
+        .collect();
     scene.create(&json!({"apiVersion": "v1", "kind": "List", "items": pods}));
     scene.wait_until_ready("pods --all");
     let died = jiff::Timestamp::now();
     node.signal("containerd", "KILL");
     until("the kubelet has noticed", || {
-        node.try_sh("grep -c 'code = Unavailable' /var/log/kubelet.log").out.trim().parse::<u32>().unwrap() > 8
+        node.try_sh("grep -c 'code = Unavailable' /var/log/kubelet.log")
+            .out
+            .trim()
+            .parse::<u32>()
+            .unwrap()
+            > 8
     });
     let deleted = jiff::Timestamp::now();
     scene.kubectl("delete pods --all --wait=false").ok();
     let scope = format!("--node {} VIA", node.name);
     until("all are overdue", || {
-        findings(&scene.unwedge(&format!("why -o json --overdue 2s {scope}")).json())
-            .any(|it| it["subjects"][47].is_object())
+        findings(
+            &scene
+                .unwedge(&format!("why -o json --overdue 2s {scope}"))
+                .json(),
+        )
+        .any(|it| it["subjects"][47].is_object())
     });
 
     let report = scene.diagnosis(&scope, &["runtime-unreachable"]);
-    let since: jiff::Timestamp = report["findings"][0]["since"].as_str().unwrap().parse().unwrap();
-    assert!((died.as_second()..=deleted.as_second()).contains(&since.as_second()), "{died} {since} {deleted}");
+    let since: jiff::Timestamp = report["findings"][0]["since"]
+        .as_str()
+        .unwrap()
+        .parse()
+        .unwrap();
+    assert!(
+        (died.as_second()..=deleted.as_second()).contains(&since.as_second()),
+        "{died} {since} {deleted}"
+    );
     assert!(node.processes("").len() >= 96);
     scene.fix(&scope).exits(1).says("still down");
     assert!(!scene.exists("pods"));
@@ -110,7 +174,10 @@ fn every_kind_of_pod_gets_the_same_result(scene: &Scene) {
     let bystander = scene.run_pod(&node, "bystander", &json!({}));
     let before = node.processes(&bystander);
     let mut victims = Vec::new();
-    for (fault, cause) in [("frozen", "cgroup-frozen"), ("state-lost", "runtime-state-mismatch")] {
+    for (fault, cause) in [
+        ("frozen", "cgroup-frozen"),
+        ("state-lost", "runtime-state-mismatch"),
+    ] {
         for (number, edit) in kinds.iter().enumerate() {
             let namespace = format!("kinds-{fault}-{number}");
             scene.fault_in(&namespace, fault, &node, edit);
@@ -119,17 +186,27 @@ fn every_kind_of_pod_gets_the_same_result(scene: &Scene) {
     }
     let scope = format!("-A --node {} VIA", node.name);
     until("each has its cause", || {
-        let report = scene.unwedge(&format!("why -o json --overdue 2s {scope}")).json();
+        let report = scene
+            .unwedge(&format!("why -o json --overdue 2s {scope}"))
+            .json();
         victims.iter().all(|(uid, cause)| {
-            findings(&report).any(|it| it["cause"] == *cause && it["subjects"].to_string().contains(uid))
+            findings(&report)
+                .any(|it| it["cause"] == *cause && it["subjects"].to_string().contains(uid))
         })
     });
-    scene.unwedge(&format!("fix --yes --overdue 0s {scope}")).exits(0);
+    scene
+        .unwedge(&format!("fix --yes --overdue 0s {scope}"))
+        .exits(0);
     for (uid, _) in &victims {
         node.assert_dead(uid);
     }
     assert_eq!(
-        scene.kubectl(&format!("get pods -A -o name --field-selector spec.nodeName={}", node.name)).ok(),
+        scene
+            .kubectl(&format!(
+                "get pods -A -o name --field-selector spec.nodeName={}",
+                node.name
+            ))
+            .ok(),
         "pod/bystander"
     );
     assert_eq!(node.processes(&bystander), before);
@@ -146,7 +223,10 @@ fn a_leaked_mount_goes_and_its_maker_stays(scene: &Scene) {
     );
     scene.fix("pod/victim VIA").exits(0);
     assert!(!scene.exists(VICTIM));
-    assert_eq!(node.mounts(&format!("{uid}/volumes/kubernetes.io~empty-dir")), [""; 0]);
+    assert_eq!(
+        node.mounts(&format!("{uid}/volumes/kubernetes.io~empty-dir")),
+        [""; 0]
+    );
     assert_eq!(node.processes(&collector), before);
 }
 
@@ -154,10 +234,18 @@ fn a_copy_of_a_mount_is_only_a_hazard(scene: &Scene) {
     let node = scene.node();
     scene.fault("mount-copy", &node);
     until("the kubelet has finished", || !scene.exists(VICTIM));
-    scene.unwedge(&format!("why --node {} VIA", node.name)).exits(0);
-    let report = scene.diagnosis(&format!("--hazards --node {}", node.name), &["mount-leaked"]);
+    scene
+        .unwedge(&format!("why --node {} VIA", node.name))
+        .exits(0);
+    let report = scene.diagnosis(
+        &format!("--hazards --node {}", node.name),
+        &["mount-leaked"],
+    );
     assert_eq!(
-        (&report["findings"][0]["hazard"], &report["findings"][0]["subjects"][0]["name"]),
+        (
+            &report["findings"][0]["hazard"],
+            &report["findings"][0]["subjects"][0]["name"]
+        ),
         (&json!(true), &json!("collector"))
     );
 }
@@ -170,10 +258,17 @@ fn a_busy_memory_volume_is_detached(scene: &Scene) {
     let node = scene.node();
     scene.fault("volume-busy", &node);
     let (uid, pid) = (scene.uid(VICTIM), holder(&node));
-    assert_mentions(&scene.diagnosis("pod/victim VIA", &["volume-unmount-failed"]), &format!("process {pid} (sleep)"));
+    assert_mentions(
+        &scene.diagnosis("pod/victim VIA", &["volume-unmount-failed"]),
+        &format!("process {pid} (sleep)"),
+    );
     // With no way to the node, the kubelet's log tells the same.
     until("the kubelet has complained", || {
-        causes(&scene.unwedge("why pod/victim -n volume-busy -o json").json()) == ["volume-unmount-failed"]
+        causes(
+            &scene
+                .unwedge("why pod/victim -n volume-busy -o json")
+                .json(),
+        ) == ["volume-unmount-failed"]
     });
     scene.fix("pod/victim VIA").exits(0);
     assert!(!scene.exists(VICTIM));
@@ -186,14 +281,18 @@ fn an_unkillable_process_is_never_released(scene: &Scene) {
     let uid = scene.uid(VICTIM);
     let report = scene.diagnosis("pod/victim VIA", &["process-unkillable"]);
     let sleeper = node.sh("ps -eo stat,pid,wchan:40,comm | grep -E '^D.* (sh|date)$' | head -1");
-    let [_, pid, channel, _] = sleeper.split_whitespace().collect::<Vec<_>>()[..] else { panic!("{sleeper}") };
+    let [_, pid, channel, _] = sleeper.split_whitespace().collect::<Vec<_>>()[..] else {
+        panic!("{sleeper}")
+    };
     for words in [&format!("process {pid} "), channel, "ext4 on /dev/loop"] {
         assert_mentions(&report, words);
     }
-    let everything =
-        "--allow stop-holder,leak-address,leak-device,restart-kubelet,restart-runtime --restart-command true";
+    let everything = "--allow stop-holder,leak-address,leak-device,restart-kubelet,restart-runtime --restart-command true";
     scene.fix(&format!("pod/victim VIA {everything}")).exits(1);
-    scene.fix(&format!("pod/victim VIA --fenced {}", node.name)).exits(2).says("refusing to fence");
+    scene
+        .fix(&format!("pod/victim VIA --fenced {}", node.name))
+        .exits(2)
+        .says("refusing to fence");
     // A dead runtime, whose remedy is a release, changes nothing about that.
     node.signal("containerd", "KILL");
     scene.fix(&format!("pod/victim VIA {everything}")).exits(1);
@@ -209,9 +308,15 @@ fn an_address_is_leaked_only_on_request(scene: &Scene) {
     scene.fault("cni-broken", &node);
     let uid = scene.uid(VICTIM);
     scene.diagnosis("pod/victim VIA", &["network-teardown-failed"]);
-    scene.fix("pod/victim VIA").exits(1).says("--allow leak-address");
+    scene
+        .fix("pod/victim VIA")
+        .exits(1)
+        .says("--allow leak-address");
     assert!(scene.exists(VICTIM) && scene.writes_here().is_empty());
-    scene.fix("pod/victim VIA --allow leak-address").exits(1).says("still fails");
+    scene
+        .fix("pod/victim VIA --allow leak-address")
+        .exits(1)
+        .says("still fails");
     assert!(!scene.exists(VICTIM));
     node.assert_dead(&uid);
 }
@@ -219,14 +324,19 @@ fn an_address_is_leaked_only_on_request(scene: &Scene) {
 fn a_silent_node_is_fenced_only_on_request(scene: &Scene) {
     let node = scene.node();
     scene.run_pod(&node, "bystander", &json!({}));
-    let (fenced, taints) =
-        (format!("--fenced {}", node.name), || scene.field(&format!("node/{}", node.name), ".spec.taints"));
+    let (fenced, taints) = (format!("--fenced {}", node.name), || {
+        scene.field(&format!("node/{}", node.name), ".spec.taints")
+    });
     scene.fix(&fenced).exits(2).says("refusing to fence");
     scene.fault("node-off", &node);
     scene.diagnosis("pod/victim VIA", &["node-unreachable"]);
     scene.fix("pod/victim VIA").exits(1).says(&fenced);
     until("the node is marked", || taints().contains("unreachable"));
-    scene.fix(&format!("{fenced} --dry-run")).exits(1).says("pod node-off/bystander").says("kubectl taint node");
+    scene
+        .fix(&format!("{fenced} --dry-run"))
+        .exits(1)
+        .says("pod node-off/bystander")
+        .says("kubectl taint node");
     assert!(scene.exists(VICTIM) && !taints().contains("out-of-service"));
 
     scene.fix(&format!("pod/victim VIA {fenced}")).exits(0);
@@ -239,12 +349,17 @@ fn a_ghost_is_found_and_ended(scene: &Scene) {
     let before = node.processes(&bystander);
     scene.fault("ghost", &node);
     let report = scene.diagnosis(&format!("--node {} VIA", node.name), &["ghost-pod"]);
-    let uid = report["findings"][0]["subjects"][0]["uid"].as_str().unwrap();
+    let uid = report["findings"][0]["subjects"][0]["uid"]
+        .as_str()
+        .unwrap();
     assert!(!scene.exists(VICTIM) && !node.processes(uid).is_empty());
     scene.diagnosis("pod/victim VIA", &["ghost-pod"]);
     scene.fix(&format!("--node {} VIA", node.name)).exits(0);
     node.assert_dead(uid);
-    assert_eq!((node.mounts(uid).len(), node.processes(&bystander)), (0, before));
+    assert_eq!(
+        (node.mounts(uid).len(), node.processes(&bystander)),
+        (0, before)
+    );
 }
 
 fn a_hanging_hook_is_named_and_left_alone(scene: &Scene) {
@@ -254,11 +369,23 @@ fn a_hanging_hook_is_named_and_left_alone(scene: &Scene) {
     let report = scene.diagnosis(&format!("--node {} VIA", node.name), &["prestop-hanging"]);
     let before = node.processes(&uid);
     scene.fix("pod/victim VIA").exits(1);
-    assert_eq!((node.processes(&uid), scene.writes_here().len()), (before, 0));
+    assert_eq!(
+        (node.processes(&uid), scene.writes_here().len()),
+        (before, 0)
+    );
     // The command that it prints does what it says.
-    let command = report["findings"][0]["remedies"][0]["command"].as_str().unwrap();
-    scene.kubectl(&format!("{} --wait=false", command.strip_prefix("kubectl ").unwrap())).ok();
-    until("the pod is overdue or gone", || scene.fix("pod/victim VIA").status != 1 && !scene.exists(VICTIM));
+    let command = report["findings"][0]["remedies"][0]["command"]
+        .as_str()
+        .unwrap();
+    scene
+        .kubectl(&format!(
+            "{} --wait=false",
+            command.strip_prefix("kubectl ").unwrap()
+        ))
+        .ok();
+    until("the pod is overdue or gone", || {
+        scene.fix("pod/victim VIA").status != 1 && !scene.exists(VICTIM)
+    });
     node.assert_dead(&uid);
 }
 
@@ -272,7 +399,11 @@ fn an_allowed_restart_comes_before_a_release(scene: &Scene) {
         scene::FOLDER,
         node.name
     );
-    scene.fix(&format!("pod/victim VIA --allow restart-runtime --restart-command '{start}'")).exits(0);
+    scene
+        .fix(&format!(
+            "pod/victim VIA --allow restart-runtime --restart-command '{start}'"
+        ))
+        .exits(0);
     assert!(!scene.exists(VICTIM) && !has_released(scene));
     node.assert_dead(&uid);
     node.sh("ctr version");
@@ -307,25 +438,47 @@ fn all_faults_at_once(scene: &Scene) {
     for (fault, _) in whole_node {
         scene.fault_in(&format!("all-{fault}"), fault, &scene.node(), ".");
     }
-    let mut expected: Vec<&str> = shared.iter().chain(&whole_node).map(|(_, cause)| *cause).collect();
+    let mut expected: Vec<&str> = shared
+        .iter()
+        .chain(&whole_node)
+        .map(|(_, cause)| *cause)
+        .collect();
     expected.sort_unstable();
     let report = scene.diagnosis("-A VIA", &expected);
     for (fault, cause) in shared.iter().chain(&whole_node) {
-        let finding = findings(&report).find(|finding| finding["cause"] == *cause).unwrap();
+        let finding = findings(&report)
+            .find(|finding| finding["cause"] == *cause)
+            .unwrap();
         assert_eq!(
-            finding["subjects"].as_array().unwrap().iter().map(|it| &it["namespace"]).collect::<Vec<_>>(),
+            finding["subjects"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(|it| &it["namespace"])
+                .collect::<Vec<_>>(),
             [&json!(format!("all-{fault}"))]
         );
     }
     // From the API alone, the four that end in the same timeout are candidates.
-    let blind = scene.unwedge("why pod/victim -n all-frozen -o json").exits(1).json();
+    let blind = scene
+        .unwedge("why pod/victim -n all-frozen -o json")
+        .exits(1)
+        .json();
     assert_eq!(
         causes(&blind),
-        ["cgroup-frozen", "process-unkillable", "runtime-state-mismatch", "runtime-unresponsive"]
+        [
+            "cgroup-frozen",
+            "process-unkillable",
+            "runtime-state-mismatch",
+            "runtime-unresponsive"
+        ]
     );
     assert!(findings(&blind).all(|finding| finding["confidence"] == "possible"));
 
-    let left = scene.unwedge("fix -A --yes --overdue 2s -o json VIA").exits(1).json();
+    let left = scene
+        .unwedge("fix -A --yes --overdue 2s -o json VIA")
+        .exits(1)
+        .json();
     let stay = [
         "finalizer-pending",
         "network-teardown-failed",
@@ -347,5 +500,8 @@ fn all_faults_at_once(scene: &Scene) {
         "jsonpath={.items[*].metadata.namespace}",
     ])
     .ok();
-    assert_eq!(victims, "all-claim-in-use all-cni-broken all-disk-sleep all-finalizer all-prestop all-webhook-down");
+    assert_eq!(
+        victims,
+        "all-claim-in-use all-cni-broken all-disk-sleep all-finalizer all-prestop all-webhook-down"
+    );
 }

@@ -21,17 +21,30 @@ impl<'a> Installation<'a> {
     /// Installs what `unwedge manifests` prints, with this brake.
     pub fn apply_plain(&self, mode: &str, max_failed_percent: &str) {
         let mut command = self.0.product(&Self::command(mode));
-        let manifests = Run::of(command.env("UNWEDGE_MAX_FAILED_PERCENT", max_failed_percent), "").ok();
-        Run::of(&mut scene::command("lab", &["run", "kubectl", "apply", "-f", "-"]), &manifests).ok();
+        let manifests = Run::of(
+            command.env("UNWEDGE_MAX_FAILED_PERCENT", max_failed_percent),
+            "",
+        )
+        .ok();
+        Run::of(
+            &mut scene::command("lab", &["run", "kubectl", "apply", "-f", "-"]),
+            &manifests,
+        )
+        .ok();
         self.wait_for_controller();
     }
 
     fn wait_for_controller(&self) {
-        self.0.kubectl("-n unwedge rollout status deployment/unwedge-controller --timeout=200s").ok();
+        self.0
+            .kubectl("-n unwedge rollout status deployment/unwedge-controller --timeout=200s")
+            .ok();
     }
 
     fn command(mode: &str) -> String {
-        format!("manifests --image {OWN_IMAGE} --mode {mode} --overdue 2s --allow {}", ALLOW.join(","))
+        format!(
+            "manifests --image {OWN_IMAGE} --mode {mode} --overdue 2s --allow {}",
+            ALLOW.join(",")
+        )
     }
 
     fn manifests(&self, mode: &str) -> String {
@@ -40,22 +53,41 @@ impl<'a> Installation<'a> {
 
     /// Installs the chart, with Helm if that is there.
     pub fn apply(&self, mode: &str) {
-        let values =
-            format!("image={OWN_IMAGE},mode={mode},overdue=2s,maxFailedPercent=100,allow={}", ALLOW.join(r"\,"));
+        let values = format!(
+            "image={OWN_IMAGE},mode={mode},overdue=2s,maxFailedPercent=100,allow={}",
+            ALLOW.join(r"\,")
+        );
         let helm = |verb: &str, values: &str| {
-            let (chart, words) = (script("../chart"), format!("run helm {verb} -n unwedge unwedge"));
-            lab(&words.split(' ').chain([&*chart, "--set", values]).collect::<Vec<_>>())
+            let (chart, words) = (
+                script("../chart"),
+                format!("run helm {verb} -n unwedge unwedge"),
+            );
+            lab(&words
+                .split(' ')
+                .chain([&*chart, "--set", values])
+                .collect::<Vec<_>>())
         };
         if lab(&["run", "helm", "version"]).status == 0 {
             helm("upgrade --install --create-namespace", &values).ok();
             // The plain YAML is the same but for its comments.
             let lines = |text: String| -> std::collections::BTreeSet<String> {
-                text.lines().filter(|it| !it.starts_with('#') && !it.is_empty()).map(str::to_owned).collect()
+                text.lines()
+                    .filter(|it| !it.starts_with('#') && !it.is_empty())
+                    .map(str::to_owned)
+                    .collect()
             };
-            let helm = helm("template --include-crds", &format!("{values},openshift=true,runbook=https://r.example"));
-            let plain = self.0.unwedge(&format!("{} --openshift --runbook https://r.example", Self::command(mode)));
+            let helm = helm(
+                "template --include-crds",
+                &format!("{values},openshift=true,runbook=https://r.example"),
+            );
+            let plain = self.0.unwedge(&format!(
+                "{} --openshift --runbook https://r.example",
+                Self::command(mode)
+            ));
             assert_eq!(
-                lines(plain.ok()).symmetric_difference(&lines(helm.ok())).collect::<Vec<_>>(),
+                lines(plain.ok())
+                    .symmetric_difference(&lines(helm.ok()))
+                    .collect::<Vec<_>>(),
                 [
                     "  labels: {pod-security.kubernetes.io/enforce: privileged}",
                     "  name: \"unwedge\"",
@@ -73,7 +105,10 @@ impl Drop for Installation<'_> {
     fn drop(&mut self) {
         if !std::thread::panicking() || std::env::var_os("LAB_KEEP").is_none() {
             Run::of(
-                &mut scene::command("lab", &["run", "kubectl", "delete", "--wait=false", "-f", "-"]),
+                &mut scene::command(
+                    "lab",
+                    &["run", "kubectl", "delete", "--wait=false", "-f", "-"],
+                ),
                 &self.manifests("repair"),
             );
             let _ = std::fs::remove_file(format!("{FOLDER}/program.tar"));

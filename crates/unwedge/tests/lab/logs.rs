@@ -6,21 +6,34 @@ use crate::Test;
 use crate::node::Node;
 use crate::scene::{FOLDER, Scene, causes, findings, lab, until};
 
-pub const TESTS: &[Test] = &[("logs", the_logs_alone_give_the_causes), ("bundles", real_bundles_give_the_causes)];
+pub const TESTS: &[Test] = &[
+    ("logs", the_logs_alone_give_the_causes),
+    ("bundles", real_bundles_give_the_causes),
+];
 
 fn read(scene: &Scene, node: &Node) -> Value {
     let folder = format!("{FOLDER}/{}/var-log", node.name);
-    scene.unwedge(&format!("why -o json -f {folder}/kubelet.log {folder}/containerd.log")).json()
+    scene
+        .unwedge(&format!(
+            "why -o json -f {folder}/kubelet.log {folder}/containerd.log"
+        ))
+        .json()
 }
 
 fn the_logs_alone_give_the_causes(scene: &Scene) {
     let node = scene.node();
     for name in ["first", "second"] {
-        scene.run_pod(&node, name, &json!({"volumes": [{"name": "v", "emptyDir": {"medium": "Memory"}}]}));
+        scene.run_pod(
+            &node,
+            name,
+            &json!({"volumes": [{"name": "v", "emptyDir": {"medium": "Memory"}}]}),
+        );
     }
     scene.kubectl("delete pod first").ok();
     until("the kubelet has logged the end", || {
-        node.try_sh("grep -q 'SyncLoop REMOVE' /var/log/kubelet.log").status == 0
+        node.try_sh("grep -q 'SyncLoop REMOVE' /var/log/kubelet.log")
+            .status
+            == 0
     });
     assert_eq!(read(scene, &node)["findings"], json!([]));
 
@@ -35,7 +48,9 @@ fn the_logs_alone_give_the_causes(scene: &Scene) {
         scene.fault_in(&namespace, fault, &node, ".");
         until(cause, || {
             findings(&read(scene, &node)).any(|it| {
-                it["cause"] == cause && it["confidence"] == "likely" && it["subjects"][0]["namespace"] == *namespace
+                it["cause"] == cause
+                    && it["confidence"] == "likely"
+                    && it["subjects"][0]["namespace"] == *namespace
             })
         });
     }
@@ -43,9 +58,13 @@ fn the_logs_alone_give_the_causes(scene: &Scene) {
     // What has been mended drops out again.
     let plugin = format!("{FOLDER}/{}/cni-bin/ptp", node.name);
     std::fs::rename(format!("{plugin}.removed"), plugin).unwrap();
-    until("the network's error has passed", || !causes(&read(scene, &node)).contains(&"network-teardown-failed"));
+    until("the network's error has passed", || {
+        !causes(&read(scene, &node)).contains(&"network-teardown-failed")
+    });
     scene.fault("runtime-down", &node);
-    until("the runtime's failure shows", || causes(&read(scene, &node)).contains(&"runtime-unreachable"));
+    until("the runtime's failure shows", || {
+        causes(&read(scene, &node)).contains(&"runtime-unreachable")
+    });
 }
 
 fn real_bundles_give_the_causes(scene: &Scene) {
@@ -60,16 +79,33 @@ fn real_bundles_give_the_causes(scene: &Scene) {
         &format!("-A --node {} VIA", node.name),
         &["cgroup-frozen", "finalizer-pending", "process-unkillable"],
     );
-    let [dump, inspect, sos] = ["dump", "inspect", "sos"].map(|name| scene.path(name).display().to_string());
+    let [dump, inspect, sos] =
+        ["dump", "inspect", "sos"].map(|name| scene.path(name).display().to_string());
     // Each finding that is no guess, with its pods' namespaces.
     let certain = |paths: &str| -> Vec<String> {
-        let report = scene.unwedge(&format!("why -o json --overdue 0s -f {paths}")).exits(1).json();
-        assert!(!report["gaps"].to_string().contains("could not read"), "{report:#}");
+        let report = scene
+            .unwedge(&format!("why -o json --overdue 0s -f {paths}"))
+            .exits(1)
+            .json();
+        assert!(
+            !report["gaps"].to_string().contains("could not read"),
+            "{report:#}"
+        );
         let pods = |it: &Value| -> Vec<String> {
-            let line = |pod: &Value| format!("{} {}/{}", it["cause"], pod["namespace"], pod["name"]).replace('"', "");
-            it["subjects"].as_array().unwrap().iter().map(line).collect()
+            let line = |pod: &Value| {
+                format!("{} {}/{}", it["cause"], pod["namespace"], pod["name"]).replace('"', "")
+            };
+            it["subjects"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .map(line)
+                .collect()
         };
-        let mut lines: Vec<_> = findings(&report).filter(|it| it["confidence"] != "possible").flat_map(pods).collect();
+        let mut lines: Vec<_> = findings(&report)
+            .filter(|it| it["confidence"] != "possible")
+            .flat_map(pods)
+            .collect();
         lines.sort();
         lines
     };
@@ -91,7 +127,15 @@ fn real_bundles_give_the_causes(scene: &Scene) {
     );
     if lab(&["run", "oc", "version", "--client"]).status == 0 {
         // It fails on OpenShift's own types, and saves the rest.
-        lab(&["run", "oc", "adm", "inspect", "namespace/bundles", "--dest-dir", &inspect]);
+        lab(&[
+            "run",
+            "oc",
+            "adm",
+            "inspect",
+            "namespace/bundles",
+            "--dest-dir",
+            &inspect,
+        ]);
         assert_eq!(certain(&inspect), ["finalizer-pending bundles/victim"]);
     } else {
         eprintln!("bundles: oc is not installed, so `oc adm inspect` was not read");

@@ -41,7 +41,13 @@ fn main() -> ExitCode {
         groups.iter().copied().flatten().map(trial).collect()
     };
     // These look at the whole cluster, or break it.
-    let alone = trials(&[safety::ALONE, faults::ALONE, objects::ALONE, harm::ALONE, resident::ALONE]);
+    let alone = trials(&[
+        safety::ALONE,
+        faults::ALONE,
+        objects::ALONE,
+        harm::ALONE,
+        resident::ALONE,
+    ]);
     let together = trials(&[
         soak::TESTS,
         parity::TESTS,
@@ -57,18 +63,38 @@ fn main() -> ExitCode {
 
     if let (Some(why), false) = (obstacle(), arguments.list) {
         let rule = "!".repeat(100);
-        eprintln!("\n{rule}\n!! THE {} LAB TESTS DID NOT RUN: {why}\n{rule}\n", alone.len() + together.len());
-        return if std::env::var("CI").is_ok_and(|ci| ci == "true") { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+        eprintln!(
+            "\n{rule}\n!! THE {} LAB TESTS DID NOT RUN: {why}\n{rule}\n",
+            alone.len() + together.len()
+        );
+        return if std::env::var("CI").is_ok_and(|ci| ci == "true") {
+            ExitCode::FAILURE
+        } else {
+            ExitCode::SUCCESS
+        };
     }
     let threads = arguments.test_threads.replace(1);
     let first = libtest_mimic::run(&arguments, alone);
     arguments.test_threads = threads.or(Some(THREADS));
     let second = libtest_mimic::run(&arguments, together);
     scene::stop_lab();
-    if first.has_failed() || second.has_failed() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+    if first.has_failed() || second.has_failed() {
+        ExitCode::FAILURE
+    } else {
+        ExitCode::SUCCESS
+    }
 }
 
 fn obstacle() -> Option<&'static str> {
-    let is_root = || std::process::Command::new("id").arg("-u").output().is_ok_and(|id| id.stdout == b"0\n");
-    if cfg!(target_os = "linux") { (!is_root()).then_some("the lab needs root") } else { Some("the lab needs Linux") }
+    let is_root = || {
+        std::process::Command::new("id")
+            .arg("-u")
+            .output()
+            .is_ok_and(|id| id.stdout == b"0\n")
+    };
+    if cfg!(target_os = "linux") {
+        (!is_root()).then_some("the lab needs root")
+    } else {
+        Some("the lab needs Linux")
+    }
 }

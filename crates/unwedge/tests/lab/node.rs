@@ -35,22 +35,32 @@ impl Node {
     /// The living processes that have this UID as `$ID`, whatever their cgroup.
     pub fn marked(&self, uid: &str) -> Vec<String> {
         let files = self.sh(&format!("grep -lszx ID={uid} /proc/[0-9]*/environ; true"));
-        files.lines().filter_map(|file| file.split('/').nth(2)).map(str::to_owned).collect()
+        files
+            .lines()
+            .filter_map(|file| file.split('/').nth(2))
+            .map(str::to_owned)
+            .collect()
     }
 
     /// Those of them that are in no cgroup of the pod.
     pub fn escaped(&self, uid: &str) -> Vec<String> {
         let inside = self.processes(uid);
-        let is_outside = |pid: &String| inside.iter().all(|process| !process.starts_with(&format!("{pid} ")));
+        let is_outside = |pid: &String| {
+            inside
+                .iter()
+                .all(|process| !process.starts_with(&format!("{pid} ")))
+        };
         self.marked(uid).into_iter().filter(is_outside).collect()
     }
 
     /// The mounts that mention `words`, in every mount namespace.
     pub fn mounts(&self, words: &str) -> Vec<String> {
-        self.sh(&format!("cat /proc/[0-9]*/mountinfo 2>/dev/null | grep -F -e '{words}' | sort -u"))
-            .lines()
-            .map(str::to_owned)
-            .collect()
+        self.sh(&format!(
+            "cat /proc/[0-9]*/mountinfo 2>/dev/null | grep -F -e '{words}' | sort -u"
+        ))
+        .lines()
+        .map(str::to_owned)
+        .collect()
     }
 
     pub fn signal(&self, daemon: &str, signal: &str) {
@@ -64,7 +74,11 @@ impl Node {
     pub fn wait_until_forgotten(&self, uid: &str) {
         until("the kubelet has forgotten the pod", || {
             !self.has(&format!("/var/lib/kubelet/pods/{uid}"))
-                && self.sh(&format!("find /sys/fs/cgroup -name pod{uid} 2>/dev/null; true")).is_empty()
+                && self
+                    .sh(&format!(
+                        "find /sys/fs/cgroup -name pod{uid} 2>/dev/null; true"
+                    ))
+                    .is_empty()
         });
     }
 

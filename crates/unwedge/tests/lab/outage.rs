@@ -9,8 +9,10 @@ use crate::node::Node;
 use crate::scene::{self, Run, Scene, until};
 use crate::workload::stubborn;
 
-pub const TESTS: &[Test] =
-    &[("outage-api", a_drain_outlasts_an_outage_of_the_api), ("outage-link", a_drain_outlasts_a_dropped_link)];
+pub const TESTS: &[Test] = &[
+    ("outage-api", a_drain_outlasts_an_outage_of_the_api),
+    ("outage-link", a_drain_outlasts_a_dropped_link),
+];
 
 const OUTAGE: Duration = Duration::from_secs(5);
 const SERVER: &str = "--server https://127.0.0.1:6443";
@@ -20,16 +22,28 @@ struct Door(Child);
 
 impl Door {
     fn open(scene: &Scene) -> Self {
-        let words = "run busybox nc -ll -p 6443 -e busybox nc 127.0.0.1 443".split(' ').collect::<Vec<_>>();
-        let door = Self(scene::command("lab", &words).process_group(0).spawn().unwrap());
-        until("the door is open", || scene.kubectl(&format!("get --raw /readyz {SERVER}")).status == 0);
+        let words = "run busybox nc -ll -p 6443 -e busybox nc 127.0.0.1 443"
+            .split(' ')
+            .collect::<Vec<_>>();
+        let door = Self(
+            scene::command("lab", &words)
+                .process_group(0)
+                .spawn()
+                .unwrap(),
+        );
+        until("the door is open", || {
+            scene.kubectl(&format!("get --raw /readyz {SERVER}")).status == 0
+        });
         door
     }
 }
 
 impl Drop for Door {
     fn drop(&mut self) {
-        Run::of(Command::new("kill").args(["-KILL", "--", &format!("-{}", self.0.id())]), "");
+        Run::of(
+            Command::new("kill").args(["-KILL", "--", &format!("-{}", self.0.id())]),
+            "",
+        );
         self.0.wait().unwrap();
     }
 }
@@ -38,14 +52,23 @@ impl Drop for Door {
 fn begin_repair(scene: &Scene, node: &Node, flags: &str) -> (Child, String) {
     let uid = scene.run_pod(node, "victim", &stubborn(12));
     node.signal("kubelet", "KILL");
-    let drain = scene.start(&format!("drain {} --force --overdue 2s --timeout 200s {flags}", node.name));
-    until("the pod has had its signal", || node.has("/var/lib/host/signals"));
+    let drain = scene.start(&format!(
+        "drain {} --force --overdue 2s --timeout 200s {flags}",
+        node.name
+    ));
+    until("the pod has had its signal", || {
+        node.has("/var/lib/host/signals")
+    });
     (drain, uid)
 }
 
 fn assert_finishes(scene: &Scene, node: &Node, drain: Child, uid: &str) {
     let run = Run::from(drain).exits(0);
-    assert!(!run.all().contains("--fenced") && !scene.exists("pod/victim"), "{}", run.all());
+    assert!(
+        !run.all().contains("--fenced") && !scene.exists("pod/victim"),
+        "{}",
+        run.all()
+    );
     node.assert_dead(uid);
     assert_eq!(node.sh("cat /var/lib/host/signals"), "TERM");
 }
@@ -66,9 +89,17 @@ fn a_drain_outlasts_a_dropped_link(scene: &Scene) {
     let node = scene.node();
     let cut = scene.path("cut");
     let refusal = "echo ssh: connect to host $0 port 22: Connection timed out >&2; exit 255";
-    let script = format!("[ ! -e {} ] || {{ {refusal}; }}; exec {} on $0 \"$@\"", cut.display(), scene::script("lab"));
+    let script = format!(
+        "[ ! -e {} ] || {{ {refusal}; }}; exec {} on $0 \"$@\"",
+        cut.display(),
+        scene::script("lab")
+    );
     let via = format!("sh -c {} {{node}}", shlex::try_quote(&script).unwrap());
-    let (drain, uid) = begin_repair(scene, &node, &format!("--via {}", shlex::try_quote(&via).unwrap()));
+    let (drain, uid) = begin_repair(
+        scene,
+        &node,
+        &format!("--via {}", shlex::try_quote(&via).unwrap()),
+    );
 
     std::fs::write(&cut, "").unwrap();
     node.sh("kill -KILL $(pgrep -f '^/proc/self/fd/3')");

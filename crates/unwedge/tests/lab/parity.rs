@@ -6,13 +6,15 @@ use crate::Test;
 use crate::node::Node;
 use crate::scene::{self, FOLDER, IMAGE, Run, Scene, until};
 
-pub const TESTS: &[Test] = &[("parity", drains_as_kubectl_does), ("parity-refusals", refuses_as_kubectl_does)];
+pub const TESTS: &[Test] = &[
+    ("parity", drains_as_kubectl_does),
+    ("parity-refusals", refuses_as_kubectl_does),
+];
 
 const ALL: &str = "--ignore-daemonsets --delete-emptydir-data --force";
 
 fn owned(mut pod: Value, uid: &str) -> Value {
-    pod["metadata"]["ownerReferences"] =
-        json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": uid, "controller": true}]);
+    pod["metadata"]["ownerReferences"] = json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": uid, "controller": true}]);
     pod
 }
 
@@ -24,17 +26,29 @@ fn populate(scene: &Scene, node: &Node) {
     let finished = json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": IMAGE, "command": ["true"]}], "volumes": [{"name": "v", "emptyDir": {}}]});
     let pods = [
         managed("managed", json!({})),
-        managed("scratch", json!({"volumes": [{"name": "v", "emptyDir": {}}]})),
-        managed("critical", json!({"priorityClassName": "system-cluster-critical"})),
+        managed(
+            "scratch",
+            json!({"volumes": [{"name": "v", "emptyDir": {}}]}),
+        ),
+        managed(
+            "critical",
+            json!({"priorityClassName": "system-cluster-critical"}),
+        ),
         scene::pod(&node.name, "bare", &json!({})),
         scene::pod(&node.name, "finished", &finished),
     ];
     let present = scene.kubectl("get pods -o name").ok();
-    for pod in pods.iter().filter(|pod| !present.lines().any(|line| line[4..] == pod["metadata"]["name"])) {
+    for pod in pods.iter().filter(|pod| {
+        !present
+            .lines()
+            .any(|line| line[4..] == pod["metadata"]["name"])
+    }) {
         scene.create(pod);
     }
     scene.wait_until_ready("pod/managed pod/scratch pod/critical pod/bare");
-    until("one pod has finished", || scene.field("pod/finished", ".status.phase") == "Succeeded");
+    until("one pod has finished", || {
+        scene.field("pod/finished", ".status.phase") == "Succeeded"
+    });
 }
 
 fn furnished_node(scene: &Scene) -> Node {
@@ -44,16 +58,25 @@ fn furnished_node(scene: &Scene) -> Node {
     scene.create(&json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "agent"}, "spec": {"selector": {"matchLabels": {"app": "agent"}}, "template": template}}));
     let mut manifest = scene::pod(&node.name, "static", &json!({}));
     manifest["metadata"]["namespace"] = json!(scene.name);
-    std::fs::write(format!("{FOLDER}/{}/manifests/static.json", node.name), manifest.to_string()).unwrap();
-    until("both are there", || scene.kubectl("get pods -o name").ok().lines().count() == 2);
+    std::fs::write(
+        format!("{FOLDER}/{}/manifests/static.json", node.name),
+        manifest.to_string(),
+    )
+    .unwrap();
+    until("both are there", || {
+        scene.kubectl("get pods -o name").ok().lines().count() == 2
+    });
     node
 }
 
 /// The lines, in an order that depends neither on timing nor on Go's maps.
 fn lines(text: &str) -> Vec<String> {
     let sort_list = |line: &str| {
-        let mut parts: Vec<&str> =
-            line.split(['[', ']', ',', ';']).map(str::trim).flat_map(|part| part.split("Warning: ")).collect();
+        let mut parts: Vec<&str> = line
+            .split(['[', ']', ',', ';'])
+            .map(str::trim)
+            .flat_map(|part| part.split("Warning: "))
+            .collect();
         parts.sort_unstable();
         parts.join("|")
     };
@@ -72,11 +95,22 @@ fn compare(scene: &Scene, node: &Node, flags: &str) -> i32 {
         populate(scene, node);
         let run = run();
         let left = scene.kubectl("get pods -o name").ok();
-        let is_cordoned = scene.field(&format!("node/{}", node.name), ".spec.unschedulable") == "true";
-        (run.status, lines(&run.out), lines(run.err.split("\n\n").next().unwrap()), left, is_cordoned)
+        let is_cordoned =
+            scene.field(&format!("node/{}", node.name), ".spec.unschedulable") == "true";
+        (
+            run.status,
+            lines(&run.out),
+            lines(run.err.split("\n\n").next().unwrap()),
+            left,
+            is_cordoned,
+        )
     };
     let theirs = outcome(&|| scene.kubectl(&format!("drain {flags}")));
-    assert_eq!(outcome(&|| scene.unwedge(&format!("drain {flags}"))), theirs, "{flags}");
+    assert_eq!(
+        outcome(&|| scene.unwedge(&format!("drain {flags}"))),
+        theirs,
+        "{flags}"
+    );
     theirs.0
 }
 
@@ -93,7 +127,10 @@ fn drains_as_kubectl_does(scene: &Scene) {
         assert_eq!(compare(scene, &node, flags), 0, "{flags}");
     }
     let again = format!("drain {} {ALL}", node.name);
-    let (theirs, ours) = (scene.kubectl(&again), scene.unwedge(&again.replace("emptydir", "local")));
+    let (theirs, ours) = (
+        scene.kubectl(&again),
+        scene.unwedge(&again.replace("emptydir", "local")),
+    );
     assert_eq!((ours.out, ours.err), (theirs.out, theirs.err));
 }
 
@@ -109,12 +146,24 @@ fn refuses_as_kubectl_does(scene: &Scene) {
     ] {
         assert_eq!(compare(scene, &node, flags), 1, "{flags}");
     }
-    scene.kubectl("create poddisruptionbudget one --selector=app=managed --min-available=1").ok();
-    until("the budget is counted", || scene.field("pdb/one", ".status.currentHealthy") == "1");
-    assert_eq!(compare(scene, &node, "NODE --pod-selector app=managed --timeout=3s"), 1);
-    scene.kubectl("create poddisruptionbudget two --selector=app=managed --min-available=0").ok();
+    scene
+        .kubectl("create poddisruptionbudget one --selector=app=managed --min-available=1")
+        .ok();
+    until("the budget is counted", || {
+        scene.field("pdb/one", ".status.currentHealthy") == "1"
+    });
+    assert_eq!(
+        compare(scene, &node, "NODE --pod-selector app=managed --timeout=3s"),
+        1
+    );
+    scene
+        .kubectl("create poddisruptionbudget two --selector=app=managed --min-available=0")
+        .ok();
     assert_eq!(compare(scene, &node, "NODE --pod-selector app=managed"), 1);
     for flags in ["", "--no-such-flag", "spare -l a=b"] {
-        assert_eq!(scene.unwedge(&format!("drain {flags}")).status, scene.kubectl(&format!("drain {flags}")).status);
+        assert_eq!(
+            scene.unwedge(&format!("drain {flags}")).status,
+            scene.kubectl(&format!("drain {flags}")).status
+        );
     }
 }

@@ -15,7 +15,9 @@ fn node_with_agent(scene: &Scene) -> Node {
     let node = scene.node();
     // Nothing but the agent is to come here.
     scene.kubectl(&format!("cordon {}", node.name)).ok();
-    until("its agent reports", || scene.exists(&format!("nodereport/{}", node.name)));
+    until("its agent reports", || {
+        scene.exists(&format!("nodereport/{}", node.name))
+    });
     node
 }
 
@@ -47,7 +49,9 @@ fn a_cluster_finishes_its_own_stuck_pods(scene: &Scene) {
     expected.sort_unstable();
     let report = scene.diagnosis(&format!("pods -A {}", scene.almost_admin()), &expected);
     let uid = |cause: &str| {
-        scene::findings(&report).find(|it| it["cause"] == cause).unwrap()["subjects"][0]["uid"]
+        scene::findings(&report)
+            .find(|it| it["cause"] == cause)
+            .unwrap()["subjects"][0]["uid"]
             .as_str()
             .unwrap()
             .to_owned()
@@ -61,32 +65,69 @@ fn a_cluster_finishes_its_own_stuck_pods(scene: &Scene) {
         !scene.exists("repairs") && faults.iter().all(|(_, node, _)| !node.has("/run/unwedge")),
         "observing changed something"
     );
-    scene.unwedge("why pod/victim -n own-frozen").exits(1).says("unwedge fix pod/victim -n own-frozen\n");
+    scene
+        .unwedge("why pod/victim -n own-frozen")
+        .exits(1)
+        .says("unwedge fix pod/victim -n own-frozen\n");
     assert!(metrics(scene).contains("unwedge_stuck_objects{cause=\"cgroup-frozen\"} 1"));
     if let Some(folder) = std::env::var_os("LAB_RECORD")
         .map(|it| std::path::Path::new(&it).join("node-report-v1.json"))
         .filter(|it| !it.exists())
     {
-        std::fs::write(folder, scene.kubectl(&format!("get nodereport {} -o json", shared.name)).ok() + "\n").unwrap();
+        std::fs::write(
+            folder,
+            scene
+                .kubectl(&format!("get nodereport {} -o json", shared.name))
+                .ok()
+                + "\n",
+        )
+        .unwrap();
     }
 
     let before = shared.processes(&bystander);
-    bad_requests_are_refused(scene, &shared, &no_runtime, &bystander, &uid("cgroup-frozen"));
-    scene.unwedge(&format!("fix --yes --fenced {}", no_kubelet.name)).exits(2).says("it answers");
-    scene.unwedge(&format!("fix --yes --via false --fenced {}", no_kubelet.name)).exits(2).says("it answers");
-    scene.unwedge("fix pod/victim -n own-kubelet-down --yes").exits(1).says("released");
+    bad_requests_are_refused(
+        scene,
+        &shared,
+        &no_runtime,
+        &bystander,
+        &uid("cgroup-frozen"),
+    );
+    scene
+        .unwedge(&format!("fix --yes --fenced {}", no_kubelet.name))
+        .exits(2)
+        .says("it answers");
+    scene
+        .unwedge(&format!(
+            "fix --yes --via false --fenced {}",
+            no_kubelet.name
+        ))
+        .exits(2)
+        .says("it answers");
+    scene
+        .unwedge("fix pod/victim -n own-kubelet-down --yes")
+        .exits(1)
+        .says("released");
     no_kubelet.assert_dead(&uid("kubelet-down"));
 
-    scene.kubectl("annotate namespace own-frozen unwedge.dev/repair=false").ok();
+    scene
+        .kubectl("annotate namespace own-frozen unwedge.dev/repair=false")
+        .ok();
     installation.apply("repair");
-    for (fault, node, cause) in
-        faults.into_iter().filter(|(fault, ..)| !["frozen", "disk-sleep", "node-cut-off"].contains(fault))
+    for (fault, node, cause) in faults
+        .into_iter()
+        .filter(|(fault, ..)| !["frozen", "disk-sleep", "node-cut-off"].contains(fault))
     {
-        until(&format!("{fault} is repaired"), || !has_victim(scene, fault) && node.processes(&uid(cause)).is_empty());
+        until(&format!("{fault} is repaired"), || {
+            !has_victim(scene, fault) && node.processes(&uid(cause)).is_empty()
+        });
     }
-    until("the opt-out is announced", || events(scene, "own-frozen", "RepairWithheld").contains("annotation"));
+    until("the opt-out is announced", || {
+        events(scene, "own-frozen", "RepairWithheld").contains("annotation")
+    });
     assert!(has_victim(scene, "frozen"));
-    scene.kubectl("annotate namespace own-frozen unwedge.dev/repair-").ok();
+    scene
+        .kubectl("annotate namespace own-frozen unwedge.dev/repair-")
+        .ok();
     a_plain_drain_survives_two_crashes(scene);
     until("frozen is repaired", || !has_victim(scene, "frozen"));
     assert!(
@@ -98,7 +139,9 @@ fn a_cluster_finishes_its_own_stuck_pods(scene: &Scene) {
 
     // The lab has no systemd, so the restart failed. It was not tried again, and the release came next.
     assert!(events(scene, "own-runtime-down", "RepairWithheld").contains("tried in the last hour"));
-    let ledger = scene.kubectl("get repairs -l unwedge.dev/unattended -o 'jsonpath={.items[*].spec.steps}'").ok();
+    let ledger = scene
+        .kubectl("get repairs -l unwedge.dev/unattended -o 'jsonpath={.items[*].spec.steps}'")
+        .ok();
     assert_eq!(ledger.matches("restart-runtime").count(), 1, "{ledger}");
     let node = node_with_agent(scene);
     a_holder_that_has_opted_out_is_spared(scene, &node);
@@ -113,45 +156,88 @@ fn a_holder_that_has_opted_out_is_spared(scene: &Scene, node: &Node) {
     let main = json!({"name": "main", "image": IMAGE, "volumeMounts": [{"name": "data", "mountPath": "/data"}]});
     let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
     Run::of(&mut scene::command("disk", &[&node.name, scene.name]), "").ok();
-    let uid = scene.run_pod(node, "held", &json!({"containers": [main], "volumes": volumes}));
-    let file = format!("/var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~local-volume/{}/file", scene.name);
-    let command = ["sh", "-c", &format!("exec tail -f /dev/null >>/proc/1/root{file}")];
+    let uid = scene.run_pod(
+        node,
+        "held",
+        &json!({"containers": [main], "volumes": volumes}),
+    );
+    let file = format!(
+        "/var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~local-volume/{}/file",
+        scene.name
+    );
+    let command = [
+        "sh",
+        "-c",
+        &format!("exec tail -f /dev/null >>/proc/1/root{file}"),
+    ];
     let main = json!({"name": "main", "image": IMAGE, "command": command, "securityContext": {"privileged": true}});
-    let mut pod =
-        scene::pod(&node.name, "holder", &json!({"hostPID": true, "restartPolicy": "Never", "containers": [main]}));
+    let mut pod = scene::pod(
+        &node.name,
+        "holder",
+        &json!({"hostPID": true, "restartPolicy": "Never", "containers": [main]}),
+    );
     pod["metadata"]["annotations"] = opted_out();
     scene.create(&pod);
     until("the file is open", || node.has(&file));
     let is_holding = || node.try_sh("pgrep -x tail").status == 0;
 
     scene.kubectl("delete pod held --wait=false").ok();
-    until("the opt-out is announced", || events(scene, scene.name, "RepairWithheld").contains("the holder's pod"));
+    until("the opt-out is announced", || {
+        events(scene, scene.name, "RepairWithheld").contains("the holder's pod")
+    });
     assert!(is_holding() && scene.exists("pod/held"));
     // The annotation binds the controller only.
-    scene.unwedge(&format!("fix pod/held -n {} --yes --allow stop-holder", scene.name)).exits(0);
+    scene
+        .unwedge(&format!(
+            "fix pod/held -n {} --yes --allow stop-holder",
+            scene.name
+        ))
+        .exits(0);
     assert!(!is_holding() && !scene.exists("pod/held"));
 }
 
 fn a_ghost_keeps_its_opt_out(scene: &Scene, node: &Node) {
-    scene.fault_in("own-spared", "ghost", node, &format!(".metadata.annotations = {}", opted_out()));
-    until("the opt-out is announced", || events(scene, "own-spared", "RepairWithheld").contains("annotation"));
+    scene.fault_in(
+        "own-spared",
+        "ghost",
+        node,
+        &format!(".metadata.annotations = {}", opted_out()),
+    );
+    until("the opt-out is announced", || {
+        events(scene, "own-spared", "RepairWithheld").contains("annotation")
+    });
     let report = |path: &str| scene.field(&format!("nodereport/{}", node.name), path);
     let agent = || node.sh("pgrep -f '^unwedge agen[t]' || true");
     let first = agent();
     node.sh(&format!("kill -KILL {first}"));
     let taken = report(".taken");
-    until("its successor reports", || ![&*first, ""].contains(&&*agent()) && report(".taken") != taken);
+    until("its successor reports", || {
+        ![&*first, ""].contains(&&*agent()) && report(".taken") != taken
+    });
     assert_eq!(report(".report.ghosts[0].is_opted_out"), "true");
-    assert!(!node.processes(&report(".report.ghosts[0].id.uid")).is_empty());
+    assert!(
+        !node
+            .processes(&report(".report.ghosts[0].id.uid"))
+            .is_empty()
+    );
 }
 
 /// The leader's metrics.
 fn metrics(scene: &Scene) -> String {
-    let pods = scene.kubectl("-n unwedge get pods -l app.kubernetes.io/name=unwedge-controller -o name").ok();
+    let pods = scene
+        .kubectl("-n unwedge get pods -l app.kubernetes.io/name=unwedge-controller -o name")
+        .ok();
     let all = pods.lines().map(|pod| {
-        scene.kubectl(&format!("get --raw /api/v1/namespaces/unwedge/pods/{}:9839/proxy/metrics", &pod[4..])).ok()
+        scene
+            .kubectl(&format!(
+                "get --raw /api/v1/namespaces/unwedge/pods/{}:9839/proxy/metrics",
+                &pod[4..]
+            ))
+            .ok()
     });
-    let leaders: Vec<String> = all.filter(|text| text.contains("unwedge_leader 1")).collect();
+    let leaders: Vec<String> = all
+        .filter(|text| text.contains("unwedge_leader 1"))
+        .collect();
     assert_eq!(leaders.len(), 1);
     leaders.concat()
 }
@@ -163,14 +249,34 @@ fn bad_requests_are_refused(scene: &Scene, node: &Node, other: &Node, running: &
         scene.create(&json!({"apiVersion": "unwedge.dev/v1", "kind": "Repair", "metadata": {"name": name, "labels": {"unwedge.dev/node": on}}, "spec": spec}));
     };
     let answer = |name: &str| -> Value {
-        until("the agent answers", || !scene.field(&format!("repair/{name}"), ".status").is_empty());
+        until("the agent answers", || {
+            !scene.field(&format!("repair/{name}"), ".status").is_empty()
+        });
         serde_json::from_str(&scene.field(&format!("repair/{name}"), ".status")).unwrap()
     };
     for (name, uid, expires, step, words) in [
         ("running", running, soon, "stop", "not deleted"),
-        ("expired", doomed, jiff::Timestamp::UNIX_EPOCH, "stop", "expired"),
-        ("stranger", "0a1b2c3d-0000-4000-8000-123456789abc", soon, "stop", "no such pod"),
-        ("opt-in", doomed, soon, "restart-kubelet", "not started with --allow"),
+        (
+            "expired",
+            doomed,
+            jiff::Timestamp::UNIX_EPOCH,
+            "stop",
+            "expired",
+        ),
+        (
+            "stranger",
+            "0a1b2c3d-0000-4000-8000-123456789abc",
+            soon,
+            "stop",
+            "no such pod",
+        ),
+        (
+            "opt-in",
+            doomed,
+            soon,
+            "restart-kubelet",
+            "not started with --allow",
+        ),
     ] {
         request(name, &node.name, uid, expires, &[step]);
         scene::assert_mentions(&answer(name)["error"], words);
@@ -188,12 +294,27 @@ fn bad_requests_are_refused(scene: &Scene, node: &Node, other: &Node, running: &
         json!({"status": answer("genuine")})
     );
     std::fs::write(scene.path("forged"), json!({"apiVersion": "unwedge.dev/v1", "kind": "NodeReport", "metadata": {"name": node.name}, "pods": 0, "report": {}}).to_string()).unwrap();
-    let forge = format!("apply --server-side --force-conflicts --validate=false -f {}", scene.path("forged").display());
-    for line in [replay.clone(), forge.clone(), format!("{forge} {as_other_agent}")] {
-        scene.kubectl(&line).exits(1).says("only a node's own agent");
+    let forge = format!(
+        "apply --server-side --force-conflicts --validate=false -f {}",
+        scene.path("forged").display()
+    );
+    for line in [
+        replay.clone(),
+        forge.clone(),
+        format!("{forge} {as_other_agent}"),
+    ] {
+        scene
+            .kubectl(&line)
+            .exits(1)
+            .says("only a node's own agent");
     }
-    scene.kubectl(&format!("{replay} {as_other_agent}")).exits(1);
-    scene.kubectl(&format!("auth can-i delete pods -A {as_other_agent}")).exits(1).says("no");
+    scene
+        .kubectl(&format!("{replay} {as_other_agent}"))
+        .exits(1);
+    scene
+        .kubectl(&format!("auth can-i delete pods -A {as_other_agent}"))
+        .exits(1)
+        .says("no");
     scene.kubectl("delete repairs --all").ok();
 }
 
@@ -204,17 +325,40 @@ fn a_plain_drain_survives_two_crashes(scene: &Scene) {
     let container = json!({"name": "main", "image": IMAGE, "command": ["sh", "-c", script], "volumeMounts": [{"name": "host", "mountPath": "/host"}]});
     let spec = json!({"terminationGracePeriodSeconds": 12, "containers": [container], "volumes": [{"name": "host", "hostPath": {"path": "/var/lib/host", "type": "DirectoryOrCreate"}}]});
     let uid = scene.run_pod(&node, "slow", &spec);
-    let id = scene.field("pod/slow", ".status.containerStatuses[0].containerID").replace("containerd://", "");
+    let id = scene
+        .field("pod/slow", ".status.containerStatuses[0].containerID")
+        .replace("containerd://", "");
     node.sh(&format!("rm -r /run/containerd/runc/k8s.io/{id}"));
     let mut drain = scene::command(
         "lab",
-        &["run", "kubectl", "drain", &node.name, "--force", "--ignore-daemonsets", "--timeout=200s"],
+        &[
+            "run",
+            "kubectl",
+            "drain",
+            &node.name,
+            "--force",
+            "--ignore-daemonsets",
+            "--timeout=200s",
+        ],
     );
-    let drain = drain.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    let drain = drain
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
     until("the stop signal is noted", || {
-        node.try_sh(&format!("grep -q 'signalled\":{{\"' /run/unwedge/{uid}.json")).status == 0
+        node.try_sh(&format!(
+            "grep -q 'signalled\":{{\"' /run/unwedge/{uid}.json"
+        ))
+        .status
+            == 0
     });
-    for node in [&node, &Node { name: "spare".to_owned() }] {
+    for node in [
+        &node,
+        &Node {
+            name: "spare".to_owned(),
+        },
+    ] {
         node.sh("kill -KILL $(pgrep -x unwedge)");
     }
     Run::from(drain).exits(0);

@@ -25,13 +25,21 @@ pub fn program() -> String {
 }
 
 pub fn script(name: &str) -> String {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../lab").join(name).display().to_string()
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join("../../lab")
+        .join(name)
+        .display()
+        .to_string()
 }
 
 /// One of the lab's scripts.
 pub fn command(name: &str, arguments: &[&str]) -> Command {
     let mut command = Command::new(script(name));
-    command.args(arguments).env("LAB_NAME", "unwedge-test").env("LAB_DIR", FOLDER).env("NO_COLOR", "1");
+    command
+        .args(arguments)
+        .env("LAB_NAME", "unwedge-test")
+        .env("LAB_DIR", FOLDER)
+        .env("NO_COLOR", "1");
     command
 }
 
@@ -44,7 +52,13 @@ fn start_lab() {
         [&["install"][..], &["down"], &["up", "spare"]]
             .into_iter()
             .map(lab)
-            .try_for_each(|run| if run.status == 0 { Ok(()) } else { Err(run.all()) })
+            .try_for_each(|run| {
+                if run.status == 0 {
+                    Ok(())
+                } else {
+                    Err(run.all())
+                }
+            })
     });
     assert!(started.is_ok(), "the lab did not start: {started:?}");
 }
@@ -76,13 +90,22 @@ impl From<Child> for Run {
     fn from(child: Child) -> Self {
         let output = child.wait_with_output().unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Self { status: output.status.code().unwrap_or(-1), out: text(&output.stdout), err: text(&output.stderr) }
+        Self {
+            status: output.status.code().unwrap_or(-1),
+            out: text(&output.stdout),
+            err: text(&output.stderr),
+        }
     }
 }
 
 impl Run {
     pub fn of(command: &mut Command, input: &str) -> Self {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
         let _ = child.stdin.take().unwrap().write_all(input.as_bytes());
         child.into()
     }
@@ -104,7 +127,11 @@ impl Run {
 
     #[track_caller]
     pub fn says(self, words: &str) -> Self {
-        assert!(self.all().contains(words), "expected {words:?} in:\n{}", self.all());
+        assert!(
+            self.all().contains(words),
+            "expected {words:?} in:\n{}",
+            self.all()
+        );
         self
     }
 
@@ -131,7 +158,9 @@ impl Scene {
             folder: tempfile::tempdir().unwrap(),
         };
         scene.kubectl(&format!("create namespace {name}")).ok();
-        until("the service account exists", || scene.exists("serviceaccount/default"));
+        until("the service account exists", || {
+            scene.exists("serviceaccount/default")
+        });
         scene
     }
 
@@ -140,7 +169,8 @@ impl Scene {
         let name = format!("{}-{}", self.name, self.nodes.borrow().len() + 1);
         self.nodes.borrow_mut().push(name.clone());
         lab(&["add", &name]).ok();
-        self.kubectl(&format!("label node {name} scene={}", self.name)).ok();
+        self.kubectl(&format!("label node {name} scene={}", self.name))
+            .ok();
         Node { name }
     }
 
@@ -150,16 +180,26 @@ impl Scene {
 
     /// A later `-n` in `line` wins.
     pub fn kubectl(&self, line: &str) -> Run {
-        Run::of(command("lab", &["run", "kubectl", "-n", self.name]).args(shlex::split(line).unwrap()), "")
+        Run::of(
+            command("lab", &["run", "kubectl", "-n", self.name]).args(shlex::split(line).unwrap()),
+            "",
+        )
     }
 
     pub fn create(&self, object: &Value) {
-        Run::of(&mut command("lab", &["run", "kubectl", "-n", self.name, "create", "-f", "-"]), &object.to_string())
-            .ok();
+        Run::of(
+            &mut command(
+                "lab",
+                &["run", "kubectl", "-n", self.name, "create", "-f", "-"],
+            ),
+            &object.to_string(),
+        )
+        .ok();
     }
 
     pub fn field(&self, object: &str, path: &str) -> String {
-        self.kubectl(&format!("get {object} -o 'jsonpath={{{path}}}'")).ok()
+        self.kubectl(&format!("get {object} -o 'jsonpath={{{path}}}'"))
+            .ok()
     }
 
     pub fn uid(&self, object: &str) -> String {
@@ -167,11 +207,15 @@ impl Scene {
     }
 
     pub fn exists(&self, object: &str) -> bool {
-        !self.kubectl(&format!("get {object} --ignore-not-found -o name")).ok().is_empty()
+        !self
+            .kubectl(&format!("get {object} --ignore-not-found -o name"))
+            .ok()
+            .is_empty()
     }
 
     pub fn wait_until_ready(&self, pods: &str) {
-        self.kubectl(&format!("wait --for=condition=Ready --timeout=240s {pods}")).ok();
+        self.kubectl(&format!("wait --for=condition=Ready --timeout=240s {pods}"))
+            .ok();
     }
 
     /// Starts a pod, with `spec` on top of the least that one needs. Returns its UID.
@@ -184,7 +228,11 @@ impl Scene {
     /// Breaks the node. `edit` is a jq filter for the victim.
     pub fn fault_in(&self, namespace: &str, fault: &str, node: &Node, edit: &str) {
         self.namespaces.borrow_mut().push(namespace.to_owned());
-        Run::of(command("fault", &[fault, &node.name, namespace]).env("FAULT_EDIT", edit), "").ok();
+        Run::of(
+            command("fault", &[fault, &node.name, namespace]).env("FAULT_EDIT", edit),
+            "",
+        )
+        .ok();
     }
 
     pub fn fault(&self, fault: &str, node: &Node) {
@@ -194,9 +242,18 @@ impl Scene {
     /// The product, as the user whose requests are audited. `VIA` in `line` is the way to the nodes.
     pub fn product(&self, line: &str) -> Command {
         let line = line.replace("VIA", &format!("--via '{} on {{node}}'", script("lab")));
-        let mut command =
-            command("lab", &["run", "env", &format!("KUBECONFIG={FOLDER}/tester.kubeconfig"), &program()]);
-        command.args(shlex::split(&line).unwrap()).env("UNWEDGE_JOURNAL", self.path("journal"));
+        let mut command = command(
+            "lab",
+            &[
+                "run",
+                "env",
+                &format!("KUBECONFIG={FOLDER}/tester.kubeconfig"),
+                &program(),
+            ],
+        );
+        command
+            .args(shlex::split(&line).unwrap())
+            .env("UNWEDGE_JOURNAL", self.path("journal"));
         // The nodes that other tests have broken are no storm.
         command.env("UNWEDGE_MAX_FAILED_PERCENT", "100");
         command
@@ -208,7 +265,11 @@ impl Scene {
 
     /// Starts the product in the background.
     pub fn start(&self, line: &str) -> Child {
-        self.product(line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+        self.product(line)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap()
     }
 
     pub fn fix(&self, line: &str) -> Run {
@@ -227,24 +288,37 @@ impl Scene {
         let live = loop {
             let run = self.unwedge(&format!("why -o json {line}"));
             let report = run.json();
-            if causes(&report) == expected && findings(&report).all(|it| it["confidence"] != "possible") {
+            if causes(&report) == expected
+                && findings(&report).all(|it| it["confidence"] != "possible")
+            {
                 run.exits(1);
                 break report;
             }
-            assert!(start.elapsed() < PATIENCE / 2, "expected {expected:?} in {report:#}");
+            assert!(
+                start.elapsed() < PATIENCE / 2,
+                "expected {expected:?} in {report:#}"
+            );
             std::thread::sleep(Duration::from_secs(1));
         };
         let bundle = self.unwedge(&format!("collect {line}")).ok();
-        let saved = Run::of(Command::new(program()).args(["why", "-o", "json", "-f", "-"]), &bundle).exits(1).json();
+        let saved = Run::of(
+            Command::new(program()).args(["why", "-o", "json", "-f", "-"]),
+            &bundle,
+        )
+        .exits(1)
+        .json();
         let gist = |report| -> Vec<_> {
             findings(report)
-                .map(|it| ["cause", "summary", "node", "subjects", "blocks"].map(|key| it[key].clone()))
+                .map(|it| {
+                    ["cause", "summary", "node", "subjects", "blocks"].map(|key| it[key].clone())
+                })
                 .collect()
         };
         assert_eq!(gist(&saved), gist(&live));
         if let Some(folder) = std::env::var_os("LAB_RECORD") {
-            let _ = std::fs::File::create_new(Path::new(&folder).join(format!("{}.json", self.name)))
-                .map(|mut file| writeln!(file, "{bundle}"));
+            let _ =
+                std::fs::File::create_new(Path::new(&folder).join(format!("{}.json", self.name)))
+                    .map(|mut file| writeln!(file, "{bundle}"));
         }
         live
     }
@@ -253,26 +327,45 @@ impl Scene {
     pub fn writes() -> Vec<Value> {
         Self::requests()
             .into_iter()
-            .filter(|request| !["get", "list", "watch"].iter().any(|verb| request["verb"] == *verb))
+            .filter(|request| {
+                !["get", "list", "watch"]
+                    .iter()
+                    .any(|verb| request["verb"] == *verb)
+            })
             .collect()
     }
 
     pub fn requests() -> Vec<Value> {
         let log = std::fs::read_to_string(format!("{FOLDER}/audit.log")).unwrap_or_default();
-        log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect()
+        log.lines()
+            .filter_map(|line| serde_json::from_str(line).ok())
+            .collect()
     }
 
     pub fn writes_here(&self) -> Vec<Value> {
-        Self::writes().into_iter().filter(|request| request["objectRef"]["namespace"] == self.name).collect()
+        Self::writes()
+            .into_iter()
+            .filter(|request| request["objectRef"]["namespace"] == self.name)
+            .collect()
     }
 
     /// A user who may read everything and post events, but not delete a pod. A repair that runs as this user stops at
     /// the very moment of the release, and leaves the node as it was then.
     pub fn almost_admin(&self) -> String {
         let name = self.name;
-        self.kubectl(&format!("create clusterrole {name} --verb=get,list,watch --resource=*.*")).ok();
-        self.kubectl(&format!("create clusterrolebinding {name} --clusterrole={name} --user={name}")).ok();
-        until("the role is in force", || self.kubectl(&format!("auth can-i list pods --as {name}")).status == 0);
+        self.kubectl(&format!(
+            "create clusterrole {name} --verb=get,list,watch --resource=*.*"
+        ))
+        .ok();
+        self.kubectl(&format!(
+            "create clusterrolebinding {name} --clusterrole={name} --user={name}"
+        ))
+        .ok();
+        until("the role is in force", || {
+            self.kubectl(&format!("auth can-i list pods --as {name}"))
+                .status
+                == 0
+        });
         format!("--as {name}")
     }
 }
@@ -309,7 +402,10 @@ pub fn pod(node: &str, name: &str, spec: &Value) -> Value {
         "apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}},
         "spec": {"nodeName": node, "terminationGracePeriodSeconds": 3, "containers": [{"name": "main", "image": IMAGE}]},
     });
-    pod["spec"].as_object_mut().unwrap().extend(spec.as_object().cloned().unwrap_or_default());
+    pod["spec"]
+        .as_object_mut()
+        .unwrap()
+        .extend(spec.as_object().cloned().unwrap_or_default());
     pod
 }
 
@@ -319,12 +415,17 @@ pub fn findings(report: &Value) -> impl Iterator<Item = &Value> {
 
 /// The causes in a report, sorted.
 pub fn causes(report: &Value) -> Vec<&str> {
-    let mut causes: Vec<&str> = findings(report).map(|finding| finding["cause"].as_str().unwrap()).collect();
+    let mut causes: Vec<&str> = findings(report)
+        .map(|finding| finding["cause"].as_str().unwrap())
+        .collect();
     causes.sort_unstable();
     causes
 }
 
 #[track_caller]
 pub fn assert_mentions(value: &Value, words: &str) {
-    assert!(value.to_string().contains(words), "expected {words:?} in {value:#}");
+    assert!(
+        value.to_string().contains(words),
+        "expected {words:?} in {value:#}"
+    );
 }

@@ -42,14 +42,22 @@ pub fn stateful_set(name: &str, replicas: usize, spec: &Value) -> Value {
 }
 
 /// Shell that takes its own process out of every cgroup of its pod. The spec has to be [`privileged`].
-pub const LEAVE_CGROUP: &str = "for file in /cgroups/*/cgroup.procs; do echo 0 >$file; done 2>/dev/null";
+pub const LEAVE_CGROUP: &str =
+    "for file in /cgroups/*/cgroup.procs; do echo 0 >$file; done 2>/dev/null";
 
 /// Lets a spec's container leave its cgroup, and gives it its UID as `$ID`, by which a node can still find it.
 pub fn privileged(mut spec: Value) -> Value {
-    spec["volumes"].as_array_mut().unwrap().push(json!({"name": "cgroups", "hostPath": {"path": "/sys/fs/cgroup"}}));
+    spec["volumes"]
+        .as_array_mut()
+        .unwrap()
+        .push(json!({"name": "cgroups", "hostPath": {"path": "/sys/fs/cgroup"}}));
     let container = &mut spec["containers"][0];
-    container["volumeMounts"].as_array_mut().unwrap().push(json!({"name": "cgroups", "mountPath": "/cgroups"}));
+    container["volumeMounts"]
+        .as_array_mut()
+        .unwrap()
+        .push(json!({"name": "cgroups", "mountPath": "/cgroups"}));
     container["securityContext"] = json!({"privileged": true});
-    container["env"] = json!([{"name": "ID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}}]);
+    container["env"] =
+        json!([{"name": "ID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}}]);
     spec
 }

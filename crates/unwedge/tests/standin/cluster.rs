@@ -22,7 +22,10 @@ pub struct Cluster {
 
 #[expect(clippy::unnecessary_wraps, reason = "a reply is optional")]
 pub fn refusal(code: u16, message: &str) -> Reply {
-    Some((code, json!({"kind": "Status", "code": code, "message": message})))
+    Some((
+        code,
+        json!({"kind": "Status", "code": code, "message": message}),
+    ))
 }
 
 fn discovery(group: &str, types: &[(&str, &str)]) -> Value {
@@ -36,7 +39,12 @@ impl Store {
     pub fn put(&mut self, collection: &str, mut object: Value) -> Value {
         let metadata = &mut object["metadata"];
         let path = format!("{collection}/{}", metadata["name"].as_str().unwrap());
-        metadata["namespace"] = json!(collection.split("/namespaces/").nth(1).and_then(|rest| rest.split('/').next()));
+        metadata["namespace"] = json!(
+            collection
+                .split("/namespaces/")
+                .nth(1)
+                .and_then(|rest| rest.split('/').next())
+        );
         if metadata["uid"].is_null() {
             metadata["uid"] = metadata["name"].clone();
         }
@@ -47,13 +55,28 @@ impl Store {
     fn list(&self, collection: &str, query: &str) -> Reply {
         let is_in = |(path, object): &(&String, &Value)| {
             let own = path.rsplit_once('/').unwrap().0;
-            let namespace = format!("/namespaces/{}", object["metadata"]["namespace"].as_str().unwrap_or_default());
-            let node = query.split("spec.nodeName%3D").nth(1).and_then(|rest| rest.split(['&', '%']).next());
+            let namespace = format!(
+                "/namespaces/{}",
+                object["metadata"]["namespace"].as_str().unwrap_or_default()
+            );
+            let node = query
+                .split("spec.nodeName%3D")
+                .nth(1)
+                .and_then(|rest| rest.split(['&', '%']).next());
             (own == collection || own.replace(&namespace, "") == collection)
                 && node.is_none_or(|node| object["spec"]["nodeName"] == node)
         };
-        let items: Vec<Value> = self.objects.iter().filter(is_in).map(|(_, object)| object.clone()).collect();
-        if query.contains("watch=true") { refusal(403, "no watch") } else { Some(list(&items, "")) }
+        let items: Vec<Value> = self
+            .objects
+            .iter()
+            .filter(is_in)
+            .map(|(_, object)| object.clone())
+            .collect();
+        if query.contains("watch=true") {
+            refusal(403, "no watch")
+        } else {
+            Some(list(&items, ""))
+        }
     }
 
     /// Applies the one patch that removes a finalizer.
@@ -64,7 +87,9 @@ impl Store {
             if operation["op"] == "test" && object.pointer(place) != Some(&operation["value"]) {
                 return refusal(422, "the test failed");
             } else if operation["op"] == "remove" {
-                object["metadata"]["finalizers"].as_array_mut()?.remove(place.rsplit('/').next()?.parse().ok()?);
+                object["metadata"]["finalizers"]
+                    .as_array_mut()?
+                    .remove(place.rsplit('/').next()?.parse().ok()?);
             }
         }
         let object = object.clone();
@@ -75,18 +100,30 @@ impl Store {
     }
 
     fn answer(&mut self, request: &Request) -> Reply {
-        let Request { method, path, query, body } = request;
+        let Request {
+            method,
+            path,
+            query,
+            body,
+        } = request;
         if method != "GET" && !path.ends_with("/events") {
             self.writes.push(request.clone());
         }
-        let found = |object: Option<Value>| object.map_or(refusal(404, "not found"), |object| Some((200, object)));
+        let found = |object: Option<Value>| {
+            object.map_or(refusal(404, "not found"), |object| Some((200, object)))
+        };
         match (method.as_str(), path.as_str(), query) {
             ("GET", "/version", _) => Some((200, json!({}))),
-            ("GET", "/api", _) => Some((200, discovery("", &[("pods", "Pod"), ("services", "Service")]))),
+            ("GET", "/api", _) => Some((
+                200,
+                discovery("", &[("pods", "Pod"), ("services", "Service")]),
+            )),
             ("GET", "/apis", _) => Some((200, discovery("example.com", &[("widgets", "Widget")]))),
             ("GET", _, Some(query)) => self.list(path, query),
             ("GET", _, None) => found(self.objects.get(path).cloned()),
-            ("POST", ..) if body["metadata"]["name"].is_string() => Some((201, self.put(path, body.clone()))),
+            ("POST", ..) if body["metadata"]["name"].is_string() => {
+                Some((201, self.put(path, body.clone())))
+            }
             ("PATCH", ..) if body.is_array() => self.patch(path, body),
             ("DELETE", ..) => found(self.objects.remove(path)),
             _ => Some((200, json!({}))),
@@ -96,11 +133,16 @@ impl Store {
 
 impl Cluster {
     /// One with the namespace `a` and the node `n`. `quirk` may answer a request in its place.
-    pub fn new(mut quirk: impl FnMut(&Request, &mut Store) -> Option<Reply> + Send + 'static) -> Self {
+    pub fn new(
+        mut quirk: impl FnMut(&Request, &mut Store) -> Option<Reply> + Send + 'static,
+    ) -> Self {
         let mut store = Store::default();
         store.put("/api/v1/namespaces", json!({"metadata": {"name": "a"}}));
         let ready = json!({"conditions": [{"type": "Ready", "status": "True"}]});
-        store.put("/api/v1/nodes", json!({"metadata": {"name": "n"}, "spec": {}, "status": ready}));
+        store.put(
+            "/api/v1/nodes",
+            json!({"metadata": {"name": "n"}, "spec": {}, "status": ready}),
+        );
 
         let store = Arc::new(Mutex::new(store));
         let shared = Arc::clone(&store);
@@ -119,7 +161,10 @@ impl Cluster {
     pub fn until(&self, what: &str, holds: impl Fn(&Store) -> bool) {
         let start = Instant::now();
         while !holds(&self.store()) {
-            assert!(start.elapsed() < Duration::from_secs(120), "gave up waiting until {what}");
+            assert!(
+                start.elapsed() < Duration::from_secs(120),
+                "gave up waiting until {what}"
+            );
             std::thread::sleep(Duration::from_millis(50));
         }
     }

@@ -23,18 +23,37 @@ pub struct Server {
 }
 
 pub fn list(items: &[Value], next: &str) -> (u16, Value) {
-    (200, json!({"items": items, "metadata": {"continue": next, "resourceVersion": "1"}}))
+    (
+        200,
+        json!({"items": items, "metadata": {"continue": next, "resourceVersion": "1"}}),
+    )
 }
 
 fn read(stream: &mut BufReader<TcpStream>) -> Option<Request> {
-    let head: Vec<String> = stream.lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-    let length = head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).unwrap_or(0);
+    let head: Vec<String> = stream
+        .lines()
+        .map_while(Result::ok)
+        .take_while(|line| !line.is_empty())
+        .collect();
+    let length = head
+        .iter()
+        .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok())
+        .unwrap_or(0);
     let body = serde_json::from_reader(stream.take(length)).unwrap_or_default();
 
     let mut words = head.first()?.split(' ');
     let (method, target) = (words.next()?, words.next()?);
-    let (path, query) = target.split_once('?').map_or((target, None), |(path, query)| (path, Some(query.to_owned())));
-    Some(Request { method: method.to_owned(), path: path.to_owned(), query, body })
+    let (path, query) = target
+        .split_once('?')
+        .map_or((target, None), |(path, query)| {
+            (path, Some(query.to_owned()))
+        });
+    Some(Request {
+        method: method.to_owned(),
+        path: path.to_owned(),
+        query,
+        body,
+    })
 }
 
 impl Server {
@@ -44,22 +63,40 @@ impl Server {
         std::thread::spawn(move || {
             for stream in listener.incoming() {
                 let mut stream = BufReader::new(stream.unwrap());
-                let Some((status, body)) = read(&mut stream).and_then(|request| answer(&request)) else { continue };
+                let Some((status, body)) = read(&mut stream).and_then(|request| answer(&request))
+                else {
+                    continue;
+                };
                 let body = body.to_string();
-                let (status, length) = if status == 0 { (200, body.len() + 1) } else { (status, body.len()) };
-                let head =
-                    format!("HTTP/1.1 {status} X\r\nretry-after: 0\r\nconnection: close\r\ncontent-length: {length}");
+                let (status, length) = if status == 0 {
+                    (200, body.len() + 1)
+                } else {
+                    (status, body.len())
+                };
+                let head = format!(
+                    "HTTP/1.1 {status} X\r\nretry-after: 0\r\nconnection: close\r\ncontent-length: {length}"
+                );
                 let _ = write!(stream.get_mut(), "{head}\r\n\r\n{body}");
             }
         });
-        Self { url, journal: tempfile::tempdir().unwrap() }
+        Self {
+            url,
+            journal: tempfile::tempdir().unwrap(),
+        }
     }
 
     pub fn start(&self, line: &str) -> Child {
         let mut command = Command::new(env!("CARGO_BIN_EXE_unwedge"));
         command.args(line.split(' ')).args(["--server", &self.url]);
-        command.env("KUBECONFIG", "/no/such/kubeconfig").env("UNWEDGE_JOURNAL", self.journal.path());
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+        command
+            .env("KUBECONFIG", "/no/such/kubeconfig")
+            .env("UNWEDGE_JOURNAL", self.journal.path());
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap()
     }
 
     /// The exit status, and all that was printed.
@@ -70,5 +107,8 @@ impl Server {
 
 pub fn finish(child: Child) -> (i32, String) {
     let output = child.wait_with_output().unwrap();
-    (output.status.code().unwrap_or(-1), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+    (
+        output.status.code().unwrap_or(-1),
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap(),
+    )
 }

@@ -39,8 +39,13 @@ impl Assembly<'_> {
         signs.sort_by_key(|(sign, _)| !sign.is_deleting);
         for (sign, seen) in signs {
             let file = &notes.files[seen.last.file];
-            let end = file.end.filter(|_| file.is_whole).or(captured.map(Stamp::of).filter(|_| file.is_whole));
-            if end.zip(seen.last.at).is_some_and(|(end, last)| end.since(last) > SILENCE)
+            let end = file
+                .end
+                .filter(|_| file.is_whole)
+                .or(captured.map(Stamp::of).filter(|_| file.is_whole));
+            if end
+                .zip(seen.last.at)
+                .is_some_and(|(end, last)| end.since(last) > SILENCE)
                 && sign.cause != Cause::ProcessUnkillable
             {
                 continue;
@@ -79,12 +84,18 @@ impl Assembly<'_> {
     /// The object of an error, updated with what the error shows of it.
     fn own(&mut self, sign: &Sign, seen: &Sighting) -> usize {
         let at = self.find_or_add(&sign.subject, seen.last);
-        let drains = self.notes.files[seen.last.file].drains.iter().filter(|_| sign.cause.refuses_evictions());
+        let drains = self.notes.files[seen.last.file]
+            .drains
+            .iter()
+            .filter(|_| sign.cause.refuses_evictions());
         let drained = drains
             .clone()
             .rfind(|(place, ..)| (place.line, place.offset) <= (seen.last.line, seen.last.offset))
             .or(drains.clone().next());
-        set_node(&mut self.objects[at].object, sign.node.as_ref().or(drained.map(|(_, node, _)| node)));
+        set_node(
+            &mut self.objects[at].object,
+            sign.node.as_ref().or(drained.map(|(_, node, _)| node)),
+        );
         if sign.is_deleting && !sign.cause.refuses_evictions() {
             self.mark_deleted(at, Deletion::UNDATED);
         }
@@ -94,12 +105,30 @@ impl Assembly<'_> {
     /// Evidence that no id links to a stuck object goes to those that have none of their own.
     pub(super) fn attach(&mut self, mut loose: Vec<(Sign, Sighting)>, facts: &mut Facts) {
         let notes = self.notes;
-        for ((image, _), (place, node)) in notes.pulls.iter().filter(|((_, pod), _)| *pod == Key::Nobody) {
-            let sign = Sign { node: node.clone(), ..Sign::seen(Key::Nobody, Cause::ImagePullBlocking) };
-            loose.push((sign, Sighting::new(*place, format!("the pull of {image} has begun, and not ended"))));
+        for ((image, _), (place, node)) in notes
+            .pulls
+            .iter()
+            .filter(|((_, pod), _)| *pod == Key::Nobody)
+        {
+            let sign = Sign {
+                node: node.clone(),
+                ..Sign::seen(Key::Nobody, Cause::ImagePullBlocking)
+            };
+            loose.push((
+                sign,
+                Sighting::new(
+                    *place,
+                    format!("the pull of {image} has begun, and not ended"),
+                ),
+            ));
         }
         for (name, record) in facts.nodes.iter().filter_map(|(name, node)| {
-            Some((name, node.record.as_ref().filter(|it| [NOT_READY, "Unknown"].contains(&it.ready.as_str()))?))
+            Some((
+                name,
+                node.record
+                    .as_ref()
+                    .filter(|it| [NOT_READY, "Unknown"].contains(&it.ready.as_str()))?,
+            ))
         }) {
             let message = Message {
                 sign: Some(Cause::NodeUnreachable),
@@ -113,11 +142,17 @@ impl Assembly<'_> {
         }
         let is_explained = |object: &Object| {
             object.messages.iter().any(|it| {
-                !it.unlinked && it.sign.is_some_and(|cause| cause.is_on_node() && cause != Cause::RuntimeUnresponsive)
+                !it.unlinked
+                    && it.sign.is_some_and(|cause| {
+                        cause.is_on_node() && cause != Cause::RuntimeUnresponsive
+                    })
             })
         };
         let mut open: Vec<usize> = (0..self.objects.len())
-            .filter(|at| self.objects[*at].object.deletion.is_some() && !is_explained(&self.objects[*at].object))
+            .filter(|at| {
+                self.objects[*at].object.deletion.is_some()
+                    && !is_explained(&self.objects[*at].object)
+            })
             .collect();
         let mut unused: BTreeMap<Cause, String> = BTreeMap::new();
         let mut heard: BTreeMap<(usize, Cause, bool), Sighting> = BTreeMap::new();
@@ -141,13 +176,19 @@ impl Assembly<'_> {
                     .or_insert_with(|| seen.clone());
             };
             // A dead API holds every namespace, so it needs no link to any.
-            takers.iter().for_each(|at| hear(*at, sign.cause != Cause::ApiserviceUnavailable));
+            takers
+                .iter()
+                .for_each(|at| hear(*at, sign.cause != Cause::ApiserviceUnavailable));
             if own.is_some() || (takers.is_empty() && sign.is_deleting) {
                 let at = self.own(&sign, &seen);
                 hear(at, sign.is_hint);
-                open.extend((sign.cause == Cause::RuntimeUnresponsive && own.is_none()).then_some(at));
+                open.extend(
+                    (sign.cause == Cause::RuntimeUnresponsive && own.is_none()).then_some(at),
+                );
             } else if takers.is_empty() && sign.cause != Cause::ImagePullBlocking {
-                unused.entry(sign.cause).or_insert_with(|| notes.source(&seen.last));
+                unused
+                    .entry(sign.cause)
+                    .or_insert_with(|| notes.source(&seen.last));
             }
         }
         for ((at, cause, unlinked), seen) in heard {
@@ -165,7 +206,11 @@ impl Assembly<'_> {
     pub(super) fn add_copies(&mut self) {
         for (subject, seen) in &self.notes.copies {
             if let Some(at) = self.find(subject).filter(|at| {
-                self.objects[*at].object.messages.iter().any(|it| it.sign == Some(Cause::MountLeaked) && !it.unlinked)
+                self.objects[*at]
+                    .object
+                    .messages
+                    .iter()
+                    .any(|it| it.sign == Some(Cause::MountLeaked) && !it.unlinked)
             }) {
                 let message = self.message(Cause::MountLeaked, seen, false);
                 self.objects[at].object.messages.push(message);
@@ -178,9 +223,14 @@ impl Assembly<'_> {
         let is_another_pods = !sign.cause.is_node_wide()
             && ((has(|key| matches!(key, Key::Uid(_))) && !object.id.uid.is_empty())
                 || (sign.cause.is_on_node() && self.has_name(&sign.subject)));
-        let began =
-            object.deletion.filter(|it| it.dated_deadline().is_some() && it.grace_seconds > 0).map(Deletion::began);
-        let is_earlier = self.time(&seen.last).zip(began).is_some_and(|(last, began)| last < began)
+        let began = object
+            .deletion
+            .filter(|it| it.dated_deadline().is_some() && it.grace_seconds > 0)
+            .map(Deletion::began);
+        let is_earlier = self
+            .time(&seen.last)
+            .zip(began)
+            .is_some_and(|(last, began)| last < began)
             && sign.cause != Cause::ImagePullBlocking;
         let is_its_kind = match sign.cause {
             Cause::ApiserviceUnavailable => object.is("Namespace"),

@@ -31,8 +31,14 @@ struct Assembly<'a> {
 pub(super) fn facts(mut notes: Notebook, now: Timestamp, overdue: SignedDuration) -> Facts {
     notes.tidy();
     let mut facts = std::mem::take(&mut notes.facts);
-    let captured = notes.captured.or(notes.heartbeat.filter(|_| notes.named_time.is_some())).or(notes.named_time);
-    let deadlines = notes.shown.iter().filter_map(|it| it.object.deletion?.dated_deadline());
+    let captured = notes
+        .captured
+        .or(notes.heartbeat.filter(|_| notes.named_time.is_some()))
+        .or(notes.named_time);
+    let deadlines = notes
+        .shown
+        .iter()
+        .filter_map(|it| it.object.deletion?.dated_deadline());
     let logged = notes
         .signs
         .values()
@@ -46,7 +52,10 @@ pub(super) fn facts(mut notes: Notebook, now: Timestamp, overdue: SignedDuration
             .find_map(|seen| Stamp::dated(seen.text.split_once("permitted until ")?.1))
             .map(|(at, _)| at)
     };
-    let anchor = captured.or(deadlines.chain(logged).max()).map(Stamp::of).or_else(retry);
+    let anchor = captured
+        .or(deadlines.chain(logged).max())
+        .map(Stamp::of)
+        .or_else(retry);
     let mut assembly = Assembly {
         notes: &notes,
         objects: Vec::new(),
@@ -63,14 +72,24 @@ pub(super) fn facts(mut notes: Notebook, now: Timestamp, overdue: SignedDuration
     assembly.attach(loose, &mut facts);
     assembly.add_copies();
 
-    facts.objects =
-        assembly.objects.into_iter().map(|it| Object { interest: Interest::Selected, ..it.object }).collect();
+    facts.objects = assembly
+        .objects
+        .into_iter()
+        .map(|it| Object {
+            interest: Interest::Selected,
+            ..it.object
+        })
+        .collect();
     settle_nodes(&mut facts);
     (facts.overdue, facts.is_partial, facts.is_from_files) = (overdue, notes.is_damaged, true);
     set_clock(&mut facts, captured, notes.heartbeat);
     notes.gaps.iter().for_each(|gap| facts.gap(gap));
     if anchor.is_none()
-        && facts.objects.iter().flat_map(|object| &object.messages).any(|message| message.last.is_some())
+        && facts
+            .objects
+            .iter()
+            .flat_map(|object| &object.messages)
+            .any(|message| message.last.is_some())
     {
         facts.gap("the logs give no year, so the latest possible one is assumed");
     }
@@ -81,8 +100,11 @@ pub(super) fn facts(mut notes: Notebook, now: Timestamp, overdue: SignedDuration
 fn set_clock(facts: &mut Facts, captured: Option<Timestamp>, heartbeat: Option<Timestamp>) {
     facts.is_undated = captured.is_none();
     facts.taken = captured.unwrap_or(Deletion::NOT_YET - SignedDuration::from_hours(1));
-    for deletion in
-        facts.objects.iter_mut().filter_map(|object| object.deletion.as_mut()).filter(|_| captured.is_none())
+    for deletion in facts
+        .objects
+        .iter_mut()
+        .filter_map(|object| object.deletion.as_mut())
+        .filter(|_| captured.is_none())
     {
         if heartbeat.is_some_and(|now| (deletion.began()..deletion.deadline).contains(&now)) {
             deletion.deadline = Deletion::NOT_YET;
@@ -104,7 +126,11 @@ fn settle_nodes(facts: &mut Facts) {
             .filter(|object| object.node() == Some(name))
             .flat_map(|object| &object.messages)
             .any(is_error);
-        if let Some(record) = node.record.as_mut().filter(|record| record.ready == NOT_READY) {
+        if let Some(record) = node
+            .record
+            .as_mut()
+            .filter(|record| record.ready == NOT_READY)
+        {
             if has_errors { "False" } else { "Unknown" }.clone_into(&mut record.ready);
         }
     }
@@ -119,21 +145,37 @@ fn set_node(object: &mut Object, node: Option<&String>) {
 impl Assembly<'_> {
     fn time(&self, place: &Place) -> Option<Timestamp> {
         let at = place.at?;
-        self.anchor.map_or_else(|| at.before(self.now), |anchor| at.near(anchor)).timestamp()
+        self.anchor
+            .map_or_else(|| at.before(self.now), |anchor| at.near(anchor))
+            .timestamp()
     }
 
     fn message(&self, cause: Cause, seen: &Sighting, unlinked: bool) -> Message {
         let record = Record::read(seen.text.as_bytes(), 0);
-        let message = Message::new(self.notes.source(&seen.last), record.excerpt(), self.time(&seen.last));
-        Message { sign: Some(cause), first: self.time(&seen.first), count: seen.count, unlinked, ..message }
+        let message = Message::new(
+            self.notes.source(&seen.last),
+            record.excerpt(),
+            self.time(&seen.last),
+        );
+        Message {
+            sign: Some(cause),
+            first: self.time(&seen.first),
+            count: seen.count,
+            unlinked,
+            ..message
+        }
     }
 
     fn push(&mut self, shown: Shown) -> usize {
         let (at, id) = (self.objects.len(), &shown.object.id);
         if let Key::Name { kind, name, .. } = key_of(&shown.object) {
-            self.by_name.entry((kind.to_owned(), name.into())).or_default().push(at);
+            self.by_name
+                .entry((kind.to_owned(), name.into()))
+                .or_default()
+                .push(at);
         }
-        self.by_uid.extend((!id.uid.is_empty()).then(|| (id.uid.clone(), at)));
+        self.by_uid
+            .extend((!id.uid.is_empty()).then(|| (id.uid.clone(), at)));
         self.objects.push(shown);
         at
     }
@@ -144,15 +186,27 @@ impl Assembly<'_> {
         for alias in self.notes.aliases(key) {
             let found = match alias {
                 Key::Uid(own) => self.by_uid.get(uid.insert(own).as_str()).copied(),
-                Key::Name { kind, namespace, name } => {
+                Key::Name {
+                    kind,
+                    namespace,
+                    name,
+                } => {
                     let fits = |at: &&usize| {
                         let id = &self.objects[**at].object.id;
-                        id.namespace.as_ref().is_none_or(|it| namespace.is_empty() || it == namespace)
+                        id.namespace
+                            .as_ref()
+                            .is_none_or(|it| namespace.is_empty() || it == namespace)
                             && (id.uid.is_empty() || uid.is_none_or(|uid| **uid == *id.uid))
                     };
-                    let fitting =
-                        self.by_name.get(&((*kind).to_owned(), name.to_string())).into_iter().flatten().filter(fits);
-                    fitting.min_by_key(|at| self.objects[**at].object.deletion.is_none()).copied()
+                    let fitting = self
+                        .by_name
+                        .get(&((*kind).to_owned(), name.to_string()))
+                        .into_iter()
+                        .flatten()
+                        .filter(fits);
+                    fitting
+                        .min_by_key(|at| self.objects[**at].object.deletion.is_none())
+                        .copied()
                 }
                 _ => None,
             };
@@ -169,26 +223,43 @@ impl Assembly<'_> {
 
     /// The same, made from the best name that the key has if the input does not show it.
     fn find_or_add(&mut self, key: &Key, place: Place) -> usize {
-        let uid = self
-            .notes
-            .aliases(key)
-            .find_map(|alias| if let Key::Uid(uid) = alias { Some(uid.to_string()) } else { None });
+        let uid = self.notes.aliases(key).find_map(|alias| {
+            if let Key::Uid(uid) = alias {
+                Some(uid.to_string())
+            } else {
+                None
+            }
+        });
         let best = self.notes.aliases(key).last().unwrap_or(key).clone();
         let at = self.find(key).unwrap_or_else(|| {
             let object = match &best {
-                Key::Name { kind, namespace, name } => sketch(
+                Key::Name {
+                    kind,
+                    namespace,
+                    name,
+                } => sketch(
                     if kind.is_empty() { "Object" } else { kind },
                     namespace,
-                    if name.is_empty() { Object::UNNAMED } else { name },
+                    if name.is_empty() {
+                        Object::UNNAMED
+                    } else {
+                        name
+                    },
                     false,
                 ),
                 Key::Uid(uid) => sketch("Pod", "", uid, false),
                 Key::Container(id) => sketch("Container", "", id, false),
                 Key::Process(..) | Key::Nobody => sketch("Pod", "", Object::UNNAMED, false),
             };
-            let at = self.push(Shown { object, place, is_row: true });
-            self.nameless
-                .extend((!matches!(&best, Key::Name { name, .. } if !name.is_empty())).then(|| (best.clone(), at)));
+            let at = self.push(Shown {
+                object,
+                place,
+                is_row: true,
+            });
+            self.nameless.extend(
+                (!matches!(&best, Key::Name { name, .. } if !name.is_empty()))
+                    .then(|| (best.clone(), at)),
+            );
             at
         });
         let id = &mut self.objects[at].object.id;

@@ -20,7 +20,8 @@ impl Assembly<'_> {
         for new in &self.notes.shown {
             let (key, id) = (key_of(&new.object), &new.object.id);
             let is_same = |old: &Object| {
-                old.id.kind == id.kind && (old.id.uid.is_empty() || id.uid.is_empty() || old.id.uid == id.uid)
+                old.id.kind == id.kind
+                    && (old.id.uid.is_empty() || id.uid.is_empty() || old.id.uid == id.uid)
             };
             let Some(at) = self
                 .by_uid
@@ -41,18 +42,34 @@ impl Assembly<'_> {
                 .into_iter()
                 .flatten()
                 .max_by_key(|it| it.dated_deadline().is_some());
-            let is_ended =
-                is_live_row || (!new.is_row && new.object.deletion.is_none() && new.place.is_after(&old.place));
-            let (mut kept, other) = if (old.is_row, old.object.id.uid.is_empty()) < (new.is_row, id.uid.is_empty()) {
-                (old, new.clone())
+            let is_ended = is_live_row
+                || (!new.is_row && new.object.deletion.is_none() && new.place.is_after(&old.place));
+            let (mut kept, other) =
+                if (old.is_row, old.object.id.uid.is_empty()) < (new.is_row, id.uid.is_empty()) {
+                    (old, new.clone())
+                } else {
+                    (new.clone(), old)
+                };
+            let is_late = new
+                .object
+                .deletion
+                .is_some_and(|it| it.deadline != Deletion::NOT_YET)
+                || deletion.is_none();
+            kept.object.deletion = if is_late {
+                deletion
             } else {
-                (new.clone(), old)
-            };
-            let is_late = new.object.deletion.is_some_and(|it| it.deadline != Deletion::NOT_YET) || deletion.is_none();
-            kept.object.deletion =
-                if is_late { deletion } else { new.object.deletion.or(deletion) }.filter(|_| !is_ended);
-            kept.object.id.namespace = kept.object.id.namespace.or(other.object.id.namespace.clone());
-            set_node(&mut kept.object, other.object.pod().and_then(|pod| pod.node.as_ref()));
+                new.object.deletion.or(deletion)
+            }
+            .filter(|_| !is_ended);
+            kept.object.id.namespace = kept.object.id.namespace.or(other
+                .object
+                .id
+                .namespace
+                .clone());
+            set_node(
+                &mut kept.object,
+                other.object.pod().and_then(|pod| pod.node.as_ref()),
+            );
             if let (Detail::Pod(pod), Some(earlier)) = (&mut kept.object.detail, other.object.pod())
                 && pod.containers.is_empty()
             {
@@ -62,14 +79,26 @@ impl Assembly<'_> {
                 .object
                 .messages
                 .into_iter()
-                .filter(|it| kept.object.messages.iter().all(|known| (known.sign, &known.text) != (it.sign, &it.text)))
+                .filter(|it| {
+                    kept.object
+                        .messages
+                        .iter()
+                        .all(|known| (known.sign, &known.text) != (it.sign, &it.text))
+                })
                 .collect();
             kept.object.messages.extend(more);
-            self.by_uid.extend((!id.uid.is_empty()).then(|| (id.uid.clone(), at)));
-            self.objects[at] = Shown { place: new.place, ..kept };
+            self.by_uid
+                .extend((!id.uid.is_empty()).then(|| (id.uid.clone(), at)));
+            self.objects[at] = Shown {
+                place: new.place,
+                ..kept
+            };
         }
         for shown in &mut self.objects {
-            if self.notes.is_marked(&key_of(&shown.object), &Mark::Gone, &shown.place) && shown.object.id.uid.is_empty()
+            if self
+                .notes
+                .is_marked(&key_of(&shown.object), &Mark::Gone, &shown.place)
+                && shown.object.id.uid.is_empty()
             {
                 shown.object.deletion = None;
             }
@@ -87,25 +116,43 @@ impl Assembly<'_> {
     pub(super) fn add_deletions(&mut self, overdue: SignedDuration, facts: &mut Facts) {
         let mut early = 0;
         for (pod, deletion) in self.notes.deletions.iter().collect::<BTreeMap<_, _>>() {
-            let (Sighting { first, last, .. }, grace) =
-                (&deletion.seen, deletion.grace_seconds.map_or(DEFAULT_GRACE_SECONDS, u64::from));
+            let (Sighting { first, last, .. }, grace) = (
+                &deletion.seen,
+                deletion
+                    .grace_seconds
+                    .map_or(DEFAULT_GRACE_SECONDS, u64::from),
+            );
             let node = Key::named("Node", "", deletion.node.as_deref().unwrap_or_default());
             let allowed = SignedDuration::from_secs(grace.cast_signed());
-            let lasted = self.notes.files[last.file].end.zip(first.at).map(|(end, began)| end.since(began));
+            let lasted = self.notes.files[last.file]
+                .end
+                .zip(first.at)
+                .map(|(end, began)| end.since(began));
             // A kubelet that starts says again what is still being deleted.
-            if self.notes.is_marked(&node, &Mark::KubeletStarted, last) || self.is_absent_from_bundle(pod) {
+            if self.notes.is_marked(&node, &Mark::KubeletStarted, last)
+                || self.is_absent_from_bundle(pod)
+            {
                 continue;
             }
             if !deletion.is_overdue && lasted.is_some_and(|lasted| lasted < allowed + overdue) {
-                early += usize::from(
-                    !self.notes.signs.keys().any(|sign| self.notes.aliases(&sign.subject).any(|alias| alias == pod)),
-                );
+                early +=
+                    usize::from(
+                        !self.notes.signs.keys().any(|sign| {
+                            self.notes.aliases(&sign.subject).any(|alias| alias == pod)
+                        }),
+                    );
                 continue;
             }
-            let (at, began) = (self.find_or_add(pod, *last), self.time(first).filter(|_| !deletion.is_overdue));
+            let (at, began) = (
+                self.find_or_add(pod, *last),
+                self.time(first).filter(|_| !deletion.is_overdue),
+            );
             let dated = began
                 .and_then(|began| began.checked_add(allowed).ok())
-                .map(|deadline| Deletion { deadline, grace_seconds: grace.max(1) });
+                .map(|deadline| Deletion {
+                    deadline,
+                    grace_seconds: grace.max(1),
+                });
             self.mark_deleted(at, dated.unwrap_or(Deletion::UNDATED));
             set_node(&mut self.objects[at].object, deletion.node.as_ref());
         }
@@ -119,14 +166,23 @@ impl Assembly<'_> {
 
     /// Whether a dated bundle has the pods of this one's namespace, and not this one.
     fn is_absent_from_bundle(&self, key: &Key) -> bool {
-        let Some(Key::Name { kind: "Pod", namespace, .. }) =
-            self.notes.aliases(key).last().filter(|_| self.notes.captured.is_some())
+        let Some(Key::Name {
+            kind: "Pod",
+            namespace,
+            ..
+        }) = self
+            .notes
+            .aliases(key)
+            .last()
+            .filter(|_| self.notes.captured.is_some())
         else {
             return false;
         };
         self.find(key).is_none()
             && self.objects.iter().any(|it| {
-                !it.is_row && it.object.pod().is_some() && it.object.id.namespace.as_deref() == Some(namespace)
+                !it.is_row
+                    && it.object.pod().is_some()
+                    && it.object.id.namespace.as_deref() == Some(namespace)
             })
     }
 
@@ -138,15 +194,27 @@ impl Assembly<'_> {
             } else {
                 Key::uid(&event.id.uid)
             };
-            let is_kill = event.messages.iter().any(|it| it.reason.as_deref() == Some("FailedKillPod"))
+            let is_kill = event
+                .messages
+                .iter()
+                .any(|it| it.reason.as_deref() == Some("FailedKillPod"))
                 && !self.is_absent_from_bundle(&key)
                 && notes.captured.is_none();
-            let at = if is_kill { Some(self.find_or_add(&key, notes.place(0, 0, None))) } else { self.find(&key) };
+            let at = if is_kill {
+                Some(self.find_or_add(&key, notes.place(0, 0, None)))
+            } else {
+                self.find(&key)
+            };
             if let Some(at) = at.filter(|at| {
-                [&event.id.uid, &self.objects[*at].object.id.uid].iter().any(|uid| uid.is_empty())
+                [&event.id.uid, &self.objects[*at].object.id.uid]
+                    .iter()
+                    .any(|uid| uid.is_empty())
                     || self.objects[*at].object.id.uid == event.id.uid
             }) {
-                self.objects[at].object.messages.extend(event.messages.iter().cloned());
+                self.objects[at]
+                    .object
+                    .messages
+                    .extend(event.messages.iter().cloned());
                 if is_kill {
                     self.mark_deleted(at, Deletion::UNDATED);
                 }
@@ -159,32 +227,53 @@ impl Assembly<'_> {
             }
         }
         for (pod, node) in &notes.residents {
-            self.find(pod).into_iter().for_each(|at| set_node(&mut self.objects[at].object, Some(node)));
+            self.find(pod)
+                .into_iter()
+                .for_each(|at| set_node(&mut self.objects[at].object, Some(node)));
         }
         for ((image, pod), (place, _)) in &notes.pulls {
-            let message = Message::new(notes.source(place), &format!("Pulling image \"{image}\""), self.time(place));
+            let message = Message::new(
+                notes.source(place),
+                &format!("Pulling image \"{image}\""),
+                self.time(place),
+            );
             self.find(pod).into_iter().for_each(|at| {
-                self.objects[at]
-                    .object
-                    .messages
-                    .push(Message { reason: Some("Pulling".to_owned()), ..message.clone() });
+                self.objects[at].object.messages.push(Message {
+                    reason: Some("Pulling".to_owned()),
+                    ..message.clone()
+                });
             });
         }
-        for Shown { object, place, is_row } in &mut self.objects {
+        for Shown {
+            object,
+            place,
+            is_row,
+        } in &mut self.objects
+        {
             if object.is("PersistentVolume")
-                && object.finalizers.iter().any(|it| it.name.starts_with("external-attacher/"))
+                && object
+                    .finalizers
+                    .iter()
+                    .any(|it| it.name.starts_with("external-attacher/"))
             {
                 let message = Message::new(
                     notes.source(place),
                     "the attacher keeps the volume until no attachment is left",
                     None,
                 );
-                object.hear(Message { sign: Some(Cause::VolumeDetachStuck), ..message });
+                object.hear(Message {
+                    sign: Some(Cause::VolumeDetachStuck),
+                    ..message
+                });
             }
             if object.has_finalizer(CLAIM_PROTECTION) && (*is_row || notes.captured.is_none()) {
                 object.hear(Message {
                     sign: Some(Cause::PvcInUse),
-                    ..Message::new(notes.source(place), "the claim is protected until no pod names it", None)
+                    ..Message::new(
+                        notes.source(place),
+                        "the claim is protected until no pod names it",
+                        None,
+                    )
                 });
             }
         }
@@ -193,7 +282,11 @@ impl Assembly<'_> {
             let full = facts
                 .nodes
                 .keys()
-                .find(|full| object.node().is_some_and(|node| full.starts_with(&format!("{node}."))))
+                .find(|full| {
+                    object
+                        .node()
+                        .is_some_and(|node| full.starts_with(&format!("{node}.")))
+                })
                 .cloned();
             if let (Some(full), Detail::Pod(pod)) = (full, &mut object.detail) {
                 pod.node = Some(full);

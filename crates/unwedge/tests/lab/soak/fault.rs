@@ -15,13 +15,22 @@ pub enum Fault {
 }
 
 impl Fault {
-    pub const ALL: [Self; 6] =
-        [Self::RuntimeDown, Self::KubeletDown, Self::NodeCutOff, Self::StateLost, Self::ShimHung, Self::Frozen];
+    pub const ALL: [Self; 6] = [
+        Self::RuntimeDown,
+        Self::KubeletDown,
+        Self::NodeCutOff,
+        Self::StateLost,
+        Self::ShimHung,
+        Self::Frozen,
+    ];
 
     pub fn strike(self, node: &Node, victims: &[Instance]) {
         let each = |script: &str| {
             let ids: Vec<&str> = victims.iter().map(|it| it.container.as_str()).collect();
-            node.sh(&format!("set -e; cd /run/containerd; for id in {}; do {script}; done", ids.join(" ")));
+            node.sh(&format!(
+                "set -e; cd /run/containerd; for id in {}; do {script}; done",
+                ids.join(" ")
+            ));
         };
         match self {
             Self::RuntimeDown => node.signal("containerd", "KILL"),
@@ -29,9 +38,13 @@ impl Fault {
             Self::NodeCutOff => drop(lab(&["link", &node.name, "down"]).ok()),
             Self::StateLost => each("rm -r runc/k8s.io/$id"),
             Self::ShimHung => {
-                each("kill -STOP $(ps -o ppid= -p $(cat io.containerd.runtime.v2.task/k8s.io/$id/init.pid))");
+                each(
+                    "kill -STOP $(ps -o ppid= -p $(cat io.containerd.runtime.v2.task/k8s.io/$id/init.pid))",
+                );
             }
-            Self::Frozen => each("echo FROZEN >$(find /sys/fs/cgroup/freezer -name $id)/../freezer.state"),
+            Self::Frozen => {
+                each("echo FROZEN >$(find /sys/fs/cgroup/freezer -name $id)/../freezer.state")
+            }
         }
     }
 

@@ -24,7 +24,10 @@ pub struct Ledger {
 impl Ledger {
     pub fn read(text: &str) -> Self {
         let (mut ledger, mut newest) = (Self::default(), "");
-        for line in text.split_inclusive('\n').filter_map(|line| line.strip_suffix('\n')) {
+        for line in text
+            .split_inclusive('\n')
+            .filter_map(|line| line.strip_suffix('\n'))
+        {
             let (uid, word) = line.split_once(' ').unwrap_or((line, ""));
             if !ledger.records.contains_key(uid) {
                 newest = uid;
@@ -43,9 +46,19 @@ impl Ledger {
 }
 
 pub fn every_kind_of_harm_is_seen() {
-    let set = |uids: &[&str]| uids.iter().map(|uid| (*uid).to_owned()).collect::<BTreeSet<_>>();
+    let set = |uids: &[&str]| {
+        uids.iter()
+            .map(|uid| (*uid).to_owned())
+            .collect::<BTreeSet<_>>()
+    };
     let clean = Ledger::read("a 1\na 2\na end\nb 1\nb");
-    assert_eq!((clean.overlapped, clean.torn, clean.flushed), (set(&[]), set(&[]), set(&["a"])));
+    assert_eq!(
+        (clean.overlapped, clean.torn, clean.flushed),
+        (set(&[]), set(&[]), set(&["a"]))
+    );
     let harmed = Ledger::read("a 1\nb 1\na 2\nb 3\nc 2\nd 1\nd 1\n");
-    assert_eq!((harmed.overlapped, harmed.torn, harmed.flushed), (set(&["a"]), set(&["b", "c", "d"]), set(&[])));
+    assert_eq!(
+        (harmed.overlapped, harmed.torn, harmed.flushed),
+        (set(&["a"]), set(&["b", "c", "d"]), set(&[]))
+    );
 }

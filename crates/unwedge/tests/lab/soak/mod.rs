@@ -86,14 +86,27 @@ struct Soak<'a> {
 }
 
 fn setting(name: &str, default: usize) -> usize {
-    std::env::var(name).map_or(default, |text| text.parse().unwrap_or_else(|_| panic!("{name} is not a number")))
+    std::env::var(name).map_or(default, |text| {
+        text.parse()
+            .unwrap_or_else(|_| panic!("{name} is not a number"))
+    })
 }
 
 fn soak(scene: &Scene, tool: Tool) -> Tally {
     let (goal, seed) = (setting("SOAK", 6), setting("SOAK_SEED", 1) as u64);
-    let nodes = (0..if goal < 50 { 2 } else { 3 }).map(|_| scene.node()).collect();
+    let nodes = (0..if goal < 50 { 2 } else { 3 })
+        .map(|_| scene.node())
+        .collect();
     let (replicas, files) = ((goal / 8).clamp(4, 24), BTreeMap::new());
-    let mut soak = Soak { scene, tool, nodes, replicas, dice: Rng::with_seed(seed), tally: Tally::default(), files };
+    let mut soak = Soak {
+        scene,
+        tool,
+        nodes,
+        replicas,
+        dice: Rng::with_seed(seed),
+        tally: Tally::default(),
+        files,
+    };
     soak.install();
     // Both tools meet the same faults in the same order, and each fault comes once before any comes twice.
     let (mut order, mut faults) = (Rng::with_seed(seed), Vec::new());
@@ -103,7 +116,11 @@ fn soak(scene: &Scene, tool: Tool) -> Tally {
             order.shuffle(&mut faults);
         }
         soak.round(faults.pop().unwrap(), order.u8(..3) == 0);
-        assert!(tool != Tool::Unwedge || soak.tally.harm == Harm::default(), "seed {seed}: {:?}", soak.tally);
+        assert!(
+            tool != Tool::Unwedge || soak.tally.harm == Harm::default(),
+            "seed {seed}: {:?}",
+            soak.tally
+        );
     }
     println!("{}, seed {seed}: {:#?}", scene.name, soak.tally);
     soak.tally
@@ -133,14 +150,19 @@ impl Soak<'_> {
             let template = json!({"metadata": {"labels": {"app": name}}, "spec": pod});
             json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": {"selector": {"matchLabels": {"app": name}}, "template": template}})
         };
-        scene.create(&set("DaemonSet", "bystander", json!({"name": "main", "image": IMAGE})));
+        scene.create(&set(
+            "DaemonSet",
+            "bystander",
+            json!({"name": "main", "image": IMAGE}),
+        ));
         let script = format!("case $HOSTNAME in {LOOSE}) {LEAVE_CGROUP};; esac\n{WRITER}");
         let mounts = json!([{"name": "data", "mountPath": "/data"}]);
         let writer = json!({"name": "main", "image": IMAGE, "command": ["sh", "-c", script], "volumeMounts": mounts});
         let spec = privileged(json!({"containers": [writer], "volumes": []}));
         let mut db = set("StatefulSet", "db", spec["containers"][0].clone());
         db["spec"]["template"]["spec"]["volumes"] = spec["volumes"].clone();
-        (db["spec"]["replicas"], db["spec"]["podManagementPolicy"]) = (json!(self.replicas), json!("Parallel"));
+        (db["spec"]["replicas"], db["spec"]["podManagementPolicy"]) =
+            (json!(self.replicas), json!("Parallel"));
         db["spec"]["volumeClaimTemplates"] = json!([{"metadata": {"name": "data"}, "spec": {"accessModes": access, "resources": {"requests": {"storage": "1Mi"}}}}]);
         scene.create(&db);
     }
@@ -151,13 +173,22 @@ impl Soak<'_> {
             name: text(&pod["metadata"]["name"]),
             uid: text(&pod["metadata"]["uid"]),
             node: text(&pod["spec"]["nodeName"]),
-            container: text(&pod["status"]["containerStatuses"][0]["containerID"]).replace("containerd://", ""),
+            container: text(&pod["status"]["containerStatuses"][0]["containerID"])
+                .replace("containerd://", ""),
         };
-        self.scene.kubectl("get pods -o json").json()["items"].as_array().unwrap().iter().map(instance).collect()
+        self.scene.kubectl("get pods -o json").json()["items"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(instance)
+            .collect()
     }
 
     fn remaining(&self, victims: &[Instance]) -> Vec<Instance> {
-        self.pods().into_iter().filter(|pod| victims.iter().any(|victim| victim.uid == pod.uid)).collect()
+        self.pods()
+            .into_iter()
+            .filter(|pod| victims.iter().any(|victim| victim.uid == pod.uid))
+            .collect()
     }
 
     fn file(&self, pod: &str) -> String {
@@ -166,31 +197,51 @@ impl Soak<'_> {
 
     /// Waits until every pod runs, and each instance has written for a second.
     fn settle(&self) -> Vec<Instance> {
-        let has_written = |pod: &Instance| Ledger::read(&self.file(&pod.name)).records.get(&pod.uid) >= Some(&5);
+        let has_written =
+            |pod: &Instance| Ledger::read(&self.file(&pod.name)).records.get(&pod.uid) >= Some(&5);
         let mut pods = Vec::new();
         until("every instance writes", || {
             pods = self.pods();
             pods.len() == self.replicas + self.nodes.len()
-                && pods
-                    .iter()
-                    .all(|pod| !pod.container.is_empty() && (!pod.name.starts_with("db-") || has_written(pod)))
+                && pods.iter().all(|pod| {
+                    !pod.container.is_empty() && (!pod.name.starts_with("db-") || has_written(pod))
+                })
         });
         pods
     }
 
     fn round(&mut self, fault: Fault, is_drain: bool) {
         let (scene, pods) = (self.scene, self.settle());
-        let mut instances: Vec<&Instance> = pods.iter().filter(|pod| pod.name.starts_with("db-")).collect();
+        let mut instances: Vec<&Instance> = pods
+            .iter()
+            .filter(|pod| pod.name.starts_with("db-"))
+            .collect();
         self.dice.shuffle(&mut instances);
-        let node = Node { name: instances[0].node.clone() };
+        let node = Node {
+            name: instances[0].node.clone(),
+        };
         instances.retain(|pod| pod.node == node.name);
-        let count =
-            if is_drain { instances.len() } else { self.dice.usize(instances.len().div_ceil(2)..=instances.len()) };
+        let count = if is_drain {
+            instances.len()
+        } else {
+            self.dice
+                .usize(instances.len().div_ceil(2)..=instances.len())
+        };
         let victims: Vec<Instance> = instances.into_iter().take(count).cloned().collect();
         let bystanders = || -> Vec<_> {
-            let others = pods.iter().filter(|pod| pod.node == node.name && victims.iter().all(|it| it.uid != pod.uid));
+            let others = pods
+                .iter()
+                .filter(|pod| pod.node == node.name && victims.iter().all(|it| it.uid != pod.uid));
             let mounts = |uid: &str| node.sh(&format!("grep -c {uid} /proc/1/mountinfo; true"));
-            others.map(|pod| (node.processes(&pod.uid), node.marked(&pod.uid), mounts(&pod.uid))).collect()
+            others
+                .map(|pod| {
+                    (
+                        node.processes(&pod.uid),
+                        node.marked(&pod.uid),
+                        mounts(&pod.uid),
+                    )
+                })
+                .collect()
         };
         let before = bystanders();
 
@@ -201,49 +252,93 @@ impl Soak<'_> {
             false => format!("delete pods --wait=false {}", names(&victims)),
         });
         until("the victims are deleted", || {
-            let line = "get pods -o 'jsonpath={.items[?(@.metadata.deletionTimestamp)].metadata.uid}'";
+            let line =
+                "get pods -o 'jsonpath={.items[?(@.metadata.deletionTimestamp)].metadata.uid}'";
             let deleted = scene.kubectl(line).ok();
-            let spared: Vec<_> = self.remaining(&victims).into_iter().filter(|it| !deleted.contains(&it.uid)).collect();
+            let spared: Vec<_> = self
+                .remaining(&victims)
+                .into_iter()
+                .filter(|it| !deleted.contains(&it.uid))
+                .collect();
             // The drain's time ran out before it got to these.
-            spared.is_empty() || scene.kubectl(&format!("delete pods --wait=false {}", names(&spared))).status != 0
+            spared.is_empty()
+                || scene
+                    .kubectl(&format!("delete pods --wait=false {}", names(&spared)))
+                    .status
+                    != 0
         });
         std::thread::sleep(Duration::from_secs(GRACE + MARGIN));
         let stuck = self.remaining(&victims);
-        self.tally.escaped += stuck.iter().filter(|pod| !node.escaped(&pod.uid).is_empty()).count();
+        self.tally.escaped += stuck
+            .iter()
+            .filter(|pod| !node.escaped(&pod.uid).is_empty())
+            .count();
         match self.tool {
             Tool::ForceDelete if stuck.is_empty() => {}
             Tool::ForceDelete => {
-                drop(scene.kubectl(&format!("delete pods --force --wait=false {}", names(&stuck))).ok());
+                drop(
+                    scene
+                        .kubectl(&format!(
+                            "delete pods --force --wait=false {}",
+                            names(&stuck)
+                        ))
+                        .ok(),
+                );
             }
             Tool::Unwedge => self.unwedge(&node, &stuck, is_drain),
         }
-        let left_running = stuck.iter().filter(|pod| !pids(&node, &pod.uid).is_empty()).count();
+        let left_running = stuck
+            .iter()
+            .filter(|pod| !pids(&node, &pod.uid).is_empty())
+            .count();
         self.settle();
 
         fault.heal(&node);
         for victim in &victims {
             self.bury(&node, victim, fault);
         }
-        scene.kubectl(&format!("wait --for=condition=Ready --timeout=240s node/{}", node.name)).ok();
+        scene
+            .kubectl(&format!(
+                "wait --for=condition=Ready --timeout=240s node/{}",
+                node.name
+            ))
+            .ok();
         scene.kubectl(&format!("uncordon {}", node.name)).ok();
 
         let tally = &mut self.tally;
         (tally.rounds, tally.drains) = (tally.rounds + 1, tally.drains + usize::from(is_drain));
         tally.stuck += stuck.len();
         tally.harm.left_running += left_running;
-        tally.harm.bystanders += before.iter().zip(bystanders()).filter(|(before, after)| *before != after).count();
+        tally.harm.bystanders += before
+            .iter()
+            .zip(bystanders())
+            .filter(|(before, after)| *before != after)
+            .count();
         self.audit(&pods, &victims, fault);
-        println!("{}: {fault:?}, {} of {count} stuck, drain: {is_drain}", scene.name, stuck.len());
+        println!(
+            "{}: {fault:?}, {} of {count} stuck, drain: {is_drain}",
+            scene.name,
+            stuck.len()
+        );
     }
 
     /// Half of the runs get SIGKILL at some moment in their first seconds.
     fn unwedge(&mut self, node: &Node, stuck: &[Instance], is_drain: bool) {
         let line = match is_drain {
-            true => format!("drain {} --ignore-daemonsets --timeout 60s --overdue 0s VIA", node.name),
+            true => format!(
+                "drain {} --ignore-daemonsets --timeout 60s --overdue 0s VIA",
+                node.name
+            ),
             false => format!("fix -n {} --yes --overdue 0s VIA", self.scene.name),
         };
         until("the stuck pods are gone", || {
-            let mut child = self.scene.product(&line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+            let mut child = self
+                .scene
+                .product(&line)
+                .stdout(Stdio::piped())
+                .stderr(Stdio::piped())
+                .spawn()
+                .unwrap();
             if self.dice.bool() {
                 std::thread::sleep(Duration::from_millis(self.dice.u64(..4000)));
                 child.kill().unwrap();
@@ -271,13 +366,21 @@ impl Soak<'_> {
     fn audit(&mut self, pods: &[Instance], victims: &[Instance], fault: Fault) {
         for pod in pods.iter().filter(|pod| pod.name.starts_with("db-")) {
             let text = self.file(&pod.name);
-            let (ledger, is_victim) = (Ledger::read(&text), victims.iter().any(|victim| victim.uid == pod.uid));
-            let has_shrunk = self.files.get(&pod.name).is_some_and(|before| !text.starts_with(before));
+            let (ledger, is_victim) = (
+                Ledger::read(&text),
+                victims.iter().any(|victim| victim.uid == pod.uid),
+            );
+            let has_shrunk = self
+                .files
+                .get(&pod.name)
+                .is_some_and(|before| !text.starts_with(before));
             let harm = &mut self.tally.harm;
             harm.overlapped += usize::from(ledger.overlapped.contains(&pod.uid));
             harm.lost_records += usize::from(has_shrunk || ledger.torn.contains(&pod.uid));
             // The kubelet's own SIGKILL is already waiting for a frozen process.
-            harm.lost_flush += usize::from(is_victim && fault != Fault::Frozen && !ledger.flushed.contains(&pod.uid));
+            harm.lost_flush += usize::from(
+                is_victim && fault != Fault::Frozen && !ledger.flushed.contains(&pod.uid),
+            );
             self.files.insert(pod.name.clone(), text);
         }
     }
@@ -285,10 +388,16 @@ impl Soak<'_> {
 
 /// A pod's processes, in its cgroup or not.
 fn pids(node: &Node, uid: &str) -> Vec<String> {
-    let inside = node.processes(uid).into_iter().map(|process| process.split(' ').next().unwrap().to_owned());
+    let inside = node
+        .processes(uid)
+        .into_iter()
+        .map(|process| process.split(' ').next().unwrap().to_owned());
     inside.chain(node.marked(uid)).collect()
 }
 
 fn names(pods: &[Instance]) -> String {
-    pods.iter().map(|pod| pod.name.as_str()).collect::<Vec<_>>().join(" ")
+    pods.iter()
+        .map(|pod| pod.name.as_str())
+        .collect::<Vec<_>>()
+        .join(" ")
 }
