@@ -1,5 +1,6 @@
 //! Requests to the API server. Safety rule 9: each has a deadline.
 
+pub(crate) mod cache;
 pub(crate) mod connection;
 pub(crate) mod discovery;
 pub(crate) mod list;

@@ -7,14 +7,15 @@ pub(crate) mod scope;
 pub(crate) mod visit;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::Value;
-use tokio::sync::OnceCell;
 use unwedge_core::facts::{DeadApi, Facts, Interest, Json, Object, Resource};
 use unwedge_core::text::{count, few};
 
 use crate::api::Api;
+use crate::api::cache::Cache;
 use crate::api::discovery::{Catalogue, Kind};
 use crate::api::list::{Query, Stub};
 use crate::error::{Error, Result};
@@ -31,9 +32,9 @@ pub struct Cluster {
     pub api: Api,
     /// The nodes.
     pub nodes: Nodes,
-    catalogue: OnceCell<Catalogue>,
+    catalogue: Cache<Catalogue>,
     /// The groups that a backend outside the API server serves.
-    aggregated: OnceCell<BTreeSet<String>>,
+    aggregated: Cache<BTreeSet<String>>,
 }
 
 /// One reading of a cluster, in progress.
@@ -79,8 +80,8 @@ impl Cluster {
         Self {
             api,
             nodes: Nodes::new(access),
-            catalogue: OnceCell::new(),
-            aggregated: OnceCell::new(),
+            catalogue: Cache::default(),
+            aggregated: Cache::default(),
         }
     }
 
@@ -151,10 +152,9 @@ impl Cluster {
         found
     }
 
-    pub(crate) async fn catalogue(&self) -> Result<&Catalogue> {
-        self.catalogue
-            .get_or_try_init(|| Catalogue::read(&self.api))
-            .await
+    /// The types that the cluster has had within the last few seconds.
+    pub(crate) async fn catalogue(&self) -> Result<Arc<Catalogue>> {
+        self.catalogue.get(Catalogue::read(&self.api)).await
     }
 
     /// Lists the metadata of several types at once.
@@ -164,19 +164,23 @@ impl Cluster {
         keep: impl Fn(&Stub) -> bool,
     ) -> Sweep {
         let queries: Vec<Query> = queries.into_iter().collect();
-        let none = BTreeSet::new();
-        let aggregated = if queries.iter().all(|query| query.resource.group.is_empty()) {
-            &none
+        let is_core = |query: &Query| query.resource.group.is_empty();
+        let aggregated = if queries.iter().all(is_core) {
+            Ok(Arc::default())
         } else {
-            self.aggregated().await
+            self.aggregated_groups().await
         };
-        let scan = async |query: Query| {
-            let query = Query {
-                deadline: aggregated
-                    .contains(&query.resource.group)
-                    .then_some(AGGREGATED_DEADLINE),
-                ..query
-            };
+        let is_aggregated = |resource: &Resource| {
+            aggregated
+                .as_ref()
+                .ok()
+                .map(|groups| groups.contains(&resource.group))
+        };
+
+        let scan = async |mut query: Query| {
+            if is_aggregated(&query.resource) == Some(true) {
+                query.deadline = Some(AGGREGATED_DEADLINE);
+            }
             (self.api.scan(&query, &keep).await, query.resource)
         };
         let mut sweep = Sweep {
@@ -188,30 +192,27 @@ impl Cluster {
                 Ok(stubs) => sweep
                     .found
                     .extend(stubs.into_iter().map(|stub| (resource.clone(), stub))),
-                // The type has been removed since it was discovered.
+                // The type has been removed since it was discovered. From an aggregated API, the
+                // same answer may come of a backend that is broken.
                 Err(error)
-                    if error.code() == Some(404) && !aggregated.contains(&resource.group) => {}
+                    if error.code() == Some(404) && is_aggregated(&resource) == Some(false) => {}
                 Err(error) => sweep.failed.push((resource, error)),
             }
         }
         sweep
     }
 
-    async fn aggregated(&self) -> &BTreeSet<String> {
+    async fn aggregated_groups(&self) -> Result<Arc<BTreeSet<String>>> {
         let group = |json: &Value| {
             json["spec"]["service"]
                 .is_object()
                 .then(|| json["spec"]["group"].string())
         };
-        let read = async || {
-            self.api
-                .list(&Query::new(DeadApi::resource(), None), group)
-                .await
-                .unwrap_or_default()
-                .into_iter()
-                .collect()
+        let read = async {
+            let query = Query::new(DeadApi::resource(), None);
+            Ok(self.api.list(&query, group).await?.into_iter().collect())
         };
-        self.aggregated.get_or_init(read).await
+        self.aggregated.get(read).await
     }
 }
 
@@ -488,5 +489,60 @@ impl<'a> Reader<'a> {
             }
             _ => Ok(()),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+
+    use serde_json::json;
+
+    use super::*;
+
+    fn widgets() -> Value {
+        let resource = json!({
+            "resource": "widgets",
+            "responseKind": {"kind": "Widget"},
+            "verbs": ["list", "delete"],
+        });
+        json!({
+            "metadata": {"name": "example.com"},
+            "versions": [{"version": "v1", "resources": [resource]}],
+        })
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_type_that_is_defined_later_is_found() {
+        let groups = Arc::new(Mutex::new(Vec::new()));
+        let served = Arc::clone(&groups);
+        let api =
+            Api::standing_in(move |_, _| Some((200, json!({"items": *served.lock().unwrap()}))));
+        let cluster = Cluster::new(api, None);
+        assert!(cluster.catalogue().await.unwrap().find("widgets").is_none());
+
+        groups.lock().unwrap().push(widgets());
+        tokio::time::advance(Duration::from_secs(10)).await;
+        assert!(cluster.catalogue().await.unwrap().find("widgets").is_some());
+    }
+
+    #[tokio::test]
+    async fn a_missing_type_is_empty_only_if_it_is_known_not_to_be_aggregated() {
+        let no_services = json!({"items": [], "metadata": {"resourceVersion": "1"}});
+        let mut answers = [
+            (500, json!({})),
+            (404, json!({})),
+            (200, no_services),
+            (404, json!({})),
+        ]
+        .into_iter();
+        let cluster = Cluster::new(Api::standing_in(move |_, _| answers.next()), None);
+        let query = Query::new(Resource::v1("example.com", "widgets", "Widget"), None);
+
+        assert_eq!(
+            cluster.sweep([query.clone()], |_| true).await.failed.len(),
+            1
+        );
+        assert_eq!(cluster.sweep([query], |_| true).await.failed.len(), 0);
     }
 }

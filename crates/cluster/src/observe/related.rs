@@ -1,6 +1,7 @@
 //! Following a deletion down to what it waits for, and up to what waits for it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use jiff::SignedDuration;
 use unwedge_core::facts::{Detail, Interest, Json, Message, Object, Resource};
@@ -365,11 +366,11 @@ impl Reader<'_> {
         }
     }
 
-    async fn catalogue_if(&mut self, is_needed: bool) -> Option<Catalogue> {
+    async fn catalogue_if(&mut self, is_needed: bool) -> Option<Arc<Catalogue>> {
         if !is_needed {
             return None;
         }
-        let result = self.cluster.catalogue().await.cloned();
+        let result = self.cluster.catalogue().await;
         self.or_gap("the cluster's types", result)
     }
 
