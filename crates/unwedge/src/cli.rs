@@ -40,9 +40,9 @@ pub enum Command {
     /// Show the manual page of a cause, or list the causes
     Explain(Explain),
     /// Run on a node: report on its stuck pods, and carry out repairs
-    Agent(crate::resident::AgentFlags),
+    Agent(crate::daemon::AgentFlags),
     /// Run in a cluster: post the cause of each stuck deletion, and repair it if asked to
-    Controller(crate::resident::ControllerFlags),
+    Controller(crate::daemon::ControllerFlags),
     /// Print the YAML that installs the agent and the controller
     Manifests(crate::manifests::Manifests),
     /// Print a shell's completion script

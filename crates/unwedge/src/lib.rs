@@ -3,6 +3,7 @@
 mod cli;
 mod collect;
 mod console;
+mod daemon;
 mod drain;
 mod explain;
 mod files;
@@ -10,7 +11,6 @@ mod fix;
 mod live;
 mod manifests;
 mod render;
-mod resident;
 mod shell;
 mod why;
 
@@ -54,8 +54,8 @@ async fn run(command: Command) -> anyhow::Result<Status> {
         Command::Fix(arguments) => Box::pin(fix::run(&arguments)).await,
         Command::Drain(arguments) => Ok(Box::pin(drain::run(&arguments)).await),
         Command::Collect(arguments) => collect::run(&arguments).await,
-        Command::Agent(arguments) => Box::pin(resident::agent(arguments)).await,
-        Command::Controller(arguments) => Box::pin(resident::controller(arguments)).await,
+        Command::Agent(arguments) => Box::pin(daemon::agent(arguments)).await,
+        Command::Controller(arguments) => Box::pin(daemon::controller(arguments)).await,
         Command::Manifests(arguments) => manifests::run(&arguments),
         Command::Explain(arguments) => explain::run(&arguments),
         Command::Completion { shell } => shell::completion(shell),

@@ -5,7 +5,7 @@
 use anyhow::{Result, ensure};
 use clap::Args;
 
-use crate::resident::{Behaviour, Mode};
+use crate::daemon::{Behaviour, Mode};
 use crate::{Status, console};
 
 const TEMPLATES: [&str; 6] = [
