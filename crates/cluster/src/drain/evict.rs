@@ -7,10 +7,11 @@ use futures::stream::FuturesUnordered;
 use futures::{StreamExt, stream};
 use http::Method;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep_until};
+use tokio::time::{Instant, sleep};
 use unwedge_core::facts::{Budget, Object, Reference, Resource};
 
-use super::ledger::{Ledger, PodState};
+use super::answer::Rejection;
+use super::ledger::{Entry, Ledger, PodState};
 use super::{Audience, Drain, Event};
 use crate::api::list::Query;
 use crate::api::watch::Change;
@@ -18,15 +19,12 @@ use crate::api::{Call, path_of};
 use crate::error::{Error, Result};
 
 const PARALLEL_EVICTIONS: usize = 10;
-/// kubectl's pause between two attempts.
-const RETRY: Duration = Duration::from_secs(5);
-/// While the budgets are watched, their changes prompt the next attempt, and this is only a net under that.
-const RETRY_WHILE_WATCHING: Duration = Duration::from_secs(60);
 /// How soon this loop notices that the other one has given up.
 const HEARTBEAT: Duration = Duration::from_millis(250);
 
 impl<A: Audience> Drain<'_, A> {
-    /// Runs until no pod is left to wait for, or the ledger is closed. Returns the errors of the evictions that failed.
+    /// Runs until no pod is left to wait for, or the ledger is closed. Returns the errors of the
+    /// evictions that failed.
     pub(super) async fn evict_all(
         &self,
         node: &str,
@@ -35,196 +33,160 @@ impl<A: Audience> Drain<'_, A> {
     ) -> Vec<String> {
         let api = &self.cluster.api;
         // With the pod selector, a pod whose labels change would seem to have gone.
-        let (mut pods, mut budgets) = (api.watch(Query::pods_on(node), Some(version)), None);
+        let mut pods = api.watch(Query::pods_on(node), Some(version));
+        let mut budgets = None;
+        let mut never = stream::pending().boxed_local();
         let mut sent = FuturesUnordered::new();
-        loop {
-            let (due, next) = {
-                let ledger = ledger.borrow();
-                if ledger.is_closed || ledger.active().next().is_none() {
-                    break;
-                }
-                let due = ledger
-                    .waiting()
-                    .filter(|entry| entry.due <= Instant::now())
-                    .take(PARALLEL_EVICTIONS - sent.len());
-                if budgets.is_none()
-                    && ledger
-                        .waiting()
-                        .any(|entry| entry.state == PodState::Blocked)
-                {
-                    budgets = Some(api.watch(Query::new(Budget::resource(), None), None));
-                }
-                (
-                    due.map(|entry| entry.object.id.clone()).collect::<Vec<_>>(),
-                    Instant::now() + HEARTBEAT,
-                )
-            };
-            for pod in due {
-                let mut own_grace = None;
-                if let Some(entry) = ledger.borrow_mut().advance(&pod.uid, PodState::Evicting) {
-                    own_grace = entry.object.pod().and_then(|pod| pod.grace_seconds);
-                    entry.due = Instant::now() + RETRY_WHILE_WATCHING;
-                }
-                sent.push(async move { (self.evict(&pod, own_grace).await, pod) });
+
+        while !ledger.borrow().is_closed && ledger.borrow().active().next().is_some() {
+            let is_blocked = |entry: &Entry| entry.state == PodState::Blocked;
+            if budgets.is_none() && ledger.borrow().active().any(is_blocked) {
+                budgets = Some(api.watch(Query::new(Budget::resource(), None), None));
             }
-            let mut never = stream::pending().boxed_local();
+
+            let room = PARALLEL_EVICTIONS - sent.len();
+            for pod in ledger.borrow_mut().take_due(room, Instant::now()) {
+                sent.push(async move { (self.evict(&pod).await, pod.id) });
+            }
+
             tokio::select! {
                 Some(change) = pods.next() => self.follow_pods(change, &mut ledger.borrow_mut()),
-                Some(change) = budgets.as_mut().unwrap_or(&mut never).next() => follow_budgets(change, &mut ledger.borrow_mut()),
-                Some((result, pod)) = sent.next() => self.note_answer(&pod, result, &mut ledger.borrow_mut()),
-                () = sleep_until(next) => {}
+                Some(change) = budgets.as_mut().unwrap_or(&mut never).next() => {
+                    follow_budgets(change, &mut ledger.borrow_mut());
+                }
+                Some((result, pod)) = sent.next() => match result {
+                    Ok(()) => self.note_accepted(&pod, &mut ledger.borrow_mut()),
+                    Err(error) => self.note_rejected(&pod, &error, &mut ledger.borrow_mut()),
+                },
+                () = sleep(HEARTBEAT) => {}
             }
         }
+
         let mut ledger = ledger.borrow_mut();
         ledger.is_closed = true;
-        ledger
-            .entries
-            .values()
-            .filter(|entry| entry.state == PodState::Failed)
-            .map(|entry| entry.refusal.clone())
-            .collect()
+        let failed = ledger
+            .left()
+            .filter(|entry| entry.state == PodState::Failed);
+        failed.map(|entry| entry.refusal.clone()).collect()
     }
 
-    async fn evict(&self, pod: &Reference, own_grace: Option<u64>) -> Result<()> {
+    async fn evict(&self, object: &Object) -> Result<()> {
+        let pod = &object.id;
+        // Safety rule 2: a grace of 0 would remove the object with no proof.
+        let has_no_grace = object.pod().is_some_and(|pod| pod.grace_seconds == Some(0));
+        let grace_seconds = match self.options.grace_seconds {
+            Some(seconds) => Some(seconds.max(1)),
+            None => has_no_grace.then_some(1),
+        };
+
         let mut options = json!({
             // Safety rule 6: a StatefulSet may by now have a new pod of this name on another node.
             "preconditions": {"uid": pod.uid},
-            // Safety rule 2: a grace of 0 would remove the object with no proof.
-            "gracePeriodSeconds": self.options.grace_seconds.or(own_grace.filter(|seconds| *seconds == 0)).map(|seconds| seconds.max(1)),
+            "gracePeriodSeconds": grace_seconds,
         });
         if self.options.dry_run.is_some() {
             options["dryRun"] = json!(["All"]);
         }
+
         let path = path_of(&Resource::pods(), pod);
         let call = if self.options.deletes {
             Call::with_body(Method::DELETE, path, &options)
         } else {
-            self.audience.tell(Event::Attempt(
-                format!("evicting pod {}{}", pod.path(), self.dry_run_suffix()),
-                false,
-            ));
-            let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": pod.name, "namespace": pod.namespace}, "deleteOptions": options});
+            let line = format!("evicting pod {}{}", pod.path(), self.dry_run_suffix());
+            self.audience.tell(Event::Attempt(line, false));
+            let eviction = json!({
+                "apiVersion": "policy/v1",
+                "kind": "Eviction",
+                "metadata": {"name": pod.name, "namespace": pod.namespace},
+                "deleteOptions": options,
+            });
             Call::with_body(Method::POST, format!("{path}/eviction"), &eviction)
         };
-        self.cluster.api.send(&call).await.map(drop)
+        self.cluster.api.send(&call).await?;
+        Ok(())
     }
 
-    fn note_answer(&self, pod: &Reference, result: Result<()>, ledger: &mut Ledger) {
-        let (name, namespace) = (&pod.name, pod.namespace.as_deref().unwrap_or_default());
-        let on_its_way = if self.options.dry_run.is_some() {
-            PodState::Skipped
-        } else {
-            PodState::Terminating
-        };
-        let Err(error) = result else {
-            ledger.advance(&pod.uid, on_its_way);
-            return;
-        };
-        let has_cause = |cause: &str| matches!(&error, Error::Refused { causes, .. } if causes.iter().any(|it| it == cause));
-        let state = match error.code() {
-            Some(404) => return self.note_gone(&pod.uid, ledger),
-            Some(409) if error.to_string().contains("UID in the precondition") => {
-                return self.note_gone(&pod.uid, ledger);
+    /// Where a pod stands once its deletion is certain.
+    fn on_its_way(&self) -> PodState {
+        match self.options.dry_run {
+            Some(_) => PodState::Skipped,
+            None => PodState::Terminating,
+        }
+    }
+
+    fn note_accepted(&self, pod: &Reference, ledger: &mut Ledger) {
+        ledger.advance(&pod.uid, self.on_its_way(), Instant::now());
+    }
+
+    fn note_rejected(&self, pod: &Reference, error: &Error, ledger: &mut Ledger) {
+        let now = Instant::now();
+        let name = &pod.name;
+        let namespace = pod.namespace.as_deref().unwrap_or_default();
+        let lead = format!("error when evicting pods/{name:?} -n {namespace:?}");
+        let mut retry = |state: PodState| {
+            if ledger.retry(&pod.uid, state, error.to_string(), now) {
+                self.complain_of_attempt(format!("{lead} (will retry after 5s): {error}"));
             }
-            Some(403) if has_cause("NamespaceTerminating") => {
-                if ledger
-                    .advance(&pod.uid, on_its_way)
-                    .is_some_and(|entry| entry.object.deletion.is_none())
-                {
+        };
+
+        match Rejection::of(error) {
+            Rejection::Budget => retry(PodState::Blocked),
+            Rejection::Passing => retry(PodState::Queued),
+            Rejection::Gone => self.note_gone(&pod.uid, ledger),
+            Rejection::NamespaceTerminating => {
+                let entry = ledger.advance(&pod.uid, self.on_its_way(), now);
+                if entry.is_some_and(|entry| entry.object.deletion.is_none()) {
                     self.complain(format!(
                         "pod {name:?} is in terminating namespace {namespace:?}, which will delete it"
                     ));
                 }
-                return;
             }
-            Some(429) if has_cause("DisruptionBudget") => PodState::Blocked,
-            // Throttling, a race, or a server that is restarting.
-            None | Some(409 | 429) => PodState::Queued,
-            Some(_) if error.is_transient() => PodState::Queued,
-            Some(_) => PodState::Failed,
-        };
-        let is_explained = ledger
-            .entries
-            .get(&pod.uid)
-            .is_some_and(|entry| ledger.budget_of(entry).is_some());
-        let Some(entry) = ledger.advance(&pod.uid, state) else {
-            return;
-        };
-        if state == PodState::Failed {
-            entry.refusal = match self.options.deletes {
-                true => error.to_string(),
-                false => format!("error when evicting pods/{name:?} -n {namespace:?}: {error}"),
-            };
-            return;
+            Rejection::Lasting => {
+                if let Some(entry) = ledger.advance(&pod.uid, PodState::Failed, now) {
+                    entry.refusal = if self.options.deletes {
+                        error.to_string()
+                    } else {
+                        format!("{lead}: {error}")
+                    };
+                }
+            }
         }
-        entry.refusal = error.to_string();
-        // A budget that changed while this request was on its way has already asked for the next one.
-        if !is_explained {
-            entry.due = entry
-                .due
-                .clamp(Instant::now() + RETRY / 5, Instant::now() + RETRY);
-        }
-        self.audience.tell(Event::Attempt(
-            format!(
-                "error when evicting pods/{name:?} -n {namespace:?} (will retry after 5s): {error}"
-            ),
-            true,
-        ));
+    }
+
+    fn complain_of_attempt(&self, line: String) {
+        self.audience.tell(Event::Attempt(line, true));
     }
 
     fn note_gone(&self, uid: &str, ledger: &mut Ledger) {
-        if let Some(entry) = ledger.advance(uid, PodState::Gone) {
-            self.say(&format!(
-                "pod/{} {}",
-                entry.object.id.name,
-                if self.options.deletes {
-                    "deleted"
-                } else {
-                    "evicted"
-                }
-            ));
+        if let Some(entry) = ledger.advance(uid, PodState::Gone, Instant::now()) {
+            let verb = if self.options.deletes {
+                "deleted"
+            } else {
+                "evicted"
+            };
+            self.say(&format!("pod/{} {verb}", entry.object.id.name));
         }
     }
 
     fn follow_pods(&self, change: Change, ledger: &mut Ledger) {
         let read = |json: &Value| Object::from_json(&Resource::pods(), json);
-        let update = |ledger: &mut Ledger, object: Object| {
-            let Some(entry) = ledger.entries.get_mut(&object.id.uid) else {
-                return;
-            };
-            // A budget judges a pod by whether it is ready, and lets a deleted one go.
-            let matters = |it: &Object| {
-                (
-                    it.deletion.is_some(),
-                    it.pod().map(|pod| (pod.ready, pod.is_terminal())),
-                )
-            };
-            if matters(&entry.object) != matters(&object) {
-                entry.due = Instant::now();
-            }
-            entry.object = object;
-        };
         match change {
-            Change::Put(json) => update(ledger, read(&json)),
+            Change::Put(json) => ledger.update(read(&json), Instant::now()),
             Change::Gone(json) => self.note_gone(&read(&json).id.uid, ledger),
             Change::Reset(all) => {
-                let all: Vec<Object> = all.iter().map(read).collect();
-                let gone: Vec<String> = ledger
-                    .entries
-                    .keys()
-                    .filter(|uid| all.iter().all(|it| it.id.uid != **uid))
-                    .cloned()
-                    .collect();
+                let listed: Vec<Object> = all.iter().map(read).collect();
+                let is_gone = |uid: &&String| listed.iter().all(|pod| pod.id.uid != **uid);
+                let gone: Vec<String> = ledger.entries.keys().filter(is_gone).cloned().collect();
+
                 for uid in gone {
                     self.note_gone(&uid, ledger);
                 }
-                for object in all {
-                    update(ledger, object);
+                for pod in listed {
+                    ledger.update(pod, Instant::now());
                 }
             }
-            Change::Trouble(error) => self.audience.tell(Event::Attempt(
-                format!("error when listing the node's pods (will retry): {error}"),
-                true,
+            Change::Trouble(error) => self.complain_of_attempt(format!(
+                "error when listing the node's pods (will retry): {error}"
             )),
         }
     }
@@ -232,13 +194,9 @@ impl<A: Audience> Drain<'_, A> {
 
 /// One who may not read the budgets is left with kubectl's attempt every five seconds.
 fn follow_budgets(change: Change, ledger: &mut Ledger) {
-    let others = |json: &Value| {
-        ledger
-            .budgets
-            .iter()
-            .filter(|it| json["metadata"]["uid"] != *it.id.uid)
-            .cloned()
-            .collect::<Vec<_>>()
+    let others = |json: &Value| -> Vec<Budget> {
+        let is_other = |budget: &&Budget| json["metadata"]["uid"] != *budget.id.uid;
+        ledger.budgets.iter().filter(is_other).cloned().collect()
     };
     let budgets = match change {
         Change::Reset(all) => all.iter().map(Budget::from_json).collect(),
@@ -246,5 +204,5 @@ fn follow_budgets(change: Change, ledger: &mut Ledger) {
         Change::Gone(json) => others(&json),
         Change::Trouble(_) => return,
     };
-    ledger.reconsider(budgets);
+    ledger.set_budgets(budgets, Instant::now());
 }

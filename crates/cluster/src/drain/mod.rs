@@ -3,6 +3,7 @@
 //! For each node two loops run side by side over one [`ledger::Ledger`]. One follows a watch and evicts. The other
 //! keeps the time: it diagnoses and repairs the pods that are overdue, and decides when to give up.
 
+mod answer;
 mod check;
 mod evict;
 mod ledger;

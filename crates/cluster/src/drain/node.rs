@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures::StreamExt;
 use futures::future::{join, select};
 use serde_json::Value;
+use tokio::time::Instant;
 use unwedge_core::drain::Sorting;
 use unwedge_core::facts::{Json, Object, Resource};
 use unwedge_core::text::few;
@@ -48,7 +49,7 @@ fn aggregate(errors: &[String]) -> String {
 impl<A: Audience> Drain<'_, A> {
     /// Returns whether the node is drained.
     pub(super) async fn drain_node(&self, node: &str) -> bool {
-        let ledger = RefCell::new(Ledger::new());
+        let ledger = RefCell::new(Ledger::new(Instant::now()));
         let expiry = async {
             let Some(limit) = self.options.timeout else {
                 return std::future::pending().await;
@@ -78,11 +79,7 @@ impl<A: Audience> Drain<'_, A> {
                     "There are pending pods in node {node:?} when an error occurred: {}",
                     aggregate(&errors)
                 ));
-                for entry in ledger
-                    .entries
-                    .values()
-                    .filter(|entry| entry.is_open() || entry.state == PodState::Failed)
-                {
+                for entry in ledger.left() {
                     self.complain(format!("pod/{}", entry.object.id.name));
                 }
                 errors
@@ -128,7 +125,7 @@ impl<A: Audience> Drain<'_, A> {
                     "new pods keep arriving in spite of the cordon: {pods}; leave them out with --pod-selector"
                 )]));
             }
-            ledger.borrow_mut().admit(sorting.taken);
+            ledger.borrow_mut().admit(sorting.taken, Instant::now());
             let (errors, verdict) = join(
                 self.evict_all(node, version, ledger),
                 self.supervise(node, ledger),
@@ -216,7 +213,7 @@ impl<A: Audience> Drain<'_, A> {
             self.options
                 .stall_timeout
                 .unwrap_or(std::time::Duration::MAX),
-            tokio::time::Instant::now(),
+            Instant::now(),
         );
         loop {
             let before = left.clone();
@@ -245,7 +242,7 @@ impl<A: Audience> Drain<'_, A> {
             if left.is_empty() {
                 return Ok(());
             } else if left != before {
-                last_progress = tokio::time::Instant::now();
+                last_progress = Instant::now();
                 self.complain(format!(
                     "waiting for volumes to detach from node {node:?}: {}",
                     few(&left)
@@ -272,12 +269,7 @@ fn timeouts(ledger: &Ledger, limit: std::time::Duration) -> Vec<String> {
             ),
         }
     };
-    let errors: Vec<String> = ledger
-        .entries
-        .values()
-        .filter(|it| it.is_open() || it.state == PodState::Failed)
-        .map(describe)
-        .collect();
+    let errors: Vec<String> = ledger.left().map(describe).collect();
     if errors.is_empty() {
         vec![format!("global timeout reached: {limit}")]
     } else {

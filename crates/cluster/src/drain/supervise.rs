@@ -137,8 +137,7 @@ impl<A: Audience> Terminating<'_, A> {
                 .is_some_and(|diagnosis| diagnosis.is_hopeless(&entry.object.id.uid))
                 && entry.withheld.as_ref().is_none_or(Withheld::is_lasting)
                 && !self.may_return();
-            entry.hopeless_since =
-                is_hopeless.then(|| entry.hopeless_since.unwrap_or_else(Instant::now));
+            entry.set_hopeless(is_hopeless, Instant::now());
         }
     }
 }
@@ -228,47 +227,36 @@ impl<A: Audience> Drain<'_, A> {
 
     /// Brings the ledger up to the clock. Returns the UIDs of the pods that are overdue.
     fn tick(&self, node: &str, ledger: &mut Ledger) -> BTreeSet<String> {
-        let (now, filters) = (self.cluster.api.now(), self.options.filters);
+        let now = self.cluster.api.now();
+        self.skip_long_deleted(ledger);
+        ledger.judge_budgets(Instant::now());
+        self.audience
+            .tell(Event::Progress(node, &ledger.progress(now)));
+
+        let margin = self.options.overdue + GATHERING;
+        let pods = ledger.open().map(|entry| &entry.object);
+        let overdue = pods.filter(|pod| pod.is_past_deadline(now, margin));
+        overdue.map(|pod| pod.id.uid.clone()).collect()
+    }
+
+    /// `--skip-wait-for-delete-timeout`.
+    fn skip_long_deleted(&self, ledger: &mut Ledger) {
+        let now = self.cluster.api.now();
+        let filters = self.options.filters;
         let skipped: Vec<_> = ledger
             .open()
             .filter(|entry| filters.skips(&entry.object, now))
             .map(|entry| entry.object.id.clone())
             .collect();
+
         for pod in skipped {
-            ledger.advance(&pod.uid, PodState::Skipped);
+            ledger.advance(&pod.uid, PodState::Skipped, Instant::now());
             let seconds = filters.skip_after.unwrap_or_default().as_secs();
             self.say(&format!(
                 "pod {:?} has DeletionTimestamp older than {seconds} seconds, skipping",
                 pod.name
             ));
         }
-        let is_shut = |entry: &Entry| {
-            ledger
-                .budget_of(entry)
-                .is_some_and(|budget| budget.never_allows() && !budget.is_managed)
-        };
-        let refused: Vec<_> = ledger
-            .open()
-            .filter(|it| it.state != PodState::Terminating)
-            .map(|it| (it.object.id.uid.clone(), is_shut(it)))
-            .collect();
-        for (uid, is_shut) in refused {
-            ledger.entries.entry(uid).and_modify(|it| {
-                it.hopeless_since = is_shut.then(|| it.hopeless_since.unwrap_or_else(Instant::now))
-            });
-        }
-        self.audience
-            .tell(Event::Progress(node, &ledger.progress(now)));
-        let is_overdue = |entry: &&Entry| {
-            entry
-                .object
-                .is_past_deadline(now, self.options.overdue + GATHERING)
-        };
-        ledger
-            .open()
-            .filter(is_overdue)
-            .map(|entry| entry.object.id.uid.clone())
-            .collect()
     }
 
     /// Keeps the view alive while `work` runs.
@@ -289,7 +277,7 @@ impl<A: Audience> Drain<'_, A> {
 
     fn reason_to_stop(&self, ledger: &Ledger) -> Option<String> {
         let pods = || few(ledger.active().map(|entry| entry.object.id.path()));
-        if ledger.is_hopeless(self.options.overdue.unsigned_abs()) {
+        if ledger.is_hopeless(self.options.overdue.unsigned_abs(), Instant::now()) {
             return Some(format!("waiting will not finish {}", pods()));
         }
         let stall = self
@@ -328,10 +316,7 @@ impl<A: Audience> Drain<'_, A> {
 
     /// Says why the pods that are left are left.
     pub(super) async fn explain_failure(&self, node: &str, ledger: &Ledger) {
-        let left = ledger
-            .entries
-            .values()
-            .filter(|entry| entry.is_open() || entry.state == PodState::Failed);
+        let left = ledger.left();
         match self
             .observe(
                 node,
