@@ -2,11 +2,15 @@
 //!
 //! The chart keeps to a value in braces and to `if` on lines of its own, which is all that this understands.
 
-use anyhow::{Result, ensure};
+use std::collections::BTreeMap;
+
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 
 use crate::daemon::{Behaviour, Mode};
 use crate::{Status, console};
+
+type Values = BTreeMap<&'static str, String>;
 
 const TEMPLATES: [&str; 6] = [
     include_str!("../chart/crds/resources.yaml"),
@@ -39,8 +43,51 @@ pub struct Manifests {
     /// Add alert rules for the Prometheus operator, with links to the page of causes at this address
     #[arg(long, value_name = "URL")]
     runbook: Option<String>,
+    /// Make the agents and the controller log each look and each request
+    #[arg(long)]
+    verbose: bool,
     #[command(flatten)]
     behaviour: Behaviour,
+}
+
+impl Manifests {
+    /// The chart's values. An empty one is false.
+    fn values(&self) -> Values {
+        let behaviour = &self.behaviour;
+        let switch = |is_on: bool| if is_on { "true" } else { "" }.to_owned();
+        let mode = match behaviour.mode {
+            Mode::Observe => "observe",
+            Mode::Repair => "repair",
+        };
+        let allow: Vec<String> = behaviour.allow.iter().map(ToString::to_string).collect();
+
+        Values::from([
+            (".Release.Namespace", self.namespace.clone()),
+            (".Values.image", self.image.clone()),
+            (".Values.mode", mode.to_owned()),
+            (".Values.allow", allow.join(",")),
+            (
+                ".Values.overdue",
+                format!("{}s", behaviour.overdue.as_secs()),
+            ),
+            (".Values.maxPerNode", behaviour.max_per_node.to_string()),
+            (
+                ".Values.maxPerCluster",
+                behaviour.max_per_cluster.to_string(),
+            ),
+            (
+                ".Values.maxFailedNodes",
+                behaviour.max_failed_nodes.to_string(),
+            ),
+            (
+                ".Values.maxFailedPercent",
+                behaviour.brake.max_failed_percent.to_string(),
+            ),
+            (".Values.verbose", switch(self.verbose)),
+            (".Values.openshift", switch(self.openshift)),
+            (".Values.runbook", self.runbook.clone().unwrap_or_default()),
+        ])
+    }
 }
 
 pub fn run(flags: &Manifests) -> Result<Status> {
@@ -49,92 +96,76 @@ pub fn run(flags: &Manifests) -> Result<Status> {
         !flags.namespace.is_empty() && flags.namespace.chars().all(is_label),
         "-n: a namespace has small letters, digits and dashes"
     );
-    let Behaviour {
-        mode,
-        allow,
-        overdue,
-        max_per_node,
-        max_per_cluster,
-        max_failed_nodes,
-        brake,
-    } = &flags.behaviour;
-    let values = [
-        (".Release.Namespace", flags.namespace.clone()),
-        (".Values.image", flags.image.clone()),
-        (
-            ".Values.mode",
-            if *mode == Mode::Repair {
-                "repair"
-            } else {
-                "observe"
-            }
-            .to_owned(),
-        ),
-        (
-            ".Values.allow",
-            allow
-                .iter()
-                .map(ToString::to_string)
-                .collect::<Vec<_>>()
-                .join(","),
-        ),
-        (".Values.overdue", format!("{}s", overdue.as_secs())),
-        (".Values.maxPerNode", max_per_node.to_string()),
-        (".Values.maxPerCluster", max_per_cluster.to_string()),
-        (".Values.maxFailedNodes", max_failed_nodes.to_string()),
-        (
-            ".Values.maxFailedPercent",
-            brake.max_failed_percent.to_string(),
-        ),
-        (
-            ".Values.openshift",
-            if flags.openshift { "true" } else { "" }.to_owned(),
-        ),
-        (".Values.runbook", flags.runbook.clone().unwrap_or_default()),
-    ];
-    let documents = [NAMESPACE]
-        .into_iter()
-        .chain(TEMPLATES)
-        .map(|template| fill(template, &values))
-        .filter(|text| !text.trim().is_empty());
-    console::print(&documents.collect::<Vec<_>>().join("---\n"))?;
+
+    let values = flags.values();
+    let mut documents = Vec::new();
+    for template in [NAMESPACE].into_iter().chain(TEMPLATES) {
+        documents.push(fill(template, &values)?);
+    }
+    documents.retain(|text| !text.trim().is_empty());
+
+    console::print(&documents.join("---\n"))?;
     Ok(Status::Clear)
 }
 
-fn fill(template: &str, values: &[(&str, String)]) -> String {
+/// Fails on any action or value that it does not know, where Helm's output would differ.
+fn fill(template: &str, values: &Values) -> Result<String> {
     let value = |key: &str| {
         values
-            .iter()
-            .find(|(name, _)| *name == key)
-            .map_or("", |(_, value)| value)
+            .get(key)
+            .with_context(|| format!("the chart has no value {key}"))
     };
-    let (mut out, mut conditions) = (String::new(), Vec::new());
+    let quote = |text: &str| serde_json::Value::from(text).to_string();
+
+    let mut out = String::new();
+    let mut conditions = Vec::new();
     for line in template.split_inclusive('\n') {
         let (head, rest) = line.split_once("{{").unwrap_or((line, ""));
         let (action, tail) = rest.split_once("}}").unwrap_or_default();
-        let quote = |text: &str| serde_json::Value::from(text).to_string();
-        let mut write = |text: &str| {
-            out.extend(
-                [head, text, tail]
-                    .into_iter()
-                    .filter(|_| conditions.iter().all(|holds| *holds)),
-            )
-        };
-        match action.split_whitespace().collect::<Vec<_>>()[..] {
-            ["-", "if", key] => conditions.push(!value(key).is_empty()),
-            ["-", "if", "eq", key, word] => conditions.push(quote(value(key)) == word),
-            ["-", "end"] => conditions.truncate(conditions.len().saturating_sub(1)),
-            ["print", key, suffix, "|", "quote"] => {
-                write(&quote(&format!(
-                    "{}{}",
-                    value(key),
-                    serde_json::from_str::<String>(suffix).unwrap_or_default()
-                )));
+        let text = match action.split_whitespace().collect::<Vec<_>>()[..] {
+            ["-", "if", key] => {
+                conditions.push(!value(key)?.is_empty());
+                continue;
             }
-            [.., key, "|", "quote"] => write(&quote(value(key))),
-            [key] => write(value(key)),
-            _ => write(""),
+            ["-", "if", "eq", key, word] => {
+                conditions.push(quote(value(key)?) == word);
+                continue;
+            }
+            ["-", "end"] => {
+                conditions.pop();
+                continue;
+            }
+            ["print", key, suffix, "|", "quote"] => {
+                let suffix: String = serde_json::from_str(suffix)?;
+                quote(&format!("{}{suffix}", value(key)?))
+            }
+            [key, "|", "quote"] | ["required", _, key, "|", "quote"] => quote(value(key)?),
+            [key] => value(key)?.clone(),
+            [] => String::new(),
+            _ => bail!("the chart has an action that only Helm knows: {action}"),
+        };
+
+        if conditions.iter().all(|holds| *holds) {
+            out.extend([head, &text, tail]);
         }
     }
-    out
+    Ok(out)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn what_only_helm_could_fill_is_an_error() {
+        let values = Values::from([(".Values.a", "x".to_owned())]);
+        assert_eq!(
+            fill("a: {{ .Values.a | quote }}", &values).unwrap(),
+            "a: \"x\""
+        );
+
+        for template in ["{{ .Values.b }}", "{{ toYaml .Values.a }}", "{{- else }}"] {
+            assert!(fill(template, &values).is_err(), "{template}");
+        }
+    }
 }
