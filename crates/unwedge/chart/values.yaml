@@ -13,6 +13,8 @@ maxPerCluster: 300
 maxFailedNodes: 5
 # Nor while more than this share of the nodes, and more than one, is not ready.
 maxFailedPercent: 49
+# Whether the agents and the controller log each look and each request.
+verbose: false
 # Whether to add a security context constraint for the agent.
 openshift: false
 # The address of your copy of docs/causes.md. If it is set, alert rules for the Prometheus operator are added.

@@ -4,10 +4,13 @@ use std::io::{self, Write};
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result, bail};
-use clap::{Args, ValueEnum};
+use clap::{ArgAction, Args, ValueEnum};
 use jiff::SignedDuration;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 use unwedge_cluster::agent::Agent;
 use unwedge_cluster::controller::{Controller, Settings};
 use unwedge_cluster::{Metrics, Operator};
@@ -16,9 +19,10 @@ use unwedge_core::journal::Entry;
 use unwedge_core::plan::Treatment;
 use unwedge_core::remedy::{Allow, OptIn};
 use unwedge_core::restraint::Caps;
+use unwedge_core::text::plain;
 
 use crate::cli::{BrakeFlags, LiveFlags, allow_help, duration, word};
-use crate::{Status, console, live};
+use crate::{Status, live};
 
 #[derive(Debug, Args)]
 pub struct AgentFlags {
@@ -34,6 +38,8 @@ pub struct AgentFlags {
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9838")]
     listen: SocketAddr,
     #[command(flatten)]
+    log: LogFlags,
+    #[command(flatten)]
     live: LiveFlags,
 }
 
@@ -45,7 +51,35 @@ pub struct ControllerFlags {
     #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:9839")]
     listen: SocketAddr,
     #[command(flatten)]
+    log: LogFlags,
+    #[command(flatten)]
     live: LiveFlags,
+}
+
+#[derive(Debug, Args)]
+struct LogFlags {
+    /// Log each look and each request; given twice, also what the Kubernetes client does
+    #[arg(short, long, action = ArgAction::Count)]
+    verbose: u8,
+}
+
+impl LogFlags {
+    /// Sends the log to standard error, since standard output is the journal.
+    fn start(&self) {
+        let (own, libraries) = match self.verbose {
+            0 => (Level::INFO, Level::WARN),
+            1 => (Level::DEBUG, Level::WARN),
+            _ => (Level::DEBUG, Level::DEBUG),
+        };
+        let levels = Targets::new()
+            .with_target("unwedge", own)
+            .with_default(libraries);
+        let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr);
+        tracing_subscriber::registry()
+            .with(lines)
+            .with(levels)
+            .init();
+    }
 }
 
 /// The flags that `manifests` passes on to the controller.
@@ -80,15 +114,15 @@ pub enum Mode {
 }
 
 /// The journal of a process in a pod is its standard output.
-struct Log;
+struct Stdout;
 
-impl Log {
+impl Stdout {
     fn write(value: &impl serde::Serialize) -> io::Result<()> {
         writeln!(io::stdout(), "{}", serde_json::to_string(value)?)
     }
 }
 
-impl Operator for Log {
+impl Operator for Stdout {
     async fn approve(&self, _: &[Treatment]) -> bool {
         true
     }
@@ -106,12 +140,12 @@ impl Operator for Log {
     }
 
     fn warn(&self, text: &str) {
-        console::error(text);
+        tracing::warn!("{}", plain(text));
     }
 }
 
 /// Runs `work` beside the server of metrics, until it fails or the process is told to end.
-async fn reside(
+async fn serve(
     metrics: &Metrics,
     listen: SocketAddr,
     work: impl Future<Output = Result<()>>,
@@ -119,8 +153,11 @@ async fn reside(
     let listener = TcpListener::bind(listen)
         .await
         .with_context(|| format!("cannot listen on {listen}; give another --listen"))?;
+    let version = env!("CARGO_PKG_VERSION");
+    tracing::info!(version, listen = %listener.local_addr()?, "started");
+
     tokio::select! {
-        Ok(()) = live::interruption() => {}
+        Ok(()) = live::interruption() => tracing::info!("told to end"),
         () = metrics.serve(listener) => {}
         result = work => result?,
     }
@@ -131,55 +168,43 @@ pub async fn agent(mut flags: AgentFlags) -> Result<Status> {
     if flags.live.via.is_some() {
         bail!("an agent works on its own machine, and takes no --via");
     }
+    flags.log.start();
+
     flags.live.local = true;
-    let (cluster, metrics) = (
-        flags
-            .live
-            .connect(flags.restart_command.as_deref())
-            .await??,
-        Metrics::of_agent(),
-    );
-    let agent = Agent::new(&cluster, &Log, &metrics, flags.node, flags.allow);
+    let restart_command = flags.restart_command.as_deref();
+    let cluster = flags.live.connect(restart_command).await??;
+    let metrics = Metrics::of_agent();
+    let agent = Agent::new(&cluster, &Stdout, &metrics, flags.node, flags.allow);
+
     let work = async {
         Box::pin(agent.run()).await;
         Ok(())
     };
-    reside(&metrics, flags.listen, work).await
+    serve(&metrics, flags.listen, work).await
 }
 
 pub async fn controller(flags: ControllerFlags) -> Result<Status> {
     if flags.live.via.is_some() || flags.live.local {
         bail!("a controller reaches the nodes through their agents, and takes no --via or --local");
     }
-    let Behaviour {
-        mode,
-        allow,
-        overdue,
-        max_per_node,
-        max_per_cluster,
-        max_failed_nodes,
-        brake,
-    } = flags.behaviour;
-    let caps = Caps {
-        per_node: max_per_node,
-        per_cluster: max_per_cluster,
-        failed_nodes: max_failed_nodes,
-    };
-    let (cluster, metrics) = (flags.live.connect(None).await??, Metrics::of_controller());
-    let controller = Controller::new(
-        &cluster,
-        &Log,
-        &metrics,
-        Settings {
-            repairs: mode == Mode::Repair,
-            allowed: allow,
-            overdue,
-            caps,
+    flags.log.start();
+
+    let behaviour = flags.behaviour;
+    let settings = Settings {
+        repairs: behaviour.mode == Mode::Repair,
+        allowed: behaviour.allow,
+        overdue: behaviour.overdue,
+        caps: Caps {
+            per_node: behaviour.max_per_node,
+            per_cluster: behaviour.max_per_cluster,
+            failed_nodes: behaviour.max_failed_nodes,
         },
-    )
-    .with_brake(brake.brake());
-    reside(&metrics, flags.listen, async {
-        Ok(Box::pin(controller.run()).await?)
-    })
-    .await
+    };
+    let cluster = flags.live.connect(None).await??;
+    let metrics = Metrics::of_controller();
+    let controller =
+        Controller::new(&cluster, &Stdout, &metrics, settings).with_brake(behaviour.brake.brake());
+
+    let work = async { Ok(Box::pin(controller.run()).await?) };
+    serve(&metrics, flags.listen, work).await
 }

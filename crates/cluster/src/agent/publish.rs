@@ -186,6 +186,12 @@ impl<O: Operator> Agent<'_, O> {
         }
         self.last_report.replace(Some(report.clone()));
         self.metrics.set_reported(report.view.pods.len());
+        tracing::debug!(
+            pods = report.view.pods.len(),
+            ghosts = report.ghosts.len(),
+            "looked at the node"
+        );
+
         let gist = report.gist();
         let heartbeat = if gist.is_empty() {
             IDLE

@@ -352,6 +352,7 @@ impl<O: Operator> Agent<'_, O> {
 
     async fn answer(&self, id: Reference, progress: Progress, view: Option<NodeView>) {
         let api = &self.cluster.api;
+        tracing::debug!(request = id.name, state = ?progress.state, "answering");
         let status = Answer::new(id.uid.clone(), progress, view);
         let mut call = Call::patch(
             &RepairSpec::resource(),

@@ -181,6 +181,9 @@ impl Api {
                     return Err(Error::Stale);
                 }
                 let (result, retry_after) = self.attempt(call).await;
+                let error = result.as_ref().err().map(ToString::to_string);
+                tracing::debug!(method = %call.method, path = call.path, error, "request");
+
                 // A server that has never answered is more likely the wrong one than one that is restarting.
                 let has_answered = call.path != "/version";
                 let pause = match &result {

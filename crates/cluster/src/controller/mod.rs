@@ -108,7 +108,9 @@ impl<'a, O: Operator> Controller<'a, O> {
         let mut election = Election::new(&self.cluster.api, &self.identity);
         loop {
             election.win().await?;
+            tracing::info!(identity = self.identity, "this controller leads");
             self.metrics.set_leader(true);
+
             // The lease is polled first, and losing it drops all the work with every request that it has under way.
             select(
                 Box::pin(election.hold()),
@@ -199,6 +201,8 @@ impl<'a, O: Operator> Controller<'a, O> {
     async fn examine(&self, objects: &[(Resource, Reference)]) -> Result<Facts> {
         let facts = self.observe(objects, None).await?;
         let report = diagnose(&facts).report();
+        tracing::debug!(overdue = objects.len(), findings = report.findings.len(), gaps = ?facts.gaps, "examined the cluster");
+
         self.metrics.show(&report);
         self.announce(&facts, &report).await;
         Ok(facts)

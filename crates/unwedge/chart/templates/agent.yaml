@@ -69,6 +69,9 @@ spec:
           command:
             - unwedge
             - agent
+            {{- if .Values.verbose }}
+            - --verbose
+            {{- end }}
             {{- if .Values.allow }}
             - --allow
             - {{ .Values.allow | quote }}

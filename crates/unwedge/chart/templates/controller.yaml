@@ -101,6 +101,9 @@ spec:
             - --max-failed-percent
             - {{ .Values.maxFailedPercent | quote }}
             {{- end }}
+            {{- if .Values.verbose }}
+            - --verbose
+            {{- end }}
             {{- if .Values.allow }}
             - --allow
             - {{ .Values.allow | quote }}
