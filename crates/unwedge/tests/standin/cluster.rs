@@ -124,6 +124,11 @@ impl Store {
             ("POST", ..) if body["metadata"]["name"].is_string() => {
                 Some((201, self.put(path, body.clone())))
             }
+            ("POST", ..) if body["metadata"]["generateName"].is_string() => {
+                let mut object = body.clone();
+                object["metadata"]["name"] = json!(format!("generated-{}", self.writes.len()));
+                Some((201, self.put(path, object)))
+            }
             ("PATCH", ..) if body.is_array() => self.patch(path, body),
             ("DELETE", ..) => found(self.objects.remove(path)),
             _ => Some((200, json!({}))),

@@ -2,6 +2,7 @@
 //! cue, and it needs no root.
 
 mod cluster;
+mod controller;
 mod harm;
 mod server;
 mod unreliable;
