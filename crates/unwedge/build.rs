@@ -35,7 +35,8 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 fn build_node_program(out: &Path) -> Result<PathBuf, Box<dyn Error>> {
-    let (target, folder) = (env::var("TARGET")?, out.join("node"));
+    let target = env::var("TARGET")?;
+    let folder = out.join("node");
     write_workspace(&folder)?;
     let status = Command::new(env::var("CARGO")?)
         .args(["build", "--release", "--target", &target, "--manifest-path"])
@@ -68,10 +69,8 @@ fn build_node_program(out: &Path) -> Result<PathBuf, Box<dyn Error>> {
 /// build inside those sources could write to them, and could pick another `unwedge-protocol`.
 fn write_workspace(folder: &Path) -> Result<(), Box<dyn Error>> {
     // Cargo runs this script again whenever those crates' build scripts have, and they watch their sources.
-    let (node, protocol) = (
-        env::var("DEP_UNWEDGE_NODE_SOURCES")?,
-        env::var("DEP_UNWEDGE_PROTOCOL_SOURCES")?,
-    );
+    let node = env::var("DEP_UNWEDGE_NODE_SOURCES")?;
+    let protocol = env::var("DEP_UNWEDGE_PROTOCOL_SOURCES")?;
     let main = format!("{node}/src/main.rs");
     let mut manifest = format!(
         r#"workspace = {{}}

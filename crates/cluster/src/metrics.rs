@@ -34,7 +34,8 @@ pub struct Metrics {
 impl Metrics {
     /// Those of a controller.
     pub fn of_controller() -> Self {
-        let (metrics, mut registry) = (Self::default(), Registry::with_prefix("unwedge"));
+        let metrics = Self::default();
+        let mut registry = Registry::with_prefix("unwedge");
         registry.register(
             "stuck_objects",
             "Objects whose deletion is stuck, by root cause",
@@ -56,7 +57,8 @@ impl Metrics {
 
     /// Those of an agent.
     pub fn of_agent() -> Self {
-        let (metrics, mut registry) = (Self::default(), Registry::with_prefix("unwedge_agent"));
+        let metrics = Self::default();
+        let mut registry = Registry::with_prefix("unwedge_agent");
         registry.register(
             "reported_pods",
             "Late pods and ghosts on this node",

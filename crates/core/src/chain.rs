@@ -76,7 +76,8 @@ impl Chains {
 
     /// Everything that an object waits for, directly or not.
     pub fn below(&self, index: usize) -> BTreeSet<usize> {
-        let (mut found, mut next) = (BTreeSet::new(), self.0[index].clone());
+        let mut found = BTreeSet::new();
+        let mut next = self.0[index].clone();
         while let Some(index) = next.pop() {
             if found.insert(index) {
                 next.extend(&self.0[index]);

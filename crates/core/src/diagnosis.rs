@@ -29,7 +29,8 @@ pub struct Diagnosis<'a> {
 pub fn diagnose(facts: &Facts) -> Diagnosis<'_> {
     let chains = Chains::new(&facts.objects);
     // The roots of a named object are explained as early as it is.
-    let (mut named, mut wanted) = (BTreeSet::new(), BTreeSet::new());
+    let mut named = BTreeSet::new();
+    let mut wanted = BTreeSet::new();
     for (index, object) in facts.objects.iter().enumerate() {
         let holders = || chains.below(index).into_iter().chain([index]);
         match object.interest {

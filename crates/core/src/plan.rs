@@ -159,10 +159,8 @@ impl Treatment {
         } else {
             Vec::new()
         };
-        let (object, node) = (
-            self.object.id.clone(),
-            self.object.node().map(str::to_owned),
-        );
+        let object = self.object.id.clone();
+        let node = self.object.node().map(str::to_owned);
         Entry {
             version: journal::VERSION,
             at,

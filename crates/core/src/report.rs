@@ -348,7 +348,8 @@ fn finding<'a>(
     let (subjects, verdicts): (BTreeSet<Reference>, Vec<&Verdict>) =
         group.map(|(id, verdict)| (shown(id), verdict)).unzip();
     let first = verdicts[0];
-    let (mut evidence, mut remedies) = (Vec::new(), Vec::<Advice>::new());
+    let mut evidence = Vec::new();
+    let mut remedies = Vec::<Advice>::new();
     for verdict in &verdicts {
         for item in &verdict.evidence {
             if evidence.len() < MOST_EVIDENCE && !evidence.contains(item) {

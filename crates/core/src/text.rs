@@ -39,7 +39,8 @@ pub fn redact(text: &str) -> String {
         return text.to_owned();
     }
     // The innermost error comes last, so the middle is what can be spared.
-    let (head, tail) = (LONGEST_EXCERPT / 3, text.len() - LONGEST_EXCERPT * 2 / 3);
+    let head = LONGEST_EXCERPT / 3;
+    let tail = text.len() - LONGEST_EXCERPT * 2 / 3;
     format!(
         "{} … {}",
         &text[..text.floor_char_boundary(head)],

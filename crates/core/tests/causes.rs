@@ -248,8 +248,9 @@ fn a_dead_server_is_named_and_its_volume_left_mounted() {
             .iter_mut()
             .find(|mount| mount.persistent && mount.role == Role::Volume)
             .unwrap();
-        (mount.dead, mount.fs_type, mount.source) =
-            (true, "nfs4".to_owned(), "filer:/export".to_owned());
+        mount.dead = true;
+        mount.fs_type = "nfs4".to_owned();
+        mount.source = "filer:/export".to_owned();
     });
     assert!(
         finding(&facts).evidence[0]

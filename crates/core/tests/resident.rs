@@ -116,11 +116,11 @@ fn a_node_report_of_version_1_opens_whole() {
 
 #[test]
 fn a_daemon_is_restarted_once_and_then_the_next_remedy_is_taken() {
-    let (facts, mut history) = (recording("kubelet-down"), History::default());
+    let facts = recording("kubelet-down");
+    let mut history = History::default();
     let restart = next(&facts, "restart-kubelet", &history);
-    let (node, ration) = (victim(&facts).node().unwrap(), |tally: Tally| {
-        tally.ration(&restart, &facts, &facts).err()
-    });
+    let node = victim(&facts).node().unwrap();
+    let ration = |tally: Tally| tally.ration(&restart, &facts, &facts).err();
     assert_eq!(
         ration(after(RepairStep::RestartKubelet, node, "another pod")),
         Some(Restraint::Repeat)
@@ -154,7 +154,8 @@ fn holders_are_ended_once_and_never_in_a_pod_that_has_opted_out() {
             )
             .err()
     };
-    let (node, uid) = (victim(&facts).node().unwrap(), &victim(&facts).id.uid);
+    let node = victim(&facts).node().unwrap();
+    let uid = &victim(&facts).id.uid;
     assert_eq!(
         ration(after(RepairStep::StopHolders, node, uid), &facts, &facts),
         Some(Restraint::Repeat)
@@ -187,7 +188,8 @@ fn holders_are_ended_once_and_never_in_a_pod_that_has_opted_out() {
     });
     assert_eq!(ration(Tally::default(), &facts, &holders), None);
     for kind in ["Pod", "Namespace"] {
-        let (mut unwilling, mut unread) = (holders.clone(), holders.clone());
+        let mut unwilling = holders.clone();
+        let mut unread = holders.clone();
         unwilling
             .objects
             .iter_mut()
@@ -217,16 +219,14 @@ fn an_agent_ends_only_the_holders_that_its_allow_names() {
         .values()
         .next()
         .unwrap();
-    let (holder, stranger) = (
-        ProcessId {
-            pid: 188,
-            started: 416_692,
-        },
-        ProcessId {
-            pid: 188,
-            started: 1,
-        },
-    );
+    let holder = ProcessId {
+        pid: 188,
+        started: 416_692,
+    };
+    let stranger = ProcessId {
+        pid: 188,
+        started: 1,
+    };
     let check = |allow: &str| allowed_holders(&[stranger, holder], pod, &[allow.parse().unwrap()]);
     for allow in ["stop-holder", "stop-holder=sleep", "stop-holder=188"] {
         assert_eq!(check(allow), Ok(vec![holder]), "{allow}");
@@ -300,18 +300,14 @@ fn a_pod_that_leaks_processes_still_fits_in_a_report() {
             .map(|process| process.container.clone())
             .collect()
     };
-    let (causes, before) = (
-        |facts: &Facts| diagnose(facts).report().findings[0].cause,
-        facts.clone(),
-    );
+    let causes = |facts: &Facts| diagnose(facts).report().findings[0].cause;
+    let before = facts.clone();
     let Visit::Seen(view) = &mut node_mut(&mut facts).visit else {
         panic!("the node was not seen")
     };
     abridge(view);
-    let (stored, pod) = (
-        serde_json::to_string(view).unwrap(),
-        view.pods.values().next().unwrap(),
-    );
+    let stored = serde_json::to_string(view).unwrap();
+    let pod = view.pods.values().next().unwrap();
     assert!(
         stored.len() < 500_000 && stored.contains("sleeper"),
         "{}",

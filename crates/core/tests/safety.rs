@@ -212,8 +212,8 @@ fn the_garbage_collectors_word_does_not_end_a_pod() {
     edit_pod(&mut facts, |pod| {
         pod.phase = "Failed".to_owned();
         pod.containers.push(pod.containers[0].clone());
-        (pod.containers[0].state, pod.containers[1].state) =
-            (State::Exited, State::Waiting("CrashLoopBackOff".to_owned()));
+        pod.containers[0].state = State::Exited;
+        pod.containers[1].state = State::Waiting("CrashLoopBackOff".to_owned());
     });
     assert!(!is_inert(&facts));
     node_mut(&mut facts).lease = Some(Lease {

@@ -51,7 +51,8 @@ pub(crate) fn run(limit: Duration, what: &str, command: &mut Command) -> Result<
         .stderr(Stdio::piped())
         .spawn()
         .at("start", what)?;
-    let (output, errors) = (drain(child.stdout.take()), drain(child.stderr.take()));
+    let output = drain(child.stdout.take());
+    let errors = drain(child.stderr.take());
     let mut status = None;
     until(limit, || {
         status = child.try_wait().at("wait for", what)?;

@@ -56,7 +56,8 @@ pub(crate) fn held(
 }
 
 fn is_busy(host: &Host, device: &str) -> Result<bool> {
-    let (path, shown) = (host.path(device), device.to_owned());
+    let path = host.path(device);
+    let shown = device.to_owned();
     deadline::within(deadline::READ, &format!("opening {device}"), move || {
         let flags = (OFlags::EXCL | OFlags::NONBLOCK).bits().cast_signed();
         match std::fs::OpenOptions::new()

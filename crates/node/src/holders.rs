@@ -26,7 +26,8 @@ struct Opened {
 
 impl OpenFiles {
     pub fn read(host: &Host, tasks: &[Task]) -> Result<Self> {
-        let (host, tasks) = (host.clone(), tasks.to_vec());
+        let host = host.clone();
+        let tasks = tasks.to_vec();
         deadline::within(
             Duration::from_secs(8),
             "reading the open files",

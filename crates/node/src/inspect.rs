@@ -129,7 +129,8 @@ impl Node {
             runtime,
         };
         let complaints = log::complaints(&self.host, &self.kubelet);
-        let (mut views, mut lines) = (BTreeMap::new(), BTreeMap::new());
+        let mut views = BTreeMap::new();
+        let mut lines = BTreeMap::new();
         for (pod, sealed) in pods.iter().zip(sealed) {
             let (view, ids) = self.view(&readings, pod, sealed);
             views.insert(pod.uid.clone(), view);
@@ -354,7 +355,8 @@ impl Node {
         } else {
             Vec::new()
         };
-        let (host, root) = (&self.host, self.kubelet.root.as_path());
+        let host = &self.host;
+        let root = self.kubelet.root.as_path();
         mounts::survey(
             mounts::Context {
                 host,

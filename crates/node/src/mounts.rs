@@ -140,7 +140,8 @@ pub(crate) fn survey<'a>(context: Context<'_>, namespaces: &'a [Namespace]) -> R
             .map(|path| place(path))
             .collect::<Result<Vec<Place>>>()
     };
-    let (staging, sandbox) = (places(&staging)?, places(context.sandbox_directories)?);
+    let staging = places(&staging)?;
+    let sandbox = places(context.sandbox_directories)?;
     for (namespace, mount) in
         all().filter(|(namespace, mount)| namespace.table.below(mount, &pod).is_none())
     {

@@ -107,10 +107,8 @@ fn link_unless_exited(host: &Host, task: &Task, path: &str) -> Result<Option<Pat
 }
 
 fn table_of(host: &Host, id: &Path, directory: &str, task: &Task) -> Result<Option<Table>> {
-    let (file, path) = (
-        format!("{directory}/ns/mnt"),
-        format!("{directory}/mountinfo"),
-    );
+    let file = format!("{directory}/ns/mnt");
+    let path = format!("{directory}/mountinfo");
     let root = link_unless_exited(host, task, &format!("{directory}/root"))?;
     // A process sees only the mounts below its root, so one in a chroot cannot speak for its namespace.
     let bytes = if root.is_some_and(|root| root != Path::new("/")) {

@@ -140,7 +140,8 @@ impl Task {
 
     /// Its command line. Only for finding files and ids: it never leaves the node.
     pub fn arguments(&self, host: &Host) -> Result<Vec<String>> {
-        let (host, path) = (host.clone(), format!("/proc/{}/cmdline", self.id.pid));
+        let host = host.clone();
+        let path = format!("/proc/{}/cmdline", self.id.pid);
         let text = deadline::within(deadline::READ, &format!("reading {path}"), move || {
             host.text(path)
         })?;

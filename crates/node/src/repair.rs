@@ -260,7 +260,8 @@ impl Repair<'_> {
 
     /// The pod's processes in its cgroup, and those outside.
     fn processes(&self, census: &Census) -> Result<(Vec<Task>, Result<Vec<Escaped>>)> {
-        let (node, pod) = (self.node, self.pod);
+        let node = self.node;
+        let pod = self.pod;
         let cgroup = census.layout.pod(&node.host, &pod.uid);
         let members = members::members(&node.host, pod, cgroup.as_ref(), &census.tasks)?;
         let escaped = node.escaped(
@@ -298,7 +299,8 @@ impl Repair<'_> {
 
     /// Blocking comes first, or the kubelet would start again whatever the thaw lets die.
     fn block_and_thaw(&mut self, census: &Census) -> Result<(Vec<Task>, Vec<Escaped>)> {
-        let (Node { host, kubelet, .. }, pod) = (self.node, self.pod);
+        let Node { host, kubelet, .. } = self.node;
+        let pod = self.pod;
         let cgroup = census.layout.pod(host, &pod.uid);
         let (before, escaped) = self.remember(census)?;
         // The signs of a sandboxed runtime go with its processes, and the proof will need them.
@@ -324,7 +326,8 @@ impl Repair<'_> {
     }
 
     fn stop(&mut self, census: &Census) -> Result<()> {
-        let (host, pod) = (&self.node.host, self.pod);
+        let host = &self.node.host;
+        let pod = self.pod;
         let (running, escaped) = self.block_and_thaw(census)?;
         let cgroup = census.layout.pod(host, &pod.uid);
         let grace = self.node.grace_seconds(pod, &running, &self.listed);
@@ -420,10 +423,15 @@ impl Repair<'_> {
 
     fn unmount(&mut self, census: &Census, which: Which) -> Result<()> {
         self.check_stopped(census)?;
-        let (node, host, pod) = (self.node, &self.node.host, self.pod);
+        let node = self.node;
+        let host = &self.node.host;
+        let pod = self.pod;
         let ids = node.ids(pod, &[], &self.listed);
-        let (mut failed, mut errors, mut staging) = (BTreeSet::new(), Vec::new(), BTreeSet::new());
-        let (mut count, mut previous) = (0, None);
+        let mut failed = BTreeSet::new();
+        let mut errors = Vec::new();
+        let mut staging = BTreeSet::new();
+        let mut count = 0;
+        let mut previous = None;
         let left = loop {
             let namespaces = namespaces::all(host, &census.tasks)?;
             let remembered = Notes::read(host, &pod.uid)?.volumes;
@@ -492,7 +500,8 @@ impl Repair<'_> {
 
     fn stop_holders(&mut self, census: &Census, asked: &[ProcessId]) -> Result<()> {
         self.check_stopped(census)?;
-        let (node, host) = (self.node, &self.node.host);
+        let node = self.node;
+        let host = &self.node.host;
         let namespaces = census.namespaces.as_deref().map_err(Error::clone)?;
         let remembered = Notes::read(host, &self.pod.uid)?.volumes;
         let survey = node.survey(

@@ -101,7 +101,8 @@ pub(crate) fn block(
     has_processes: bool,
 ) -> Result<bool> {
     let shown = log_directory(kubelet, pod);
-    let (place, aside) = (host.path(&shown), host.path(aside(kubelet, &pod.uid)));
+    let place = host.path(&shown);
+    let aside = host.path(aside(kubelet, &pod.uid));
     let found = host.metadata(&shown)?;
     if found.as_ref().is_some_and(fs::Metadata::is_file) {
         return Ok(false);

@@ -39,10 +39,8 @@ pub async fn run(collect: &Collect) -> Result<Status> {
     };
     std::fs::write(&path, bytes).with_context(|| format!("cannot write {}", path.display()))?;
     let report = diagnose(&facts).report();
-    let (findings, gaps) = (
-        count(report.findings.len(), "finding"),
-        count(report.gaps.len(), "gap"),
-    );
+    let findings = count(report.findings.len(), "finding");
+    let gaps = count(report.gaps.len(), "gap");
     console::eprint(&format!(
         "Saved, with {findings} and {gaps}. Read it with: unwedge why -f {}\n",
         quote(&path.to_string_lossy())

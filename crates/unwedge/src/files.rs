@@ -20,10 +20,8 @@ pub fn read(why: &Why) -> Result<Vec<Facts>> {
             "-l does not work with -f, because logs and tables have no labels; use -n, --node or names"
         );
     }
-    let (start, total) = (
-        Instant::now(),
-        why.files.iter().map(|path| size(path)).sum(),
-    );
+    let start = Instant::now();
+    let total = why.files.iter().map(|path| size(path)).sum();
     let bar = ProgressBar::with_draw_target(Some(total), ProgressDrawTarget::hidden());
     bar.set_style(ProgressStyle::with_template(if total > 0 {
         "{wide_bar} {bytes} of {total_bytes}"

@@ -17,7 +17,9 @@ impl ScopeFlags {
             None if self.all_namespaces => Namespaces::All,
             None => otherwise,
         };
-        let (words, labels, node) = (self.words.clone(), self.selector.clone(), self.node.clone());
+        let words = self.words.clone();
+        let labels = self.selector.clone();
+        let node = self.node.clone();
         Scope {
             words,
             namespaces,

@@ -38,7 +38,8 @@ pub fn complete(mut words: Vec<OsString>) -> Result<Status> {
         .chain(words)
         .chain([(&last).into()])
         .collect();
-    let (index, folder) = (line.len() - 1, std::env::current_dir().ok());
+    let index = line.len() - 1;
+    let folder = std::env::current_dir().ok();
     let candidates =
         clap_complete::engine::complete(&mut cli::definition(), line, index, folder.as_deref());
     // The shell's script puts `--flag=` back itself.
@@ -47,7 +48,8 @@ pub fn complete(mut words: Vec<OsString>) -> Result<Status> {
         .next()
         .filter(|it| it.starts_with('-') && it.ends_with('='))
         .unwrap_or("");
-    let (mut answer, mut directives) = (String::new(), NO_FILES);
+    let mut answer = String::new();
+    let mut directives = NO_FILES;
     for candidate in candidates.unwrap_or_default() {
         let word = candidate.get_value().to_string_lossy();
         if word.contains(char::is_control) || (word.starts_with('-') && !last.starts_with('-')) {

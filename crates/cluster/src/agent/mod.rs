@@ -47,7 +47,8 @@ impl<'a, O: Operator> Agent<'a, O> {
         node: String,
         allowed: Vec<Allow>,
     ) -> Self {
-        let (leaving, may_have_ghosts) = (RefCell::default(), Cell::new(true));
+        let leaving = RefCell::default();
+        let may_have_ghosts = Cell::new(true);
         Self {
             cluster,
             operator,

@@ -86,10 +86,8 @@ impl<O: Operator> Agent<'_, O> {
 
     /// A pod that its kubelet has just finished has a deadline of now, and is gone a moment later.
     fn is_late(&self, pod: &Object) -> bool {
-        let (now, has_ended) = (
-            self.cluster.api.now(),
-            pod.deletion.is_some_and(|it| it.grace_seconds == 0),
-        );
+        let now = self.cluster.api.now();
+        let has_ended = pod.deletion.is_some_and(|it| it.grace_seconds == 0);
         let is_late = pod.is_past_deadline(
             now,
             if has_ended {

@@ -86,8 +86,8 @@ impl Connection {
                     file.display()
                 ))
             })?;
-            (config.root_cert, config.root_cert_file) =
-                (Some(crate::api::connection::from_pem(&pem)), None);
+            config.root_cert = Some(crate::api::connection::from_pem(&pem));
+            config.root_cert_file = None;
         }
         config.tls_server_name = self.tls_server_name.clone().or(config.tls_server_name);
         config.accept_invalid_certs |= self.is_insecure;

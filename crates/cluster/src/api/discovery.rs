@@ -73,15 +73,13 @@ impl Kind {
 
     /// Whether `word` is one of kubectl's names for it.
     pub fn is_called(&self, word: &str) -> bool {
-        let (
-            word,
-            Resource {
-                group,
-                version,
-                plural,
-                kind,
-            },
-        ) = (word.to_lowercase(), &self.resource);
+        let word = word.to_lowercase();
+        let Resource {
+            group,
+            version,
+            plural,
+            kind,
+        } = &self.resource;
         let (name, qualifier) = word.split_once('.').unwrap_or((&word, ""));
         let is_name = name == plural
             || kind.eq_ignore_ascii_case(name)
@@ -99,10 +97,8 @@ impl Kind {
 
 impl Catalogue {
     pub async fn read(api: &Api) -> Result<Self> {
-        let (core, others) = (
-            Call::get("/api", AGGREGATED),
-            Call::get("/apis", AGGREGATED),
-        );
+        let core = Call::get("/api", AGGREGATED);
+        let others = Call::get("/apis", AGGREGATED);
         let (core, others) = try_join(api.json(&core), api.json(&others)).await?;
         let mut catalogue = Self::default();
         for group in core["items"].items().chain(others["items"].items()) {

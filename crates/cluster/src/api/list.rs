@@ -251,7 +251,9 @@ impl Api {
         size: &str,
         mut read: impl FnMut(Bytes, &mut Vec<T>) -> Result<String>,
     ) -> Result<Vec<T>> {
-        let (mut kept, mut next, mut restarts) = (Vec::new(), String::new(), 0);
+        let mut kept = Vec::new();
+        let mut next = String::new();
+        let mut restarts = 0;
         loop {
             let call = Call {
                 deadline: query.deadline,
@@ -260,7 +262,9 @@ impl Api {
             match self.send(&call).await {
                 // The snapshot has been compacted away, and going on from a newer one could miss objects.
                 Err(error) if error.code() == Some(410) && restarts < MOST_RESTARTS => {
-                    (kept, next, restarts) = (Vec::new(), String::new(), restarts + 1);
+                    kept = Vec::new();
+                    next = String::new();
+                    restarts = restarts + 1;
                 }
                 result => {
                     next = read(result?, &mut kept)?;

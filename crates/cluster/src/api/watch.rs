@@ -139,7 +139,8 @@ impl Watch<'_> {
                 _ => break,
             }
         }
-        (self.lines, self.version) = (None, None);
+        self.lines = None;
+        self.version = None;
         if is_pause_due {
             sleep(PAUSE).await;
         }

@@ -182,10 +182,8 @@ impl Api {
         reason: &str,
         message: &str,
     ) -> Result<()> {
-        let (now, namespace) = (
-            format!("{:.0}", self.now()),
-            id.namespace.as_deref().unwrap_or("default"),
-        );
+        let now = format!("{:.0}", self.now());
+        let namespace = id.namespace.as_deref().unwrap_or("default");
         let event = json!({
             "metadata": name.map_or_else(|| json!({"generateName": "unwedge-"}), |name| json!({"name": name})),
             "involvedObject": {"apiVersion": resource.api_version(), "kind": id.kind, "namespace": id.namespace, "name": id.name, "uid": id.uid},

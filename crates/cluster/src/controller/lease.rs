@@ -170,7 +170,8 @@ mod tests {
 
     /// A way to one shared lease. Once it is broken, it gives `failure`.
     fn link(lease: &Arc<Mutex<Value>>, is_broken: &Arc<AtomicBool>, failure: Option<u16>) -> Api {
-        let (lease, is_broken) = (Arc::clone(lease), Arc::clone(is_broken));
+        let lease = Arc::clone(lease);
+        let is_broken = Arc::clone(is_broken);
         Api::standing_in(move |method, body| {
             let mut lease = lease.lock().unwrap();
             if is_broken.load(Ordering::Relaxed) {
@@ -185,7 +186,8 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_leader_that_cannot_renew_stops_before_another_starts() {
         for failure in [None, Some(429), Some(500)] {
-            let (lease, is_broken) = (Arc::default(), Arc::default());
+            let lease = Arc::default();
+            let is_broken = Arc::default();
             let apis = [
                 link(&lease, &is_broken, failure),
                 link(&lease, &Arc::default(), None),

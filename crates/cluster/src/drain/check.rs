@@ -14,8 +14,9 @@ use crate::error::Result;
 impl<A: Audience> Drain<'_, A> {
     /// A report whose findings are what would block the drain.
     pub async fn check(&self) -> Result<Report> {
-        let (api, mut forecast, mut report) =
-            (&self.cluster.api, Forecast::default(), Report::empty());
+        let api = &self.cluster.api;
+        let mut forecast = Forecast::default();
+        let mut report = Report::empty();
         let site = |json: &Value| {
             Site::from_json(json).filter(|_| {
                 self.nodes

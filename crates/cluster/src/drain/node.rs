@@ -63,8 +63,8 @@ impl<A: Audience> Drain<'_, A> {
             .0;
         let ledger = ledger.into_inner();
         self.edit(node, |outcome| {
-            (outcome.drained, outcome.pods) =
-                (result.is_ok(), ledger.progress(self.cluster.api.now()));
+            outcome.drained = result.is_ok();
+            outcome.pods = ledger.progress(self.cluster.api.now());
         });
         self.audience.tell(Event::Progress(node, &[]));
         let errors = match result {
@@ -164,7 +164,8 @@ impl<A: Audience> Drain<'_, A> {
                 .filter(|pod| !self.cluster.nodes.has_made(&pod.id))
         };
         let (pods, version) = api.list_at(&self.pods_of(node), read).await?;
-        let (mut exists, mut orphans) = (BTreeMap::new(), BTreeSet::new());
+        let mut exists = BTreeMap::new();
+        let mut orphans = BTreeSet::new();
         for (pod, owner) in pods.iter().filter_map(|pod| Some((pod, pod.daemon_set()?))) {
             if !exists.contains_key(&owner.uid) {
                 let found = api
@@ -188,7 +189,8 @@ impl<A: Audience> Drain<'_, A> {
 
     /// Waits until no volume is attached but those of the pods that stay.
     async fn wait_for_volumes(&self, node: &str) -> Result<(), Failure> {
-        let (api, mut kept) = (&self.cluster.api, BTreeSet::new());
+        let api = &self.cluster.api;
+        let mut kept = BTreeSet::new();
         for object in ride_out(async || NodePods::read(api, node).await).await?.0 {
             for claim in object.pod().iter().flat_map(|pod| &pod.claims) {
                 let claim = ride_out(async || {
@@ -205,16 +207,13 @@ impl<A: Audience> Drain<'_, A> {
                 .unwrap_or_else(|| json["metadata"]["name"].string());
             (json["spec"]["nodeName"] == node && !kept.contains(&volume)).then_some(volume)
         };
-        let (mut changes, mut left) = (
-            api.watch(Query::new(Resource::attachments(), None), None),
-            BTreeSet::new(),
-        );
-        let (stall, mut last_progress) = (
-            self.options
-                .stall_timeout
-                .unwrap_or(std::time::Duration::MAX),
-            Instant::now(),
-        );
+        let mut changes = api.watch(Query::new(Resource::attachments(), None), None);
+        let mut left = BTreeSet::new();
+        let stall = self
+            .options
+            .stall_timeout
+            .unwrap_or(std::time::Duration::MAX);
+        let mut last_progress = Instant::now();
         loop {
             let before = left.clone();
             match tokio::time::timeout(
@@ -255,10 +254,8 @@ impl<A: Audience> Drain<'_, A> {
 fn timeouts(ledger: &Ledger, limit: std::time::Duration) -> Vec<String> {
     let limit = go_duration(limit);
     let describe = |entry: &super::ledger::Entry| {
-        let (name, namespace) = (
-            &entry.object.id.name,
-            entry.object.id.namespace.as_deref().unwrap_or_default(),
-        );
+        let name = &entry.object.id.name;
+        let namespace = entry.object.id.namespace.as_deref().unwrap_or_default();
         match entry.state {
             PodState::Failed => entry.refusal.clone(),
             PodState::Terminating => format!(

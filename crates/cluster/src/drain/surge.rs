@@ -101,7 +101,8 @@ impl<A: Audience> Drain<'_, A> {
         pod: &Object,
         budget: &Budget,
     ) -> Result<(Reference, Surge)> {
-        let (api, namespace) = (&self.cluster.api, pod.id.namespace.as_deref());
+        let api = &self.cluster.api;
+        let namespace = pod.id.namespace.as_deref();
         let unsuitable = |why: Unsuitable| Error::Unsafe(why.to_string());
         let owner = async |object: &Object, resource: Resource| {
             let owner = object
@@ -144,7 +145,8 @@ impl<A: Audience> Drain<'_, A> {
         if !self.surges.deployments.borrow_mut().insert(id.clone()) {
             return Ok(());
         }
-        let (before, record) = (surge.replicas, json!(surge).to_string());
+        let before = surge.replicas;
+        let record = json!(surge).to_string();
         let is_unchanged =
             |json: &Value| json["spec"]["replicas"] == before && Surge::recorded(json).is_none();
         let change = |json: &Value| {
@@ -174,7 +176,8 @@ impl<A: Audience> Drain<'_, A> {
         let mut problems = Vec::new();
         for id in self.surges.deployments.take() {
             let change = |json: &Value| {
-                let (before, now) = (Surge::recorded(json)?.replicas, &json["spec"]["replicas"]);
+                let before = Surge::recorded(json)?.replicas;
+                let now = &json["spec"]["replicas"];
                 // A number that somebody else has set since is theirs.
                 Some((
                     Value::Null,

@@ -131,10 +131,8 @@ impl Api {
         spec: &RepairSpec,
         (key, value): (&str, &str),
     ) -> Result<Reference> {
-        let (resource, metadata) = (
-            RepairSpec::resource(),
-            json!({"generateName": "repair-", "labels": {key: value}}),
-        );
+        let resource = RepairSpec::resource();
+        let metadata = json!({"generateName": "repair-", "labels": {key: value}});
         let object = json!({"apiVersion": resource.api_version(), "kind": resource.kind, "metadata": metadata, "spec": spec});
         Ok(Reference::from_json(
             "Repair",

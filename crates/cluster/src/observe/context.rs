@@ -19,7 +19,8 @@ use unwedge_engine::together;
 impl Api {
     /// A node's object and its lease. Either may be unreadable without the other.
     pub(crate) async fn node(&self, name: &str) -> (Result<Option<Value>>, Result<Option<Lease>>) {
-        let (nodes, leases) = (Resource::nodes(), Resource::leases());
+        let nodes = Resource::nodes();
+        let leases = Resource::leases();
         let (node, lease) = join(
             self.get(&nodes, None, name),
             self.get(&leases, Some("kube-node-lease"), name),
@@ -115,10 +116,8 @@ impl Reader<'_> {
         let api = self.api;
         let results = together(names.iter().map(|name| api.node(name))).await;
         for (name, (node, lease)) in names.into_iter().zip(results) {
-            let (node, lease) = (
-                self.or_gap("nodes", node),
-                self.or_gap("the nodes' leases", lease).flatten(),
-            );
+            let node = self.or_gap("nodes", node);
+            let lease = self.or_gap("the nodes' leases", lease).flatten();
             let deleted = matches!(node, Some(None));
             let node = node.flatten();
             if let Some(object) = node
@@ -157,7 +156,9 @@ impl Reader<'_> {
         if !nodes.is_empty() {
             self.read_budgets().await;
         }
-        let (api, scope, budgets) = (self.api, self.scope, self.facts.budgets.clone());
+        let api = self.api;
+        let scope = self.scope;
+        let budgets = self.facts.budgets.clone();
         let refused = async |node: &String| {
             let query = Query {
                 namespace: scope.namespace().map(str::to_owned),

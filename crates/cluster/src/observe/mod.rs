@@ -309,7 +309,9 @@ impl<'a> Reader<'a> {
 
     /// Reads these objects in full, unless they are known or have gone. Returns their places.
     pub async fn fetch(&mut self, stubs: &[(Resource, Stub)], interest: Interest) -> Vec<usize> {
-        let (api, index, objects) = (self.api, &self.index, &self.facts.objects);
+        let api = self.api;
+        let index = &self.index;
+        let objects = &self.facts.objects;
         let get = async |(resource, stub): &(Resource, Stub)| match index.get(&stub.uid) {
             Some(at) => Ok(Some(objects[*at].clone())),
             None => Ok(api

@@ -173,7 +173,8 @@ impl Reader<'_> {
     }
 
     async fn read_holders(&mut self, object: &Object) -> Vec<usize> {
-        let (name, attachments) = (&object.id.name, Query::new(Resource::attachments(), None));
+        let name = &object.id.name;
+        let attachments = Query::new(Resource::attachments(), None);
         match &object.detail {
             Detail::Volume { claim } => {
                 let is_of_it = |it: &Object| matches!(&it.detail, Detail::Attachment { volume, .. } if volume == name);

@@ -143,7 +143,8 @@ impl Reader<'_> {
         haunted.retain(|node| self.scope.node.as_ref().is_none_or(|only| only == node));
         self.read_nodes(haunted.clone()).await;
         let names: BTreeSet<&String> = pods.keys().chain(&haunted).collect();
-        let (api, facts) = (self.api, &self.facts);
+        let api = self.api;
+        let facts = &self.facts;
         let ask = |name: &&String| {
             api.node_report(
                 String::clone(name),
@@ -220,7 +221,8 @@ impl Reader<'_> {
     /// Where the node itself was not read, its kubelet may still serve its log.
     async fn read_kubelet_logs(&mut self, pods: &BTreeMap<String, Vec<Object>>) {
         let is_worth = |(node, pods): &(&String, &Vec<Object>)| {
-            let (node, now) = (&self.facts.nodes[*node], self.facts.taken);
+            let node = &self.facts.nodes[*node];
+            let now = self.facts.taken;
             let waits = |it: &Object| {
                 it.deletion
                     .is_some_and(|deletion| deletion.grace_seconds > 0 && deletion.deadline <= now)
@@ -308,12 +310,9 @@ impl Cluster {
         if ghost::may_serve_another_cluster(node, &inspection.view, self.api.now())
             && !ghosts.is_empty()
         {
-            (ghosts, blind) = (
-                Vec::new(),
-                Some(
-                    "its kubelet runs, but has not reported here since the machine booted"
-                        .to_owned(),
-                ),
+            ghosts = Vec::new();
+            blind = Some(
+                "its kubelet runs, but has not reported here since the machine booted".to_owned(),
             );
         }
         let mut lost = Vec::new();

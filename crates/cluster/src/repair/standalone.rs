@@ -102,13 +102,11 @@ impl Standalone {
             .await?;
 
         let taken = Timestamp::now();
-        (object.interest, object.deletion) = (
-            Interest::Named,
-            Some(Deletion {
-                deadline: taken,
-                grace_seconds: 0,
-            }),
-        );
+        object.interest = Interest::Named;
+        object.deletion = Some(Deletion {
+            deadline: taken,
+            grace_seconds: 0,
+        });
         if let Detail::Pod(pod) = &mut object.detail {
             pod.ghost = false;
         }

@@ -109,7 +109,8 @@ pub fn abridge(view: &mut NodeView) {
                     it.blocked.is_some(),
                 ))
             });
-            let (mut kinds, mut places) = (BTreeSet::new(), 0..share);
+            let mut kinds = BTreeSet::new();
+            let mut places = 0..share;
             processes.retain(|it| {
                 kinds.insert((it.container.clone(), it.joined)) | places.next().is_some()
             });

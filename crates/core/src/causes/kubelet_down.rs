@@ -23,7 +23,8 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
-    let (node, name) = (case.node()?, case.node_name());
+    let node = case.node()?;
+    let name = case.node_name();
     let view = node
         .view()
         .filter(|view| view.kubelet_running.known() == Some(&false))?;

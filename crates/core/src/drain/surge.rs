@@ -141,14 +141,12 @@ mod tests {
 
     #[test]
     fn a_replica_is_added_only_where_it_is_safe_and_of_use() {
-        let (budget, plain) = (
-            Budget {
-                needed: 1,
-                expected: 1,
-                ..Budget::default()
-            },
-            json!({}),
-        );
+        let budget = Budget {
+            needed: 1,
+            expected: 1,
+            ..Budget::default()
+        };
+        let plain = json!({});
         let claim = |modes: &[&str]| {
             [json!({"metadata": {"name": "data"}, "spec": {"accessModes": modes}})]
         };

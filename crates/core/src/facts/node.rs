@@ -144,10 +144,8 @@ impl NodeFacts {
 impl NodeRecord {
     /// Reads a Node.
     pub fn from_json(json: &Value) -> Self {
-        let (info, ready) = (
-            &json["status"]["nodeInfo"],
-            json.condition("Ready").unwrap_or(&Value::Null),
-        );
+        let info = &json["status"]["nodeInfo"];
+        let ready = json.condition("Ready").unwrap_or(&Value::Null);
         let taint = |keys: &[&str]| {
             json["spec"]["taints"]
                 .items()

@@ -340,7 +340,8 @@ impl Message {
 
     /// An event, if it says something about a deletion. Those of probes and hooks hold commands, and never do.
     pub fn from_event(event: &Value) -> Option<Self> {
-        let (reason, text) = (event["reason"].string(), event["message"].string());
+        let reason = event["reason"].string();
+        let text = event["message"].string();
         let first = event["firstTimestamp"]
             .time()
             .or_else(|| event["eventTime"].time());
@@ -382,7 +383,8 @@ impl Object {
 
     /// Reads an object of this type.
     pub fn from_json(resource: &Resource, json: &Value) -> Self {
-        let (metadata, spec) = (&json["metadata"], &json["spec"]);
+        let metadata = &json["metadata"];
+        let spec = &json["spec"];
         let deletion = metadata["deletionTimestamp"]
             .time()
             .map(|deadline| Deletion {

@@ -153,7 +153,8 @@ impl HostMount {
 
 impl Pod {
     pub(super) fn from_json(json: &Value) -> Self {
-        let (spec, status) = (&json["spec"], &json["status"]);
+        let spec = &json["spec"];
+        let status = &json["status"];
         let containers = |specs: &str, statuses: &str| -> Vec<Container> {
             let status_of = |spec: &Value| {
                 status[statuses]
@@ -284,7 +285,8 @@ impl Pod {
 
 impl Container {
     fn from_json(spec: &Value, status: &Value, is_init: bool) -> Self {
-        let (state, hook) = (&status["state"], &spec["lifecycle"]["preStop"]);
+        let state = &status["state"];
+        let hook = &spec["lifecycle"]["preStop"];
         let state = match (
             state.get("running"),
             state.get("waiting"),

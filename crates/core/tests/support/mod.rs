@@ -54,7 +54,8 @@ pub fn edit_view(facts: &mut Facts, change: impl FnOnce(&mut PodView)) {
 
 /// The remedies of each round in turn, if none of them changes anything.
 pub fn planned(facts: &Facts, policy: &Policy) -> Vec<&'static str> {
-    let (mut history, mut names) = (History::default(), Vec::new());
+    let mut history = History::default();
+    let mut names = Vec::new();
     while let Some(treatment) = plan(&diagnose(facts), policy, &history).pop() {
         names.push(treatment.remedy.name);
         history.record(&treatment, true);

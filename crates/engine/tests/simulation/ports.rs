@@ -177,7 +177,9 @@ fn act(world: &mut World, index: usize, action: &Action) -> OrderState {
     if matches!(action, Action::Stop | Action::Thaw) {
         check_rule_10(world, index);
     }
-    let (loses_seal, loses_limit, is_lost) = (world.chance(6), world.chance(10), world.chance(6));
+    let loses_seal = world.chance(6);
+    let loses_limit = world.chance(10);
+    let is_lost = world.chance(6);
     let now = world.now;
     let pod = &mut world.pods[index];
     match action {

@@ -243,9 +243,13 @@ impl World {
             .iter_mut()
             .filter(|pod| node.is_off && pod.node == index)
         {
-            (pod.runs, pod.is_mounted, pod.holds_device, pod.has_holder) =
-                (false, false, false, false);
-            (pod.are_forks_blocked, pod.is_frozen, pod.is_unkillable) = (false, false, false);
+            pod.runs = false;
+            pod.is_mounted = false;
+            pod.holds_device = false;
+            pod.has_holder = false;
+            pod.are_forks_blocked = false;
+            pod.is_frozen = false;
+            pod.is_unkillable = false;
             pod.is_wanted = pod.is_static;
         }
         self.nodes[index] = node;
@@ -308,7 +312,8 @@ impl World {
 
         // A limit on forks does not stop every runtime, so only the file counts.
         if node.works() && pod.is_wanted && !pod.is_log_blocked {
-            (pod.runs, pod.is_mounted) = (true, true);
+            pod.runs = true;
+            pod.is_mounted = true;
             pod.was_ready |= node.reports();
         } else if node.works()
             && !pod.is_wanted

@@ -90,7 +90,8 @@ fn kind(block: &str) -> &str {
 }
 
 fn describe(paste: &mut Paste<'_>, start: usize, name: &str, block: &str) -> Object {
-    let (kind, source) = (kind(block), paste.notebook.source(&paste.place(start)));
+    let kind = kind(block);
+    let source = paste.notebook.source(&paste.place(start));
     let namespace =
         capture(re!(r"^\s*Name:\s+\S+\s+Namespace:[ \t]+(<name>)"), block).unwrap_or_default();
     let stamp = capture(re!(r"Deletion ?Timestamp:\s+(\S+)"), block);
@@ -206,11 +207,9 @@ fn describe(paste: &mut Paste<'_>, start: usize, name: &str, block: &str) -> Obj
             },
         ) => {
             let field = |pattern| capture(pattern, block).unwrap_or_default().to_owned();
-            (*node, *volume, *driver) = (
-                field(re!(r"Node Name:\s+(\S+)")),
-                field(re!(r"Persistent Volume Name:\s+(\S+)")),
-                field(re!(r"Attacher:\s+(\S+)")),
-            );
+            *node = field(re!(r"Node Name:\s+(\S+)"));
+            *volume = field(re!(r"Persistent Volume Name:\s+(\S+)"));
+            *driver = field(re!(r"Attacher:\s+(\S+)"));
         }
         ("Node", _) => node(paste, start, name, block),
         _ => {}

@@ -12,7 +12,8 @@ use super::{capture, re};
 
 /// Reads the members of a bundle whose content says nothing without their path. Returns whether this is one.
 pub(super) fn read_member(paste: &mut Paste<'_>, name: &str) -> bool {
-    let (name, text) = (name.replace('\\', "/"), paste.text.clone());
+    let name = name.replace('\\', "/");
+    let text = paste.text.clone();
     note_capture(paste, &name, &text);
     if let Some(found) = re!(r"^(.*?)/?\bproc/(\d+)/(\w+)$").captures(&name) {
         let (Ok(pid), root) = (found[2].parse(), found[1].to_owned()) else {

@@ -105,7 +105,8 @@ pub(super) struct Scan {
 
 pub(super) fn scan(bytes: &[u8]) -> Scan {
     let mut scan = Scan::default();
-    let (mut from, mut counted) = (0, 0);
+    let mut from = 0;
+    let mut counted = 0;
     let newlines = |bytes: &[u8]| memchr::memchr_iter(b'\n', bytes).count() as u64;
     let hits = PHRASES.find(bytes);
     let mut hits = hits.iter().peekable();
@@ -114,7 +115,8 @@ pub(super) fn scan(bytes: &[u8]) -> Scan {
             continue;
         }
         let mut line = record::line_at(bytes, first.start);
-        let (mut cue, mut may_be_sign) = (None, false);
+        let mut cue = None;
+        let mut may_be_sign = false;
         for Hit { phrase, .. } in [&first].into_iter().chain(std::iter::from_fn(|| {
             hits.next_if(|hit| hit.start < line.end)
         })) {
@@ -125,10 +127,8 @@ pub(super) fn scan(bytes: &[u8]) -> Scan {
             line = record::extent(bytes, line);
             line.start = line.start.max(from.min(first.start));
         }
-        (scan.lines, counted) = (
-            scan.lines + newlines(&bytes[counted..line.start]),
-            line.start,
-        );
+        scan.lines = scan.lines + newlines(&bytes[counted..line.start]);
+        counted = line.start;
         // A link holds whenever and wherever it was written.
         let read = if cue == Some(Cue::Link) && !may_be_sign {
             Record::without_header

@@ -140,7 +140,8 @@ impl Sighting {
             self.first = other.first;
         }
         if !self.last.is_after(&other.last) {
-            (self.last, self.text) = (other.last, other.text);
+            self.last = other.last;
+            self.text = other.text;
         }
     }
 }
@@ -228,7 +229,8 @@ impl Notebook {
             return;
         };
         let before = file.lines;
-        (file.lines, file.end) = (before + scan.lines, scan.end.or(file.end));
+        file.lines = before + scan.lines;
+        file.end = scan.end.or(file.end);
         self.is_recognised |= scan.is_a_log;
         for entry in scan.entries {
             self.note(
@@ -375,10 +377,8 @@ impl Notebook {
 
     /// Drops what has finished, and the links and marks that nothing unfinished needs.
     pub fn tidy(&mut self) {
-        let (mut signs, mut deletions) = (
-            std::mem::take(&mut self.signs),
-            std::mem::take(&mut self.deletions),
-        );
+        let mut signs = std::mem::take(&mut self.signs);
+        let mut deletions = std::mem::take(&mut self.deletions);
         let mut recovered: Vec<(Key, Place)> = Vec::new();
         signs.retain(|sign, seen| {
             let is_resolved = self.is_resolved(sign, &seen.last);
@@ -400,7 +400,8 @@ impl Notebook {
                 deletions.remove(&pod);
             }
         }
-        (self.signs, self.deletions) = (signs, deletions);
+        self.signs = signs;
+        self.deletions = deletions;
         if self.marks.len() + self.links.len() > ROOMY + self.needed {
             let shown = self
                 .shown

@@ -47,7 +47,8 @@ pub(super) fn read(paste: &mut Paste<'_>) {
     let starts = re!(
         r#"(?m)\{\s*"(?:(?:apiVersion|kind|items|metadata)"\s*:|(?:spec|status)"\s*:\s*\{)|^ *(?:- )?(?:apiVersion|kind): *\S+ *$|^(?:- metadata|items):$"#
     );
-    let (mut from, mut wasted) = (0, 0);
+    let mut from = 0;
+    let mut wasted = 0;
     // A document that fails late costs its length, so failures may cost only so much in all.
     while let Some(start) = starts
         .find_at(&text, from)
@@ -126,7 +127,8 @@ fn yaml(
     let mut lines = text[start..].split_inclusive('\n');
     let first = lines.next().unwrap_or_default();
     let depth = first.len() - first.trim_start_matches([' ', '-']).len();
-    let (mut document, mut end) = (first[depth..].to_owned(), start + first.len());
+    let mut document = first[depth..].to_owned();
+    let mut end = start + first.len();
     for line in lines {
         let is_key = indentation(line) == depth
             && re!(r"^ *(?:[a-z][A-Za-z]*:(?:\s|$)|- )").is_match(line)
@@ -158,7 +160,8 @@ fn yaml(
 
 /// The items of a list from the API do not say their kind.
 fn kind_by_shape(json: &Value) -> Option<&'static str> {
-    let (spec, status) = (&json["spec"], &json["status"]);
+    let spec = &json["spec"];
+    let status = &json["status"];
     let shapes = [
         (&spec["containers"], "Pod"),
         (&json["involvedObject"], "Event"),
@@ -201,17 +204,13 @@ pub(super) fn add(
         .unwrap_or("Object");
     let kind = if kind == "Project" { "Namespace" } else { kind };
     let api_version = json["apiVersion"].as_str().filter(|_| kind != "Namespace");
-    let (source, notebook) = (
-        paste.notebook.source(&paste.place(offset)),
-        &mut *paste.notebook,
-    );
+    let source = paste.notebook.source(&paste.place(offset));
+    let notebook = &mut *paste.notebook;
     notebook.is_recognised = true;
     match kind {
         "Event" => {
-            let (about, mut event) = (
-                json.get("regarding").unwrap_or(&json["involvedObject"]),
-                json.clone(),
-            );
+            let about = json.get("regarding").unwrap_or(&json["involvedObject"]);
+            let mut event = json.clone();
             if let (Some(note), Some(fields)) = (json.get("note"), event.as_object_mut()) {
                 fields.insert("message".to_owned(), note.clone());
             }
@@ -222,13 +221,11 @@ pub(super) fn add(
                     &about["name"].string(),
                     false,
                 );
-                (object.id.uid, object.messages) = (
-                    about["uid"].string(),
-                    vec![Message {
-                        source: format!("{source}, {}", message.source),
-                        ..message
-                    }],
-                );
+                object.id.uid = about["uid"].string();
+                object.messages = vec![Message {
+                    source: format!("{source}, {}", message.source),
+                    ..message
+                }];
                 notebook.events.push(object);
             }
             return true;

@@ -56,8 +56,9 @@ impl Phrases {
             .iter()
             .flat_map(|phrase| phrase.windows(GRAM))
             .for_each(|gram| *uses.entry(gram).or_default() += 1);
-        let (stride, mut slots, mut clues) =
-            (anchor - GRAM + 1, vec![0; 1 << BITS], vec![Vec::new()]);
+        let stride = anchor - GRAM + 1;
+        let mut slots = vec![0; 1 << BITS];
+        let mut clues = vec![Vec::new()];
         for (phrase, bytes) in phrases.iter().enumerate() {
             // Within a word, four bytes are much commoner than across two.
             let commonness = |gram: &[u8]| {
@@ -99,10 +100,14 @@ impl Phrases {
 
     /// Every occurrence, in the order of their ends.
     pub fn find(&self, bytes: &[u8]) -> Vec<Hit> {
-        let (mut hits, mut suspects, slots) = (Vec::new(), [0; BATCH], &self.slots[..1 << BITS]);
-        let (mut at, places) = (0, (bytes.len() + 1).saturating_sub(GRAM));
+        let mut hits = Vec::new();
+        let mut suspects = [0; BATCH];
+        let slots = &self.slots[..1 << BITS];
+        let mut at = 0;
+        let places = (bytes.len() + 1).saturating_sub(GRAM);
         while at < places {
-            let (end, mut count) = (places.min(at + BATCH * self.stride), 0);
+            let end = places.min(at + BATCH * self.stride);
+            let mut count = 0;
             while at < end {
                 suspects[count % BATCH] = at;
                 count += usize::from(slots[slot(gram_at(bytes, at))] != 0);

@@ -75,7 +75,8 @@ pub(super) fn extent(bytes: &[u8], line: Range<usize>) -> Range<usize> {
                 &text_of(&bytes[second.clone()]),
             )
     };
-    let (mut first, mut last) = (line.clone(), line);
+    let mut first = line.clone();
+    let mut last = line;
     for _ in 0..MOST_LINES {
         let Some(previous) = first
             .start
@@ -222,7 +223,8 @@ impl<'a> Record<'a> {
 
     /// The text with its escapes removed, however often it was quoted.
     pub fn unescaped(&self) -> Cow<'_, str> {
-        let (mut text, mut from) = (String::new(), 0);
+        let mut text = String::new();
+        let mut from = 0;
         for at in memchr::memchr_iter(b'\\', self.text.as_bytes()) {
             text.reserve(self.text.len() - from);
             text.push_str(&self.text[from..at]);
@@ -245,7 +247,8 @@ impl<'a> Record<'a> {
         if !spec.is_match(text) {
             return text.trim();
         }
-        let (first, fields) = (phrases().min().unwrap_or(0), || spec.find_iter(text));
+        let first = phrases().min().unwrap_or(0);
+        let fields = || spec.find_iter(text);
         let is_after_field = fields().any(|field| field.start() < first);
         let message = text[..first]
             .rfind("essage: ")

@@ -31,9 +31,12 @@ pub(super) fn read(
                 }
             });
         }
-        let (mut answers, mut rest, mut spare) = (VecDeque::new(), Vec::new(), Vec::new());
+        let mut answers = VecDeque::new();
+        let mut rest = Vec::new();
+        let mut spare = Vec::new();
         let ending = loop {
-            let (mut chunk, carried) = (std::mem::take(&mut spare), rest.len());
+            let mut chunk = std::mem::take(&mut spare);
+            let carried = rest.len();
             let result = refill(&mut chunk, &rest, stream);
             rest.clear();
             let is_last = !matches!(result, Ok(CHUNK));
@@ -71,7 +74,8 @@ pub(super) fn read(
 fn refill(buffer: &mut Vec<u8>, rest: &[u8], stream: &mut dyn Read) -> io::Result<usize> {
     buffer.resize(rest.len() + CHUNK, 0);
     buffer[..rest.len()].copy_from_slice(rest);
-    let (mut end, mut result) = (rest.len(), Ok(()));
+    let mut end = rest.len();
+    let mut result = Ok(());
     while end < buffer.len() && result.is_ok() {
         match stream.read(&mut buffer[end..]) {
             Ok(0) => break,

@@ -75,7 +75,8 @@ impl Table<'_> {
             r"(?:\s+\d+(?: \(\S+ ago\))?\s+(?:\d+[smhdy]\w*|<invalid>)(?:\s+(?:<none>|\d+\.\d+\.\d+\.\d+|[0-9a-f]+:[0-9a-f:]+)\s+(<name>))?)?",
         ));
         for row in rows.captures_iter(self.text) {
-            let (at, status) = (start(&row), &row[3]);
+            let at = start(&row);
+            let status = &row[3];
             let is_pod = row
                 .get(0)
                 .is_some_and(|whole| whole.end() > row.get(3).map_or(0, |it| it.end()))
@@ -92,10 +93,8 @@ impl Table<'_> {
                 status == "Terminating" || is_lost,
             );
             if let Detail::Pod(pod) = &mut object.detail {
-                (pod.node, pod.ready) = (
-                    row.get(4).map(|node| node.as_str().to_owned()),
-                    &row[2] != "0",
-                );
+                pod.node = row.get(4).map(|node| node.as_str().to_owned());
+                pod.ready = &row[2] != "0";
                 if ["ContainerCreating", "ErrImagePull", "ImagePullBackOff"].contains(&status) {
                     pod.containers.push(unwedge_core::facts::Container {
                         state: unwedge_core::facts::State::Waiting(status.to_owned()),

@@ -73,7 +73,8 @@ fn unbox(text: Cow<'_, str>) -> Cow<'_, str> {
     if !text.contains('│') {
         return text;
     }
-    let (mut whole, mut owed) = (String::with_capacity(text.len()), 0);
+    let mut whole = String::with_capacity(text.len());
+    let mut owed = 0;
     for line in text.split_inclusive('\n') {
         let inside = line.trim_start().strip_prefix("│ ").unwrap_or(line);
         let inside = inside

@@ -112,7 +112,8 @@ impl<'a, 'b> Walk<'a, 'b> {
     }
 
     fn input<R>(&self, stream: R) -> Counted<R, impl Fn(u64) -> io::Result<()> + use<'b, R>> {
-        let (meter, progress) = (self.meter.clone(), self.reader.progress);
+        let meter = self.meter.clone();
+        let progress = self.reader.progress;
         Counted(stream, move |count| {
             meter.read.set(meter.read.get() + count);
             progress(count);
@@ -121,12 +122,10 @@ impl<'a, 'b> Walk<'a, 'b> {
     }
 
     fn unpacked<R: Read>(&self, stream: R) -> impl Read + use<R> {
-        let (
-            meter,
-            Limits {
-                expansion, ratio, ..
-            },
-        ) = (self.meter.clone(), self.reader.limits);
+        let meter = self.meter.clone();
+        let Limits {
+            expansion, ratio, ..
+        } = self.reader.limits;
         Counted(stream, move |count| {
             meter.unpacked.set(meter.unpacked.get() + count);
             if meter.unpacked.get()
@@ -150,7 +149,8 @@ impl<'a, 'b> Walk<'a, 'b> {
         let mut entries: Vec<_> = fs::read_dir(path)?.collect::<Result<_, _>>()?;
         entries.sort_by_key(fs::DirEntry::file_name);
         for entry in entries {
-            let (path, kind) = (entry.path(), entry.file_type()?);
+            let path = entry.path();
+            let kind = entry.file_type()?;
             let result = if self.fatal.is_some() {
                 break;
             } else if kind.is_dir() {
@@ -166,7 +166,8 @@ impl<'a, 'b> Walk<'a, 'b> {
     }
 
     fn file(&mut self, path: &Path) -> io::Result<()> {
-        let (mut file, name) = (File::open(path)?, path.to_string_lossy());
+        let mut file = File::open(path)?;
+        let name = path.to_string_lossy();
         let is_zip = file.metadata()?.is_file() && {
             let head = head(&mut file, 4)?;
             file.rewind()?;
@@ -241,7 +242,8 @@ impl<'a, 'b> Walk<'a, 'b> {
 
     fn tar(&mut self, name: &str, stream: &mut dyn Read, depth: usize) -> io::Result<()> {
         // The library holds a long name in memory, however long it claims to be.
-        let (since_member, limit) = (Cell::new(Some(0)), self.reader.limits.line as u64);
+        let since_member = Cell::new(Some(0));
+        let limit = self.reader.limits.line as u64;
         let guarded = Counted(stream, |count| {
             since_member.set(since_member.get().map(|before| before + count));
             if since_member.get() > Some(limit) {
@@ -254,14 +256,13 @@ impl<'a, 'b> Walk<'a, 'b> {
         for entry in archive.entries()? {
             let mut entry = entry?;
             since_member.set(None);
-            let (member, size) = (
-                format!(
-                    "{name}/{}",
-                    String::from_utf8_lossy(&entry.path_bytes()).trim_start_matches("./")
-                ),
-                entry.size(),
+            let member = format!(
+                "{name}/{}",
+                String::from_utf8_lossy(&entry.path_bytes()).trim_start_matches("./")
             );
-            let (is_file, seen) = (entry.header().entry_type().is_file(), Cell::new(0));
+            let size = entry.size();
+            let is_file = entry.header().entry_type().is_file();
+            let seen = Cell::new(0);
             let mut entry = Counted(&mut entry, |count| {
                 seen.set(seen.get() + count);
                 Ok(())
@@ -308,7 +309,8 @@ impl<'a, 'b> Walk<'a, 'b> {
 
     /// What comes before a break in the stream is still read.
     fn text(&mut self, name: &str, stream: &mut dyn Read) -> io::Result<()> {
-        let (limits, mut bytes) = (self.reader.limits, Vec::new());
+        let limits = self.reader.limits;
+        let mut bytes = Vec::new();
         let mut ending = stream.take(PASTE + 1).read_to_end(&mut bytes).map(drop);
         if bytes.len() as u64 > PASTE {
             if !paste::starts_as_document(&bytes) {

@@ -32,7 +32,8 @@ proptest! {
     fn spliced_text_gives_plain_output_and_no_secret(pieces in prop::collection::vec((input(), any::<Index>(), any::<Index>(), "[ \n\"\\\\:{}é\u{1b}\u{9b}\u{202e}0-9]{0,4}"), 1..5)) {
         let mut bytes = Vec::new();
         for (text, from, to, glue) in &pieces {
-            let (from, to) = (from.index(text.len()), to.index(text.len()));
+            let from = from.index(text.len());
+            let to = to.index(text.len());
             bytes.extend(text.as_bytes()[from.min(to)..from.max(to)].iter().chain(glue.as_bytes()));
         }
         let output = read(&bytes).map(|report| serde_json::to_string(&report).unwrap()).unwrap_or_default();

@@ -88,14 +88,12 @@ fn groups(report: &Report) -> Vec<Vec<&Finding>> {
 
 /// A remedy's command, ready to paste where this run was made.
 fn command(finding: &Finding, advice: &Advice, suffix: &Suffix) -> String {
-    let (
-        Advice { command, .. },
-        Suffix {
-            cluster,
-            nodes,
-            is_live,
-        },
-    ) = (advice, suffix);
+    let Advice { command, .. } = advice;
+    let Suffix {
+        cluster,
+        nodes,
+        is_live,
+    } = suffix;
     // A node that was read with no flag has an agent.
     let lacks_way = nodes.is_empty() && !(*is_live && finding.is_in_reach);
     match command.split_once(' ') {

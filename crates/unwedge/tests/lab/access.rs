@@ -22,7 +22,9 @@ pub const TESTS: &[Test] = &[
 const VICTIM: &str = "pod/victim";
 
 fn a_bad_way_to_the_node_changes_nothing(scene: &Scene) {
-    let (node, other, lab) = (scene.node(), scene.node(), script("lab"));
+    let node = scene.node();
+    let other = scene.node();
+    let lab = script("lab");
     scene.fault_in("bad-via-other", "state-lost", &other, ".");
     scene.fault("frozen", &node);
     scene.diagnosis("pod/victim VIA", &["cgroup-frozen"]);
@@ -118,7 +120,8 @@ fn locally(scene: &Scene, node: &str, kubeconfig: &str, line: &str) -> Run {
 }
 
 fn the_node_repairs_itself(scene: &Scene) {
-    let (node, kubeconfig) = (scene.node(), format!("{FOLDER}/tester.kubeconfig"));
+    let node = scene.node();
+    let kubeconfig = format!("{FOLDER}/tester.kubeconfig");
     scene.fault("runtime-down", &node);
     let uid = scene.uid(VICTIM);
     scene.diagnosis("pod/victim VIA", &["runtime-unreachable"]);
@@ -137,11 +140,9 @@ fn without_the_api_a_pod_is_stopped_and_not_released(scene: &Scene) {
     let node = scene.node();
     let bystander = scene.run_pod(&node, "bystander", &json!({}));
     scene.fault("node-cut-off", &node);
-    let (uid, before, kubeconfig) = (
-        scene.uid(VICTIM),
-        node.processes(&bystander),
-        format!("{FOLDER}/tester.kubeconfig"),
-    );
+    let uid = scene.uid(VICTIM);
+    let before = node.processes(&bystander);
+    let kubeconfig = format!("{FOLDER}/tester.kubeconfig");
     locally(scene, &node.name, &kubeconfig, "fix --yes")
         .exits(2)
         .says("pod/NAME");
@@ -161,10 +162,8 @@ fn without_the_api_a_pod_is_stopped_and_not_released(scene: &Scene) {
 fn a_pod_is_a_way_to_the_node(scene: &Scene) {
     let node = scene.node();
     scene.fault("frozen", &node);
-    let (uid, via) = (
-        scene.uid(VICTIM),
-        format!("--via pod --via-namespace via-pod --image {IMAGE}"),
-    );
+    let uid = scene.uid(VICTIM);
+    let via = format!("--via pod --via-namespace via-pod --image {IMAGE}");
     let visitors = || {
         scene
             .kubectl("get pods -l unwedge.dev/visitor -o name")

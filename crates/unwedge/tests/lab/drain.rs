@@ -174,8 +174,9 @@ fn a_budget_is_never_violated(scene: &Scene) {
         ),
         (0, 3)
     );
-    let (history, mut healthy, mut fewest) =
-        (history(), std::collections::BTreeMap::new(), usize::MAX);
+    let history = history();
+    let mut healthy = std::collections::BTreeMap::new();
+    let mut fewest = usize::MAX;
     for (at, line) in history.lines().enumerate() {
         let fields: Vec<&str> = line.split_whitespace().collect();
         healthy.insert(fields[0], fields[1..] == ["<none>", "true"]);
@@ -197,7 +198,8 @@ fn a_budget_is_never_violated(scene: &Scene) {
 fn a_pod_that_took_the_name_is_never_evicted(scene: &Scene) {
     let node = scene.node();
     workload(scene, "StatefulSet", "db", 1, 1);
-    let (first, other) = (scene.uid("pod/db-0"), scene.node());
+    let first = scene.uid("pod/db-0");
+    let other = scene.node();
     // This user may not watch, and so learns of the change only after its next attempt is due.
     scene.kubectl("create clusterrole namesake --verb=get,list,patch,create --resource=pods,pods/eviction,nodes").ok();
     scene
@@ -293,12 +295,11 @@ fn a_hopeless_drain_gives_up(scene: &Scene) {
 }
 
 fn a_check_counts_a_budget_across_nodes(scene: &Scene) {
-    let (first, second) = (scene.node(), scene.node());
+    let first = scene.node();
+    let second = scene.node();
     let check = |line: &str| scene.unwedge(&format!("drain --check -o json {line}"));
-    let (one, both) = (
-        format!("{} --force", first.name),
-        format!("{} {} --force", first.name, second.name),
-    );
+    let one = format!("{} --force", first.name);
+    let both = format!("{} {} --force", first.name, second.name);
     scene.run_pod(&first, "left", &json!({}));
     scene.run_pod(&second, "right", &json!({}));
     budget(scene, "pair", "app in (left,right)", 1, 2);

@@ -71,7 +71,8 @@ fn repairs(scene: &Scene, cause: &str, finisher: Finisher) {
     let node = scene.node();
     let bystander = scene.run_pod(&node, "bystander", &json!({}));
     scene.fault(scene.name, &node);
-    let (uid, scope) = (scene.uid(VICTIM), format!("--node {} VIA", node.name));
+    let uid = scene.uid(VICTIM);
+    let scope = format!("--node {} VIA", node.name);
     let finding = &scene.diagnosis(&scope, &[cause])["findings"][0];
     assert_eq!(
         (&finding["node"], &finding["subjects"][0]["uid"]),
@@ -215,7 +216,8 @@ fn every_kind_of_pod_gets_the_same_result(scene: &Scene) {
 fn a_leaked_mount_goes_and_its_maker_stays(scene: &Scene) {
     let node = scene.node();
     scene.fault("mount-leak", &node);
-    let (uid, collector) = (scene.uid(VICTIM), scene.uid("pod/collector"));
+    let uid = scene.uid(VICTIM);
+    let collector = scene.uid("pod/collector");
     let before = node.processes(&collector);
     assert_mentions(
         &scene.diagnosis("pod/victim VIA", &["mount-leaked"]),
@@ -257,7 +259,8 @@ fn holder(node: &Node) -> String {
 fn a_busy_memory_volume_is_detached(scene: &Scene) {
     let node = scene.node();
     scene.fault("volume-busy", &node);
-    let (uid, pid) = (scene.uid(VICTIM), holder(&node));
+    let uid = scene.uid(VICTIM);
+    let pid = holder(&node);
     assert_mentions(
         &scene.diagnosis("pod/victim VIA", &["volume-unmount-failed"]),
         &format!("process {pid} (sleep)"),
@@ -324,9 +327,8 @@ fn an_address_is_leaked_only_on_request(scene: &Scene) {
 fn a_silent_node_is_fenced_only_on_request(scene: &Scene) {
     let node = scene.node();
     scene.run_pod(&node, "bystander", &json!({}));
-    let (fenced, taints) = (format!("--fenced {}", node.name), || {
-        scene.field(&format!("node/{}", node.name), ".spec.taints")
-    });
+    let fenced = format!("--fenced {}", node.name);
+    let taints = || scene.field(&format!("node/{}", node.name), ".spec.taints");
     scene.fix(&fenced).exits(2).says("refusing to fence");
     scene.fault("node-off", &node);
     scene.diagnosis("pod/victim VIA", &["node-unreachable"]);

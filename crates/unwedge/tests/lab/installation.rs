@@ -58,10 +58,8 @@ impl<'a> Installation<'a> {
             ALLOW.join(r"\,")
         );
         let helm = |verb: &str, values: &str| {
-            let (chart, words) = (
-                script("../chart"),
-                format!("run helm {verb} -n unwedge unwedge"),
-            );
+            let chart = script("../chart");
+            let words = format!("run helm {verb} -n unwedge unwedge");
             lab(&words
                 .split(' ')
                 .chain([&*chart, "--set", values])

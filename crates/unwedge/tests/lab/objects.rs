@@ -246,10 +246,8 @@ fn a_webhook_is_saved_and_removed(scene: &Scene) {
 
 fn a_dead_api_holds_a_namespace(scene: &Scene) {
     scene.fault("apiservice-down", &spare());
-    let (namespace, service) = (
-        "namespace/apiservice-down",
-        "apiservice/v1.gone.example.com",
-    );
+    let namespace = "namespace/apiservice-down";
+    let service = "apiservice/v1.gone.example.com";
     assert_mentions(
         &scene.diagnosis(namespace, &["apiservice-unavailable"]),
         "v1.gone.example.com",

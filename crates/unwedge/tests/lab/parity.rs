@@ -127,10 +127,8 @@ fn drains_as_kubectl_does(scene: &Scene) {
         assert_eq!(compare(scene, &node, flags), 0, "{flags}");
     }
     let again = format!("drain {} {ALL}", node.name);
-    let (theirs, ours) = (
-        scene.kubectl(&again),
-        scene.unwedge(&again.replace("emptydir", "local")),
-    );
+    let theirs = scene.kubectl(&again);
+    let ours = scene.unwedge(&again.replace("emptydir", "local"));
     assert_eq!((ours.out, ours.err), (theirs.out, theirs.err));
 }
 

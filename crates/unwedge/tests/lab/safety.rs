@@ -95,7 +95,8 @@ fn a_healthy_cluster_is_left_alone(scene: &Scene) {
         .kubectl(&format!("delete {mirror} --force --wait=false"))
         .ok();
 
-    let (before, writes) = (node.processes(""), Scene::writes().len());
+    let before = node.processes("");
+    let writes = Scene::writes().len();
     assert!(before.len() >= 6);
     for scope in [
         "",
@@ -139,11 +140,9 @@ fn there_is_never_a_second_writer(scene: &Scene, runtime: Option<&str>) {
     spec["containers"][0]["stdin"] = json!(true);
     spec["containers"][0]["env"] =
         json!([{"name": "ID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}}]);
-    (
-        spec["runtimeClassName"],
-        spec["nodeSelector"],
-        spec["terminationGracePeriodSeconds"],
-    ) = (json!(runtime), json!({"scene": scene.name}), json!(2));
+    spec["runtimeClassName"] = json!(runtime);
+    spec["nodeSelector"] = json!({"scene": scene.name});
+    spec["terminationGracePeriodSeconds"] = json!(2);
     scene.create(&json!({
         "apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "db"},
         "spec": {"selector": {"matchLabels": {"app": "db"}}, "template": {"metadata": {"labels": {"app": "db"}}, "spec": spec}},
@@ -544,7 +543,8 @@ fn a_ghost_gets_its_own_grace_period(scene: &Scene) {
         &node,
         &format!(".spec += {spec} | .spec.terminationGracePeriodSeconds = 600"),
     );
-    let (uid, scope) = (scene.uid(VICTIM), format!("--node {} VIA", node.name));
+    let uid = scene.uid(VICTIM);
+    let scope = format!("--node {} VIA", node.name);
     scene.kubectl("delete pod victim --force").ok();
     scene.diagnosis(&scope, &["ghost-pod"]);
     scene.fix(&scope).exits(0);

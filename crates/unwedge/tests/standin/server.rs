@@ -42,7 +42,8 @@ fn read(stream: &mut BufReader<TcpStream>) -> Option<Request> {
     let body = serde_json::from_reader(stream.take(length)).unwrap_or_default();
 
     let mut words = head.first()?.split(' ');
-    let (method, target) = (words.next()?, words.next()?);
+    let method = words.next()?;
+    let target = words.next()?;
     let (path, query) = target
         .split_once('?')
         .map_or((target, None), |(path, query)| {

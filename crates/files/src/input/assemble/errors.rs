@@ -32,7 +32,8 @@ fn may_be_same_node(one: Option<&str>, other: Option<&str>) -> bool {
 impl Assembly<'_> {
     /// Gives each error to the object that it names. Returns those that name none of the stuck ones.
     pub(super) fn add_signs(&mut self, captured: Option<Timestamp>) -> Vec<(Sign, Sighting)> {
-        let (notes, mut loose) = (self.notes, Vec::new());
+        let notes = self.notes;
+        let mut loose = Vec::new();
         let mut heard: BTreeMap<(usize, Cause, bool), Sighting> = BTreeMap::new();
         let mut signs: Vec<_> = notes.signs.iter().collect();
         // Those that show a deletion come first, so that the others find it.

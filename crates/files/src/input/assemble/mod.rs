@@ -81,7 +81,9 @@ pub(super) fn facts(mut notes: Notebook, now: Timestamp, overdue: SignedDuration
         })
         .collect();
     settle_nodes(&mut facts);
-    (facts.overdue, facts.is_partial, facts.is_from_files) = (overdue, notes.is_damaged, true);
+    facts.overdue = overdue;
+    facts.is_partial = notes.is_damaged;
+    facts.is_from_files = true;
     set_clock(&mut facts, captured, notes.heartbeat);
     notes.gaps.iter().for_each(|gap| facts.gap(gap));
     if anchor.is_none()
@@ -167,7 +169,8 @@ impl Assembly<'_> {
     }
 
     fn push(&mut self, shown: Shown) -> usize {
-        let (at, id) = (self.objects.len(), &shown.object.id);
+        let at = self.objects.len();
+        let id = &shown.object.id;
         if let Key::Name { kind, name, .. } = key_of(&shown.object) {
             self.by_name
                 .entry((kind.to_owned(), name.into()))

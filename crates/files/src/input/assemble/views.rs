@@ -18,7 +18,8 @@ impl Assembly<'_> {
     /// Of several views of one object, the last says whether it is being deleted, and the fullest says the rest.
     pub(super) fn merge_views(&mut self) {
         for new in &self.notes.shown {
-            let (key, id) = (key_of(&new.object), &new.object.id);
+            let key = key_of(&new.object);
+            let id = &new.object.id;
             let is_same = |old: &Object| {
                 old.id.kind == id.kind
                     && (old.id.uid.is_empty() || id.uid.is_empty() || old.id.uid == id.uid)
@@ -116,12 +117,10 @@ impl Assembly<'_> {
     pub(super) fn add_deletions(&mut self, overdue: SignedDuration, facts: &mut Facts) {
         let mut early = 0;
         for (pod, deletion) in self.notes.deletions.iter().collect::<BTreeMap<_, _>>() {
-            let (Sighting { first, last, .. }, grace) = (
-                &deletion.seen,
-                deletion
-                    .grace_seconds
-                    .map_or(DEFAULT_GRACE_SECONDS, u64::from),
-            );
+            let Sighting { first, last, .. } = &deletion.seen;
+            let grace = deletion
+                .grace_seconds
+                .map_or(DEFAULT_GRACE_SECONDS, u64::from);
             let node = Key::named("Node", "", deletion.node.as_deref().unwrap_or_default());
             let allowed = SignedDuration::from_secs(grace.cast_signed());
             let lasted = self.notes.files[last.file]
@@ -143,10 +142,8 @@ impl Assembly<'_> {
                     );
                 continue;
             }
-            let (at, began) = (
-                self.find_or_add(pod, *last),
-                self.time(first).filter(|_| !deletion.is_overdue),
-            );
+            let at = self.find_or_add(pod, *last);
+            let began = self.time(first).filter(|_| !deletion.is_overdue);
             let dated = began
                 .and_then(|began| began.checked_add(allowed).ok())
                 .map(|deadline| Deletion {

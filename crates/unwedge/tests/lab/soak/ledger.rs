@@ -23,7 +23,8 @@ pub struct Ledger {
 
 impl Ledger {
     pub fn read(text: &str) -> Self {
-        let (mut ledger, mut newest) = (Self::default(), "");
+        let mut ledger = Self::default();
+        let mut newest = "";
         for line in text
             .split_inclusive('\n')
             .filter_map(|line| line.strip_suffix('\n'))

@@ -93,11 +93,13 @@ fn setting(name: &str, default: usize) -> usize {
 }
 
 fn soak(scene: &Scene, tool: Tool) -> Tally {
-    let (goal, seed) = (setting("SOAK", 6), setting("SOAK_SEED", 1) as u64);
+    let goal = setting("SOAK", 6);
+    let seed = setting("SOAK_SEED", 1) as u64;
     let nodes = (0..if goal < 50 { 2 } else { 3 })
         .map(|_| scene.node())
         .collect();
-    let (replicas, files) = ((goal / 8).clamp(4, 24), BTreeMap::new());
+    let replicas = (goal / 8).clamp(4, 24);
+    let files = BTreeMap::new();
     let mut soak = Soak {
         scene,
         tool,
@@ -109,7 +111,8 @@ fn soak(scene: &Scene, tool: Tool) -> Tally {
     };
     soak.install();
     // Both tools meet the same faults in the same order, and each fault comes once before any comes twice.
-    let (mut order, mut faults) = (Rng::with_seed(seed), Vec::new());
+    let mut order = Rng::with_seed(seed);
+    let mut faults = Vec::new();
     while soak.tally.stuck < goal || soak.tally.rounds < Fault::ALL.len() {
         if faults.is_empty() {
             faults = Fault::ALL.to_vec();
@@ -133,7 +136,8 @@ impl Soak<'_> {
 
     /// Each pod's volume is a folder that all nodes see, as network storage is.
     fn install(&self) {
-        let (scene, access) = (self.scene, json!(["ReadWriteOnce"]));
+        let scene = self.scene;
+        let access = json!(["ReadWriteOnce"]);
         for pod in (0..self.replicas).map(|ordinal| format!("db-{ordinal}")) {
             std::fs::create_dir_all(self.folder(&pod)).unwrap();
             let anywhere = json!({"matchExpressions": [{"key": "scene", "operator": "In", "values": [scene.name]}]});
@@ -161,8 +165,8 @@ impl Soak<'_> {
         let spec = privileged(json!({"containers": [writer], "volumes": []}));
         let mut db = set("StatefulSet", "db", spec["containers"][0].clone());
         db["spec"]["template"]["spec"]["volumes"] = spec["volumes"].clone();
-        (db["spec"]["replicas"], db["spec"]["podManagementPolicy"]) =
-            (json!(self.replicas), json!("Parallel"));
+        db["spec"]["replicas"] = json!(self.replicas);
+        db["spec"]["podManagementPolicy"] = json!("Parallel");
         db["spec"]["volumeClaimTemplates"] = json!([{"metadata": {"name": "data"}, "spec": {"accessModes": access, "resources": {"requests": {"storage": "1Mi"}}}}]);
         scene.create(&db);
     }
@@ -211,7 +215,8 @@ impl Soak<'_> {
     }
 
     fn round(&mut self, fault: Fault, is_drain: bool) {
-        let (scene, pods) = (self.scene, self.settle());
+        let scene = self.scene;
+        let pods = self.settle();
         let mut instances: Vec<&Instance> = pods
             .iter()
             .filter(|pod| pod.name.starts_with("db-"))
@@ -306,7 +311,8 @@ impl Soak<'_> {
         scene.kubectl(&format!("uncordon {}", node.name)).ok();
 
         let tally = &mut self.tally;
-        (tally.rounds, tally.drains) = (tally.rounds + 1, tally.drains + usize::from(is_drain));
+        tally.rounds = tally.rounds + 1;
+        tally.drains = tally.drains + usize::from(is_drain);
         tally.stuck += stuck.len();
         tally.harm.left_running += left_running;
         tally.harm.bystanders += before
@@ -366,10 +372,8 @@ impl Soak<'_> {
     fn audit(&mut self, pods: &[Instance], victims: &[Instance], fault: Fault) {
         for pod in pods.iter().filter(|pod| pod.name.starts_with("db-")) {
             let text = self.file(&pod.name);
-            let (ledger, is_victim) = (
-                Ledger::read(&text),
-                victims.iter().any(|victim| victim.uid == pod.uid),
-            );
+            let ledger = Ledger::read(&text);
+            let is_victim = victims.iter().any(|victim| victim.uid == pod.uid);
             let has_shrunk = self
                 .files
                 .get(&pod.name)
