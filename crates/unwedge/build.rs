@@ -90,8 +90,8 @@ fn write_workspace(folder: &Path) -> Result<(), Box<dyn Error>> {
     fs::write(folder.join("Cargo.toml"), manifest)?;
     if let Some(lock) = Path::new(&node)
         .ancestors()
-        .map(|it| it.join("Cargo.lock"))
-        .find(|it| it.exists())
+        .map(|folder| folder.join("Cargo.lock"))
+        .find(|lock| lock.exists())
     {
         println!("cargo::rerun-if-changed={}", lock.display());
         fs::write(folder.join("Cargo.lock"), fs::read(lock)?)?;

@@ -35,8 +35,8 @@ libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
                 report
                     .findings
                     .iter()
-                    .flat_map(|it| &it.evidence)
-                    .all(|it| !it.text.contains(char::is_control))
+                    .flat_map(|finding| &finding.evidence)
+                    .all(|evidence| !evidence.text.contains(char::is_control))
             );
         }
     }

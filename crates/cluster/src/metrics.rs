@@ -81,12 +81,12 @@ impl Metrics {
     /// An object whose cause is not settled counts once, as `unknown`.
     pub(crate) fn show(&self, report: &Report) {
         for cause in Cause::ALL {
-            let counts = |it: &&unwedge_core::report::Finding| if it.confidence == Confidence::Possible { Cause::Unknown } else { it.cause } == *cause;
+            let counts = |finding: &&unwedge_core::report::Finding| if finding.confidence == Confidence::Possible { Cause::Unknown } else { finding.cause } == *cause;
             let subjects: std::collections::BTreeSet<_> = report
                 .findings
                 .iter()
                 .filter(counts)
-                .flat_map(|it| &it.subjects)
+                .flat_map(|finding| &finding.subjects)
                 .collect();
             self.stuck
                 .get_or_create(&[("cause", cause.id())])

@@ -123,7 +123,7 @@ impl<'a> Case<'a> {
         let began = || {
             self.object
                 .deletion
-                .filter(|it| it.grace_seconds > 0)
+                .filter(|deletion| deletion.grace_seconds > 0)
                 .map(crate::facts::Deletion::began)
         };
         let is_current = |message: &&Message| {
@@ -141,11 +141,11 @@ impl<'a> Case<'a> {
         let latest = signs
             .clone()
             .filter(|message| message.sign == Some(cause))
-            .max_by_key(|it| it.last)?;
+            .max_by_key(|message| message.last)?;
         // An error that stopped long before another one did is not what holds the deletion now.
         let mut rivals = signs
-            .filter(|it| cause.is_on_node() && it.sign.is_some_and(Cause::is_on_node))
-            .filter_map(|it| it.last);
+            .filter(|message| cause.is_on_node() && message.sign.is_some_and(Cause::is_on_node))
+            .filter_map(|message| message.last);
         let is_outlived = latest
             .last
             .is_some_and(|last| rivals.any(|other| other.duration_since(last) > OUTLIVED));
@@ -172,18 +172,16 @@ impl<'a> Case<'a> {
     /// A verdict that rests on a sign of `cause`, if there is one.
     pub fn heard(&self, cause: Cause, summary: impl Into<String>) -> Option<Verdict> {
         let message = self.said(cause)?;
-        let others = self
-            .object
-            .messages
-            .iter()
-            .filter(|it| it.sign == Some(cause) && !it.unlinked && it.source != message.source);
-        let others = others.take(2).map(|it| self.quoted(it));
+        let others = self.object.messages.iter().filter(|other| {
+            other.sign == Some(cause) && !other.unlinked && other.source != message.source
+        });
+        let others = others.take(2).map(|other| self.quoted(other));
         let first = self
             .object
             .messages
             .iter()
-            .filter(|it| it.sign == Some(cause) && !it.unlinked)
-            .filter_map(|it| it.first)
+            .filter(|message| message.sign == Some(cause) && !message.unlinked)
+            .filter_map(|message| message.first)
             .min();
         Some(
             self.verdict(Confidence::Likely, summary)
@@ -223,10 +221,10 @@ impl<'a> Case<'a> {
         let labels = self
             .facts
             .namespace_of(object)
-            .map(|it| it.labels.clone())
+            .map(|namespace| namespace.labels.clone())
             .or_else(|| object.id.namespace.as_ref().map(by_name));
-        self.facts.webhooks.iter().filter(move |it| {
-            it.intercepts(operation, &object.resource, &object.labels, labels.as_ref())
+        self.facts.webhooks.iter().filter(move |webhook| {
+            webhook.intercepts(operation, &object.resource, &object.labels, labels.as_ref())
         })
     }
 
@@ -304,14 +302,14 @@ impl<'a> Case<'a> {
                 );
                 format!(
                     "{all} left, such as {}",
-                    few(processes.iter().take(3).map(|it| &it.name))
+                    few(processes.iter().take(3).map(|process| &process.name))
                 )
             }
             Ok(processes) => {
                 format!(
                     "{} left: {}",
                     count(processes.len(), "process"),
-                    few(processes.iter().map(|it| &it.name))
+                    few(processes.iter().map(|process| &process.name))
                 )
             }
             Err(why) => format!("its processes could not be read: {why}"),
@@ -324,7 +322,7 @@ impl<'a> Case<'a> {
             .node()
             .into_iter()
             .flat_map(|node| &node.neighbours)
-            .find(|it| Some(&it.id.uid) == keeper.pod.as_ref());
+            .find(|neighbour| Some(&neighbour.id.uid) == keeper.pod.as_ref());
         neighbour.map_or_else(
             || keeper.to_string(),
             |neighbour| format!("{keeper} of {}", neighbour.id),

@@ -11,7 +11,7 @@ pub(crate) fn holds(holder: &Object, object: &Object) -> bool {
         && holder
             .owners
             .iter()
-            .any(|it| it.blocked && it.uid == object.id.uid);
+            .any(|owner| owner.blocked && owner.uid == object.id.uid);
     let name = object.id.name.as_str();
     is_dependent
         || match (&object.detail, &holder.detail) {
@@ -22,7 +22,8 @@ pub(crate) fn holds(holder: &Object, object: &Object) -> bool {
                 .as_ref()
                 .is_some_and(|claim| claim.is_same(&holder.id)),
             (Detail::Attachment { node, volume, .. }, Detail::Pod(pod)) => {
-                pod.node.as_ref() == Some(node) && pod.volumes.iter().any(|it| it.name == *volume)
+                pod.node.as_ref() == Some(node)
+                    && pod.volumes.iter().any(|used| used.name == *volume)
             }
             (_, Detail::Pod(pod)) if object.is("PersistentVolumeClaim") => {
                 object.has_finalizer(CLAIM_PROTECTION)

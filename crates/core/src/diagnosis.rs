@@ -103,8 +103,9 @@ fn is_due(case: &Case<'_>, margin: SignedDuration) -> bool {
                 .node()
                 .and_then(|node| node.record.as_ref())
                 .filter(|record| record.draining);
-            let is_late = draining.is_some_and(|it| {
-                it.draining_since
+            let is_late = draining.is_some_and(|record| {
+                record
+                    .draining_since
                     .is_none_or(|since| case.facts.taken.duration_since(since) >= margin)
             });
             let is_evictable = case
@@ -116,7 +117,7 @@ fn is_due(case: &Case<'_>, margin: SignedDuration) -> bool {
                     .object
                     .messages
                     .iter()
-                    .any(|it| it.sign.is_some_and(Cause::refuses_evictions))
+                    .any(|message| message.sign.is_some_and(Cause::refuses_evictions))
         }
     }
 }
@@ -159,7 +160,7 @@ fn gaps(facts: &Facts, verdicts: &[(usize, Verdict)]) -> Vec<String> {
         let mut pods = verdicts
             .iter()
             .map(|(index, _)| &facts.objects[*index])
-            .filter(|it| it.node() == Some(name));
+            .filter(|object| object.node() == Some(name));
         match &node.visit {
             Visit::Failed(why) => gaps.push(format!("could not read node {name}: {why}")),
             Visit::WrongMachine(why) => gaps.push(format!(

@@ -18,7 +18,7 @@ impl Budget {
             && self
                 .selector
                 .as_ref()
-                .is_some_and(|it| it.matches(&pod.labels))
+                .is_some_and(|selector| selector.matches(&pod.labels))
     }
 
     /// Whether it would allow no eviction even if all its pods were healthy.
@@ -73,6 +73,8 @@ pub fn charge<'a>(
 /// Why evicting this pod would be refused now, if it would.
 pub fn refusal<'a>(object: &Object, budgets: &'a [Budget]) -> Option<Refusal<'a>> {
     charge(object, budgets).map_or_else(Some, |budget| {
-        budget.filter(|it| it.allowed <= 0).map(Refusal::Exhausted)
+        budget
+            .filter(|budget| budget.allowed <= 0)
+            .map(Refusal::Exhausted)
     })
 }

@@ -129,9 +129,9 @@ const COMMON_WORDS: [&str; 24] = [
 ];
 
 pub(crate) fn well_known(name: &str) -> Option<&'static WellKnown> {
-    WELL_KNOWN
-        .iter()
-        .find(|it| name == it.prefix || (it.prefix.ends_with('/') && name.starts_with(it.prefix)))
+    WELL_KNOWN.iter().find(|known| {
+        name == known.prefix || (known.prefix.ends_with('/') && name.starts_with(known.prefix))
+    })
 }
 
 /// Completes "Removing it …".
@@ -148,7 +148,7 @@ pub(crate) fn only_waits(name: &str) -> bool {
 
 /// The words that the name of this finalizer's controller is likely to contain.
 pub fn keywords(finalizer: &Finalizer) -> Vec<String> {
-    if well_known(&finalizer.name).is_some_and(|it| it.owner == CONTROLLER_MANAGER) {
+    if well_known(&finalizer.name).is_some_and(|known| known.owner == CONTROLLER_MANAGER) {
         return Vec::new();
     }
     let name = finalizer.name.to_lowercase();
@@ -161,8 +161,8 @@ pub fn keywords(finalizer: &Finalizer) -> Vec<String> {
     let manager = finalizer
         .manager
         .iter()
-        .map(|it| it.to_lowercase())
-        .filter(|it| !it.starts_with("kubectl"));
+        .map(|manager| manager.to_lowercase())
+        .filter(|manager| !manager.starts_with("kubectl"));
     let csi = name.starts_with("external-").then(|| "csi".to_owned());
     manager
         .chain(domain)

@@ -59,7 +59,7 @@ pub fn haunts(view: &PodView) -> bool {
         || view
             .mounts
             .seen()
-            .any(|it| it.persistent || (it.foreign.is_none() && !is_sealed))
+            .any(|mount| mount.persistent || (mount.foreign.is_none() && !is_sealed))
 }
 
 #[cfg(test)]

@@ -57,11 +57,17 @@ pub fn identify(
         .iter()
         .map(|kubelet| (kubelet, certificate(kubelet)))
         .collect();
-    let names =
-        |certificate: &Option<Certificate>| certificate.as_ref().is_some_and(|it| it.node == name);
-    let certified = kubelets
-        .iter()
-        .find(|(_, it)| names(it) && it.as_ref().is_some_and(|it| it.is_trusted));
+    let names = |certificate: &Option<Certificate>| {
+        certificate
+            .as_ref()
+            .is_some_and(|certificate| certificate.node == name)
+    };
+    let certified = kubelets.iter().find(|(_, certificate)| {
+        names(certificate)
+            && certificate
+                .as_ref()
+                .is_some_and(|certificate| certificate.is_trusted)
+    });
     let populated = kubelets
         .iter()
         .find(|(kubelet, _)| !kubelet.pods.is_disjoint(bound));
@@ -76,10 +82,10 @@ pub fn identify(
         let same = |reported: &String, found: &Option<String>| {
             found
                 .as_ref()
-                .is_some_and(|it| it.eq_ignore_ascii_case(reported))
+                .is_some_and(|id| id.eq_ignore_ascii_case(reported))
         };
         ids.iter().flatten().filter(move |(_, reported, found)| {
-            reported.as_ref().is_some_and(|it| !same(it, found))
+            reported.as_ref().is_some_and(|id| !same(id, found))
         })
     };
 
@@ -95,8 +101,10 @@ pub fn identify(
         // Nodes that are containers on one host can share every id.
         let stranger = kubelets
             .iter()
-            .filter_map(|(_, it)| it.as_ref())
-            .find(|it| it.node != name && (it.is_trusted || kubelets.len() == 1));
+            .filter_map(|(_, certificate)| certificate.as_ref())
+            .find(|certificate| {
+                certificate.node != name && (certificate.is_trusted || kubelets.len() == 1)
+            });
         if let Some(stranger) = stranger {
             return Err(Mismatch::OtherNode(stranger.node.clone()));
         }
@@ -105,7 +113,7 @@ pub fn identify(
         }
         let label = |host: &str| host.split('.').next().unwrap_or_default().to_lowercase();
         let is_set_apart = populated.is_some()
-            || kubelets.iter().any(|(_, it)| names(it))
+            || kubelets.iter().any(|(_, certificate)| names(certificate))
             || label(&machine.hostname) == label(name);
         if !is_set_apart || record.is_none_or(|record| record.boot_id.is_none()) {
             return Err(Mismatch::Unproven);
@@ -161,7 +169,7 @@ mod tests {
             })
         };
         identify("a", Some(&record), &BTreeSet::new(), machine, certificate)
-            .map(|it| (it.root, it.serves_this_cluster))
+            .map(|identified| (identified.root, identified.serves_this_cluster))
     }
 
     #[test]

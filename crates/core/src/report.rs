@@ -230,9 +230,10 @@ impl Diagnosis<'_> {
                 &scope,
             );
             let blocks = blocks.filter(|id| !finding.subjects.contains(id)).collect();
-            let is_in_reach = subjects.iter().all(|it| {
-                it.node()
-                    .and_then(|it| self.facts.nodes.get(it)?.view())
+            let is_in_reach = subjects.iter().all(|subject| {
+                subject
+                    .node()
+                    .and_then(|name| self.facts.nodes.get(name)?.view())
                     .is_some()
             });
             findings.push(Finding {
@@ -250,11 +251,11 @@ impl Diagnosis<'_> {
                 )
             });
         }
-        findings.sort_by_key(|it| {
+        findings.sort_by_key(|finding| {
             (
-                it.hazard,
-                it.confidence == Confidence::Possible,
-                std::cmp::Reverse(it.subjects.len() + it.blocks.len()),
+                finding.hazard,
+                finding.confidence == Confidence::Possible,
+                std::cmp::Reverse(finding.subjects.len() + finding.blocks.len()),
             )
         });
 

@@ -128,7 +128,7 @@ pub fn holding_pods<'a>(treatment: &Treatment, facts: &'a Facts) -> Vec<Option<&
     let neighbour = |uid: &String| {
         node.neighbours
             .iter()
-            .map(|it| &it.id)
+            .map(|neighbour| &neighbour.id)
             .find(|id| id.uid == *uid)
     };
     holders
@@ -146,7 +146,10 @@ pub fn check_holders(
     let is_willing = |id: Option<&Reference>| {
         let pod = holders.objects.iter().find(|pod| Some(&pod.id) == id);
         pod.is_some_and(|pod| {
-            !pod.is_opted_out && holders.namespace_of(pod).is_some_and(|it| !it.is_opted_out)
+            !pod.is_opted_out
+                && holders
+                    .namespace_of(pod)
+                    .is_some_and(|namespace| !namespace.is_opted_out)
         })
     };
     if holding_pods(treatment, facts).into_iter().all(is_willing) {
@@ -173,10 +176,13 @@ impl Tally {
     pub fn check_repeat(&self, treatment: &Treatment) -> Result<(), Restraint> {
         let object = &treatment.object;
         let is_repeat = |step: &RepairStep| {
-            let mut earlier = self.disturbed.iter().filter(|it| it.steps.contains(step));
+            let mut earlier = self
+                .disturbed
+                .iter()
+                .filter(|spec| spec.steps.contains(step));
             match step {
-                RepairStep::StopHolders => earlier.any(|it| it.pod_uid == object.id.uid),
-                _ => earlier.any(|it| object.node() == Some(&it.node)),
+                RepairStep::StopHolders => earlier.any(|spec| spec.pod_uid == object.id.uid),
+                _ => earlier.any(|spec| object.node() == Some(&spec.node)),
             }
         };
         if disturbances(treatment).iter().any(is_repeat) {

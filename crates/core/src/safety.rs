@@ -47,8 +47,12 @@ impl Doomed {
             return Err(Spared::NotDue);
         }
         let has_volumes = !pod.volumes.is_empty() || pod.has_unidentified_volumes;
-        let may_await_mounts =
-            has_volumes && !pod.is_terminal() && pod.containers.iter().all(|it| it.id.is_none());
+        let may_await_mounts = has_volumes
+            && !pod.is_terminal()
+            && pod
+                .containers
+                .iter()
+                .all(|container| container.id.is_none());
         Ok(Self {
             id: object.id.clone(),
             node: node.to_owned(),
@@ -121,7 +125,7 @@ impl Proof {
         if let Some(runtime) = pod.opaque_runtime.as_ref().or(doomed
             .handler
             .as_ref()
-            .filter(|it| !is_transparent_handler(it)))
+            .filter(|handler| !is_transparent_handler(handler)))
         {
             return Err(Doubt::Opaque(runtime.clone()));
         }

@@ -85,11 +85,11 @@ fn unknown_is_not_absent() {
         Reading::Unknown("timed out".to_owned())
     }
     let blinds: [fn(&mut PodView); 5] = [
-        |it| it.processes = unknown(),
-        |it| it.mounts = unknown(),
-        |it| it.cgroup = unknown(),
-        |it| it.log_blocked = unknown(),
-        |it| it.held_devices = unknown(),
+        |view| view.processes = unknown(),
+        |view| view.mounts = unknown(),
+        |view| view.cgroup = unknown(),
+        |view| view.log_blocked = unknown(),
+        |view| view.held_devices = unknown(),
     ];
     for blind in blinds {
         assert!(doubt(blind).contains("could not be read: timed out"));

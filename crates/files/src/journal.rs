@@ -21,7 +21,7 @@ impl Journal {
     /// The journal in `folder`, or else in the user's folder for state.
     pub fn new(folder: Option<PathBuf>) -> Self {
         let state = std::env::var_os("XDG_STATE_HOME")
-            .filter(|it| !it.is_empty())
+            .filter(|path| !path.is_empty())
             .map(PathBuf::from);
         let state = state
             .or_else(|| Some(std::env::home_dir()?.join(".local/state")))

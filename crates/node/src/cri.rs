@@ -102,7 +102,7 @@ impl Listed {
                 .map(|source| source == "api"),
             grace_seconds: annotations
                 .get("io.kubernetes.pod.terminationGracePeriod")
-                .and_then(|it| it.parse().ok()),
+                .and_then(|seconds| seconds.parse().ok()),
             ..Self::default()
         }
     }
@@ -155,28 +155,28 @@ async fn ask(socket: &Path, probe: &BTreeSet<&str>) -> Result<Snapshot, Health> 
             Empty {}
         ),
     )?;
-    let sandboxes = sandboxes.items.into_iter().map(|it| Listed {
-        running: it.state == SANDBOX_READY,
-        handler: it.handler,
-        ..Listed::new(it.id, &it.labels, &it.annotations)
+    let sandboxes = sandboxes.items.into_iter().map(|sandbox| Listed {
+        running: sandbox.state == SANDBOX_READY,
+        handler: sandbox.handler,
+        ..Listed::new(sandbox.id, &sandbox.labels, &sandbox.annotations)
     });
-    let containers = containers.items.into_iter().map(|it| Listed {
-        running: it.state == CONTAINER_RUNNING,
+    let containers = containers.items.into_iter().map(|container| Listed {
+        running: container.state == CONTAINER_RUNNING,
         name: Some(
-            it.labels
+            container
+                .labels
                 .get("io.kubernetes.container.name")
                 .cloned()
                 .unwrap_or_default(),
         ),
-        ..Listed::new(it.id, &it.labels, &it.annotations)
+        ..Listed::new(container.id, &container.labels, &container.annotations)
     });
     let listed: Vec<Listed> = sandboxes.chain(containers).collect();
 
     let mut probes = JoinSet::new();
-    for container in listed
-        .iter()
-        .filter(|it| it.running && it.name.is_some() && probe.contains(it.pod_uid.as_str()))
-    {
+    for container in listed.iter().filter(|container| {
+        container.running && container.name.is_some() && probe.contains(container.pod_uid.as_str())
+    }) {
         let request = ById {
             id: container.id.clone(),
         };

@@ -27,7 +27,8 @@ pub(crate) fn held(
 ) -> Result<Vec<String>> {
     let own = || pod.volumes.iter().filter(|volume| !volume.shared);
     let is_device = |path: &&String| {
-        std::fs::metadata(host.path(path)).is_ok_and(|it| it.file_type().is_block_device())
+        std::fs::metadata(host.path(path))
+            .is_ok_and(|metadata| metadata.file_type().is_block_device())
     };
     let mut devices: BTreeSet<String> = own()
         .filter_map(|volume| volume.local_path.as_ref())
@@ -83,7 +84,7 @@ fn detached_filesystems(host: &Host, namespaces: &[Namespace]) -> Result<Vec<Str
     }
     let mounted: BTreeSet<&str> = namespaces
         .iter()
-        .flat_map(|it| it.table.entries())
+        .flat_map(|namespace| namespace.table.entries())
         .map(|mount| mount.device.as_str())
         .collect();
     let mut detached = Vec::new();

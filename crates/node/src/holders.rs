@@ -49,18 +49,19 @@ impl OpenFiles {
             let here: Vec<_> = mounts
                 .iter()
                 .enumerate()
-                .filter(|(_, it)| it.namespace.id == *namespace)
+                .filter(|(_, owned)| owned.namespace.id == *namespace)
                 .collect();
             for Opened { path, mount_id } in paths {
                 let containing = here
                     .iter()
-                    .filter(|(_, it)| path.starts_with(&it.mount.path));
+                    .filter(|(_, owned)| path.starts_with(&owned.mount.path));
                 let by_path = || {
                     containing
-                        .max_by_key(|(_, it)| it.mount.path.as_os_str().len())
-                        .map(|it| it.0)
+                        .max_by_key(|(_, owned)| owned.mount.path.as_os_str().len())
+                        .map(|found| found.0)
                 };
-                let by_id = mount_id.and_then(|id| mounts.iter().position(|it| it.mount.id == id));
+                let by_id =
+                    mount_id.and_then(|id| mounts.iter().position(|owned| owned.mount.id == id));
                 let Some(index) = by_id.or_else(by_path) else {
                     continue;
                 };

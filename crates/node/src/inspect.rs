@@ -86,16 +86,16 @@ impl Node {
             .map(|snapshot| snapshot.listed)
             .unwrap_or_default();
         let resident = |uid: String| {
-            let known = || listed.iter().filter(|it| it.pod_uid == uid);
+            let known = || listed.iter().filter(|container| container.pod_uid == uid);
             let logged = logs
                 .iter()
                 .filter_map(|name| seal::parse_name(name))
                 .find(|(.., owner)| *owner == uid);
             let logged = logged.map(|(namespace, name, _)| (namespace.to_owned(), name.to_owned()));
-            let name = logged.or_else(|| known().find_map(|it| it.pod_name.clone()));
+            let name = logged.or_else(|| known().find_map(|container| container.pod_name.clone()));
             Resident {
                 name,
-                from_api: known().find_map(|it| it.from_api),
+                from_api: known().find_map(|container| container.from_api),
                 uid,
             }
         };
@@ -175,7 +175,7 @@ impl Node {
         let listed = readings
             .runtime
             .as_ref()
-            .map(|it| it.of(&pod.uid))
+            .map(|runtime| runtime.of(&pod.uid))
             .map_err(|_| "the runtime does not answer");
         let running = census
             .clone()
@@ -202,7 +202,7 @@ impl Node {
             let mut held = devices::raw(host, &self.kubelet.pod_directory(&pod.uid))?;
             // An exclusive open could get in the way of a mount, so it is tried only as the last step of a proof.
             if sealed.as_ref().is_ok_and(|sealed| *sealed)
-                && !survey.mounts.iter().any(|it| it.persistent)
+                && !survey.mounts.iter().any(|owned| owned.persistent)
             {
                 held.extend(devices::held(host, pod, &survey.volumes, namespaces?)?);
                 held.extend(devices::unfinished_unmounts(host, &census.clone()?.tasks)?);
@@ -279,7 +279,7 @@ impl Node {
     ) -> BTreeSet<String> {
         let mut ids: BTreeSet<String> = pod.containers.keys().cloned().collect();
         ids.extend(running.iter().filter_map(container_of).map(str::to_owned));
-        ids.extend(listed.iter().map(|it| it.id.clone()));
+        ids.extend(listed.iter().map(|container| container.id.clone()));
         let bundles: Vec<Bundle> = ids
             .iter()
             .filter_map(|id| Bundle::read(&self.host, id))
@@ -306,7 +306,7 @@ impl Node {
                 .find_map(|id| runtime::grace_seconds(&self.host, id))
         };
         pod.grace_seconds
-            .or_else(|| listed.iter().find_map(|it| it.grace_seconds))
+            .or_else(|| listed.iter().find_map(|container| container.grace_seconds))
             .or_else(stored)
     }
 
@@ -371,14 +371,17 @@ impl Node {
     }
 
     fn containers(&self, listed: &[&Listed]) -> Vec<Container> {
-        let siblings: Vec<&str> = listed.iter().map(|it| it.id.as_str()).collect();
-        let describe = |it: &&Listed| Container {
-            id: it.id.clone(),
-            name: it.name.clone(),
-            running: it.running,
+        let siblings: Vec<&str> = listed
+            .iter()
+            .map(|container| container.id.as_str())
+            .collect();
+        let describe = |container: &&Listed| Container {
+            id: container.id.clone(),
+            name: container.name.clone(),
+            running: container.running,
             // CRI-O may run a sandbox with no process, and so with no state.
-            lost_state: runtime::lost_state(&self.host, &it.id, &siblings)
-                .filter(|_| it.running && it.name.is_some()),
+            lost_state: runtime::lost_state(&self.host, &container.id, &siblings)
+                .filter(|_| container.running && container.name.is_some()),
         };
         listed.iter().map(describe).collect()
     }
@@ -392,31 +395,35 @@ impl Node {
                 .get_or_init(|| OpenFiles::read(&self.host, &census.tasks).unwrap_or_default());
             holders = files.holders(&survey.mounts);
         }
-        let describe = |(index, it): (usize, &mounts::Owned<'_>)| {
+        let describe = |(index, owned): (usize, &mounts::Owned<'_>)| {
             let is_remote = ["nfs", "cifs", "smb", "ceph", "fuse", "lustre"]
                 .iter()
-                .any(|kind| it.mount.fs_type.starts_with(kind));
-            let is_probed = is_remote && it.role == Role::Volume && it.namespace.foreign.is_none();
+                .any(|kind| owned.mount.fs_type.starts_with(kind));
+            let is_probed =
+                is_remote && owned.role == Role::Volume && owned.namespace.foreign.is_none();
             Mount {
-                path: it.mount.path.display().to_string(),
-                fs_type: it.mount.fs_type.clone(),
-                source: it.mount.source.clone(),
-                role: it.role,
-                persistent: it.persistent,
-                foreign: it
+                path: owned.mount.path.display().to_string(),
+                fs_type: owned.mount.fs_type.clone(),
+                source: owned.mount.source.clone(),
+                role: owned.role,
+                persistent: owned.persistent,
+                foreign: owned
                     .namespace
                     .foreign
                     .as_ref()
                     .map(|(_, keeper)| keeper.clone()),
                 holders: holders.get(&index).cloned().unwrap_or_default(),
-                dead: is_probed && helper::run(None, &Job::Probe(it.mount.path.clone())).is_err(),
+                dead: is_probed
+                    && helper::run(None, &Job::Probe(owned.mount.path.clone())).is_err(),
             }
         };
         // Each probe of a dead server costs its whole deadline, so they run side by side.
         std::thread::scope(|scope| {
             let (probed, rest): (Vec<_>, Vec<_>) =
-                survey.mounts.iter().enumerate().partition(|(_, it)| {
-                    it.persistent && it.role == Role::Volume && it.namespace.foreign.is_none()
+                survey.mounts.iter().enumerate().partition(|(_, owned)| {
+                    owned.persistent
+                        && owned.role == Role::Volume
+                        && owned.namespace.foreign.is_none()
                 });
             let threads: Vec<_> = probed
                 .into_iter()
@@ -466,8 +473,9 @@ impl Node {
             let usage = deadline::within(deadline::READ, "statvfs", move || {
                 rustix::fs::statvfs(&path).at("examine", &path)
             });
-            usage.is_ok_and(|it| {
-                (it.f_blocks > 0 && it.f_bavail == 0) || (it.f_files > 0 && it.f_ffree == 0)
+            usage.is_ok_and(|usage| {
+                (usage.f_blocks > 0 && usage.f_bavail == 0)
+                    || (usage.f_files > 0 && usage.f_ffree == 0)
             })
         };
         directories
@@ -480,7 +488,10 @@ impl Node {
 
 impl Snapshot {
     pub(crate) fn of(&self, uid: &str) -> Vec<&Listed> {
-        self.listed.iter().filter(|it| it.pod_uid == uid).collect()
+        self.listed
+            .iter()
+            .filter(|container| container.pod_uid == uid)
+            .collect()
     }
 }
 

@@ -94,7 +94,7 @@ pub(crate) fn leaders(members: &[Task]) -> BTreeMap<&str, &Task> {
 fn entrants(members: &[Task]) -> impl Iterator<Item = &Task> {
     let containers: BTreeMap<u32, Option<&str>> = members
         .iter()
-        .map(|it| (it.id.pid, container_of(it)))
+        .map(|member| (member.id.pid, container_of(member)))
         .collect();
     members
         .iter()

@@ -87,7 +87,7 @@ impl Table {
             .filter(|mount| self.parent(mount).is_none())
             .min_by_key(nearest)?;
         while let Some(next) = on_the_way()
-            .filter(|it| it.parent == current.id && it.id != current.id)
+            .filter(|mount| mount.parent == current.id && mount.id != current.id)
             .min_by_key(nearest)
         {
             current = next;
@@ -223,7 +223,7 @@ mod tests {
         let copies: Vec<_> = other
             .entries()
             .filter(|mount| other.below(mount, &pod).is_some())
-            .map(|it| it.id)
+            .map(|mount| mount.id)
             .collect();
         assert_eq!(copies, [12]);
     }
@@ -241,7 +241,7 @@ mod tests {
         let visible: Vec<_> = table
             .entries()
             .filter(|mount| table.is_visible(mount))
-            .map(|it| it.id)
+            .map(|mount| mount.id)
             .collect();
         assert_eq!(visible, [1, 2, 6]);
     }

@@ -177,7 +177,7 @@ fn classify(host: &Host, directory: &Path, path: &Path, mount: &Entry) -> (Role,
     let is_ephemeral = |plugin: &str| {
         plugin
             .strip_prefix("kubernetes.io~")
-            .is_some_and(|it| EPHEMERAL.contains(&it))
+            .is_some_and(|kind| EPHEMERAL.contains(&kind))
     };
     let path = path.to_string_lossy();
     let in_memory = ["tmpfs", "ramfs", "hugetlbfs"].contains(&mount.fs_type.as_str());
@@ -224,8 +224,8 @@ fn is_node_owned(root: &Path, own: &Table, volume: &Entry) -> bool {
 fn staging(context: &Context<'_>, own: &Table, volumes: &mut Vec<Volume>) -> Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     let is_top = |mount: &&Entry| {
-        !own.parent(mount).is_some_and(|it| {
-            is_staging(context.root, it) && it.path != context.root.join("plugins")
+        !own.parent(mount).is_some_and(|parent| {
+            is_staging(context.root, parent) && parent.path != context.root.join("plugins")
         })
     };
     for mount in own

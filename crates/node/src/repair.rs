@@ -335,8 +335,8 @@ impl Repair<'_> {
         let sandboxes: Vec<&str> = self
             .listed
             .iter()
-            .filter(|it| it.name.is_none())
-            .map(|it| it.id.as_str())
+            .filter(|container| container.name.is_none())
+            .map(|container| container.id.as_str())
             .collect();
         let workload = stop::workload(host, pod, &running, &escaped, &sandboxes);
         let shutdown = stop::ask_to_end(host, pod, &workload, grace, self.patience)?;
@@ -445,13 +445,14 @@ impl Repair<'_> {
                     notes.volumes.extend(survey.volumes.iter().cloned())
                 })?;
             }
-            let is_chosen = |it: &_| unmount::is_chosen(it, which, node.foreign_mounts_block());
+            let is_chosen =
+                |owned: &_| unmount::is_chosen(owned, which, node.foreign_mounts_block());
             let chosen: Vec<_> = survey.mounts.iter().copied().filter(is_chosen).collect();
             // The bound is for a kubelet that mounts as fast as we unmount.
             let Some((owned, job)) =
                 unmount::next(&survey.mounts, &chosen, &failed).filter(|_| count < 10_000)
             else {
-                break chosen.first().map(|it| it.mount.path.clone());
+                break chosen.first().map(|owned| owned.mount.path.clone());
             };
             let is_repeat = previous.replace((owned.mount.id, job.clone()))
                 == Some((owned.mount.id, job.clone()));
@@ -517,7 +518,7 @@ impl Repair<'_> {
                 && holders
                     .values()
                     .flatten()
-                    .any(|it| it.process == Some(task.id))
+                    .any(|holder| holder.process == Some(task.id))
         };
         for task in census.tasks.iter().filter(holds) {
             if node.is_daemon(task) || task.pod().is_some_and(|uid| !is_api_uid(&uid)) {

@@ -33,13 +33,19 @@ pub(crate) fn next<'a>(
 ) -> Option<(Owned<'a>, Job)> {
     let mut leaves: Vec<&Owned<'a>> = chosen
         .iter()
-        .filter(|it| {
-            !failed.contains(&it.mount.id) && it.namespace.table.children(it.mount).next().is_none()
+        .filter(|owned| {
+            !failed.contains(&owned.mount.id)
+                && owned.namespace.table.children(owned.mount).next().is_none()
         })
-        .filter(|it| it.namespace.table.is_visible(it.mount))
+        .filter(|owned| owned.namespace.table.is_visible(owned.mount))
         .collect();
     // The pod's own mounts come before staging, and originals before the copies that would go with them.
-    leaves.sort_by_key(|it| (it.role == Role::Staging, it.namespace.foreign.is_some()));
+    leaves.sort_by_key(|owned| {
+        (
+            owned.role == Role::Staging,
+            owned.namespace.foreign.is_some(),
+        )
+    });
     leaves
         .into_iter()
         .find_map(|leaf| Some((*leaf, job_for(all, leaf)?)))
@@ -48,7 +54,7 @@ pub(crate) fn next<'a>(
 fn job_for(all: &[Owned<'_>], leaf: &Owned<'_>) -> Option<Job> {
     let is_ours = |id: u64| {
         all.iter()
-            .any(|it| it.mount.id == id && it.role != Role::Bystander)
+            .any(|other| other.mount.id == id && other.role != Role::Bystander)
     };
     let table = &leaf.namespace.table;
     // An unmount reaches the same spot in every peer of the parent. If the parent is the disk that the pod's directory
@@ -106,7 +112,7 @@ mod tests {
         let chosen: Vec<_> = all
             .iter()
             .copied()
-            .filter(|it| is_chosen(it, Which::All, false))
+            .filter(|owned| is_chosen(owned, Which::All, false))
             .collect();
         next(&all, &chosen, &BTreeSet::new()).map(|(_, job)| job)
     }

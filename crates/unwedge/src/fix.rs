@@ -282,7 +282,7 @@ fn status(report: &Report, ending: &Ending) -> Status {
     if report
         .findings
         .iter()
-        .filter_map(|it| it.node.as_ref())
+        .filter_map(|finding| finding.node.as_ref())
         .any(is_missed)
         || ending
             .failures

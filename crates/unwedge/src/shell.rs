@@ -46,7 +46,7 @@ pub fn complete(mut words: Vec<OsString>) -> Result<Status> {
     let flag = last
         .split_inclusive('=')
         .next()
-        .filter(|it| it.starts_with('-') && it.ends_with('='))
+        .filter(|word| word.starts_with('-') && word.ends_with('='))
         .unwrap_or("");
     let mut answer = String::new();
     let mut directives = NO_FILES;

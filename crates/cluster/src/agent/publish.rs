@@ -67,8 +67,10 @@ impl<O: Operator> Agent<'_, O> {
                 Change::Gone(json) => {
                     let pod = Object::from_json(&Resource::pods(), &json);
                     self.opt_outs.borrow_mut().lose(&pod);
-                    let was_late = leaving.remove(&pod.id.uid).is_some_and(|it| {
-                        it.deletion.is_some_and(|it| it.grace_seconds > 0) && self.is_late(&it)
+                    let was_late = leaving.remove(&pod.id.uid).is_some_and(|last| {
+                        last.deletion
+                            .is_some_and(|deletion| deletion.grace_seconds > 0)
+                            && self.is_late(&last)
                     });
                     self.may_have_ghosts.set(
                         self.may_have_ghosts.get()
@@ -87,7 +89,9 @@ impl<O: Operator> Agent<'_, O> {
     /// A pod that its kubelet has just finished has a deadline of now, and is gone a moment later.
     fn is_late(&self, pod: &Object) -> bool {
         let now = self.cluster.api.now();
-        let has_ended = pod.deletion.is_some_and(|it| it.grace_seconds == 0);
+        let has_ended = pod
+            .deletion
+            .is_some_and(|deletion| deletion.grace_seconds == 0);
         let is_late = pod.is_past_deadline(
             now,
             if has_ended {

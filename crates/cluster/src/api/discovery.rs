@@ -47,7 +47,7 @@ impl Kind {
         // The second group of events is another view of the first.
         let is_wanted = ["list", "delete"]
             .iter()
-            .all(|verb| verbs.iter().any(|it| it == verb))
+            .all(|verb| verbs.iter().any(|offered| offered == verb))
             && group != "events.k8s.io";
         let resource = Resource {
             group: group.to_owned(),
@@ -83,7 +83,7 @@ impl Kind {
         let (name, qualifier) = word.split_once('.').unwrap_or((&word, ""));
         let is_name = name == plural
             || kind.eq_ignore_ascii_case(name)
-            || self.short_names.iter().any(|it| it == name);
+            || self.short_names.iter().any(|short| short == name);
         is_name && (group.starts_with(qualifier) || qualifier == format!("{version}.{group}"))
     }
 
@@ -110,7 +110,7 @@ impl Catalogue {
         let named = others["groups"]
             .items()
             .flat_map(|group| group["versions"].items())
-            .map(|it| it["groupVersion"].string());
+            .map(|version| version["groupVersion"].string());
         let versions: Vec<String> = core["versions"]
             .strings()
             .into_iter()
@@ -135,13 +135,13 @@ impl Catalogue {
                 catalogue.stale.push(version.clone());
                 continue;
             };
-            for it in answer["resources"].items() {
+            for entry in answer["resources"].items() {
                 catalogue.add(Kind::new(
                     version,
-                    it["name"].string(),
-                    &it["kind"],
-                    it["namespaced"] == true,
-                    it,
+                    entry["name"].string(),
+                    &entry["kind"],
+                    entry["namespaced"] == true,
+                    entry,
                 ));
             }
         }
@@ -153,13 +153,13 @@ impl Catalogue {
         if json["freshness"] == "Stale" {
             return self.stale.push(version);
         }
-        for it in json["resources"].items() {
+        for entry in json["resources"].items() {
             self.add(Kind::new(
                 &version,
-                it["resource"].string(),
-                &it["responseKind"]["kind"],
-                it["scope"] == "Namespaced",
-                it,
+                entry["resource"].string(),
+                &entry["responseKind"]["kind"],
+                entry["scope"] == "Namespaced",
+                entry,
             ));
         }
     }
@@ -167,8 +167,8 @@ impl Catalogue {
     /// Versions come best first, so the first of a type is kept.
     fn add(&mut self, kind: Option<Kind>) {
         let is_new = |kind: &Kind| {
-            self.kinds.iter().all(|it| {
-                (&it.resource.group, &it.resource.plural)
+            self.kinds.iter().all(|known| {
+                (&known.resource.group, &known.resource.plural)
                     != (&kind.resource.group, &kind.resource.plural)
             })
         };
@@ -184,6 +184,6 @@ impl Catalogue {
         let group = api_version.rsplit_once('/').map_or("", |(group, _)| group);
         self.kinds
             .iter()
-            .find(|it| it.resource.kind == kind && it.resource.group == group)
+            .find(|known| known.resource.kind == kind && known.resource.group == group)
     }
 }

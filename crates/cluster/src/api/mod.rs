@@ -121,7 +121,7 @@ impl Api {
             namespace: config.default_namespace.clone(),
             deadline: connection
                 .deadline
-                .filter(|it| !it.is_zero())
+                .filter(|deadline| !deadline.is_zero())
                 .unwrap_or(DEFAULT_DEADLINE),
             client: kube::Client::try_from(config)
                 .map_err(|error| Error::Config(describe(&error)))?,

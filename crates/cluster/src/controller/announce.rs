@@ -22,12 +22,11 @@ impl<O: Operator> Controller<'_, O> {
             .borrow_mut()
             .retain(|_, when| when.elapsed() < REPEAT);
         let announce = async |object: &Object| {
-            let findings = report
-                .findings
-                .iter()
-                .filter(|it| it.subjects.contains(&object.id) || it.blocks.contains(&object.id));
+            let findings = report.findings.iter().filter(|finding| {
+                finding.subjects.contains(&object.id) || finding.blocks.contains(&object.id)
+            });
             let (guesses, settled): (Vec<_>, Vec<_>) =
-                findings.partition(|it| it.confidence == Confidence::Possible);
+                findings.partition(|finding| finding.confidence == Confidence::Possible);
             for finding in &settled {
                 let root = if finding.subjects.contains(&object.id) {
                     String::new()
@@ -37,7 +36,7 @@ impl<O: Operator> Controller<'_, O> {
                 let evidence = finding
                     .evidence
                     .first()
-                    .map(|it| format!(" ({})", it.text))
+                    .map(|first| format!(" ({})", first.text))
                     .unwrap_or_default();
                 let message = format!(
                     "{root}{}: {}{evidence} See `unwedge why {}`.",
@@ -51,7 +50,7 @@ impl<O: Operator> Controller<'_, O> {
             if settled.is_empty() && !guesses.is_empty() {
                 let message = format!(
                     "The cause is not settled: {}. See `unwedge why {}`.",
-                    few(guesses.iter().map(|it| it.cause)),
+                    few(guesses.iter().map(|guess| guess.cause)),
                     object.arguments()
                 );
                 self.post(object, "unsettled", "DeletionStuck", &message)

@@ -58,8 +58,8 @@ impl<A: Audience> Drain<'_, A> {
             let deleted: std::collections::BTreeSet<_> = sorting
                 .taken
                 .iter()
-                .filter(|it| it.deletion.is_some())
-                .map(|it| it.id.uid.clone())
+                .filter(|pod| pod.deletion.is_some())
+                .map(|pod| pod.id.uid.clone())
                 .collect();
             if !deleted.is_empty() {
                 report.merge(

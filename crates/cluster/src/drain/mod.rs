@@ -237,7 +237,11 @@ impl<'a, A: Audience> Drain<'a, A> {
     pub async fn conclude(self) -> (Vec<NodeOutcome>, Vec<String>) {
         let mut problems = self.end_surges().await;
         for node in &self.nodes {
-            if self.options.uncordons && self.edit(&node.name, |it| it.owns_cordon && !it.drained) {
+            if self.options.uncordons
+                && self.edit(&node.name, |outcome| {
+                    outcome.owns_cordon && !outcome.drained
+                })
+            {
                 match self.set_unschedulable(node, false).await {
                     Ok(()) => self.say(&format!("node/{} uncordoned", node.name)),
                     Err(error) => {
@@ -287,22 +291,25 @@ impl<'a, A: Audience> Drain<'a, A> {
         let name = &node.name;
         // Its turn may come hours after the drain began.
         if let Ok(Some(json)) = self.cluster.api.get_same(&Resource::nodes(), node).await {
-            self.edit(name, |it| {
-                it.cordoned = json["spec"]["unschedulable"] == true
+            self.edit(name, |outcome| {
+                outcome.cordoned = json["spec"]["unschedulable"] == true
             });
         }
-        if self.edit(name, |it| it.cordoned) {
+        if self.edit(name, |outcome| outcome.cordoned) {
             self.say(&format!("node/{name} already cordoned"));
             return true;
         }
         // Noted first, so that an interruption in between cannot leave a cordon that nobody owns.
-        self.edit(name, |it| it.owns_cordon = self.options.dry_run.is_none());
+        self.edit(name, |outcome| {
+            outcome.owns_cordon = self.options.dry_run.is_none()
+        });
         let result = self.set_unschedulable(node, true).await;
         match &result {
             Ok(()) => self.say(&format!("node/{name} cordoned")),
-            Err(error) => self.edit(name, |it| {
-                it.owns_cordon &= error.code().is_none();
-                it.errors
+            Err(error) => self.edit(name, |outcome| {
+                outcome.owns_cordon &= error.code().is_none();
+                outcome
+                    .errors
                     .push(format!("error: unable to cordon node {name:?}: {error}"));
             }),
         }

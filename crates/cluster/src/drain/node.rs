@@ -225,7 +225,7 @@ impl<A: Audience> Drain<'_, A> {
                 Ok(Some(Change::Reset(all))) => left = all.iter().filter_map(volume).collect(),
                 Ok(Some(Change::Put(json))) => left.extend(volume(&json)),
                 Ok(Some(Change::Gone(json))) => {
-                    left.retain(|it| volume(&json).as_ref() != Some(it))
+                    left.retain(|name| volume(&json).as_ref() != Some(name))
                 }
                 Ok(Some(Change::Trouble(error))) if !error.is_transient() => {
                     return Err(error.into());

@@ -51,7 +51,9 @@ impl<A: Audience> Drain<'_, A> {
             let is_over = async || {
                 api.get(&Resource::nodes(), None, &surge.node)
                     .await
-                    .is_ok_and(|node| node.is_none_or(|it| !NodeRecord::from_json(&it).draining))
+                    .is_ok_and(|node| {
+                        node.is_none_or(|json| !NodeRecord::from_json(&json).draining)
+                    })
             };
             if self.options.dry_run.is_none() && (is_ours || is_over().await) {
                 self.surges.deployments.borrow_mut().insert(deployment);
@@ -68,11 +70,11 @@ impl<A: Audience> Drain<'_, A> {
             // A budget that only waits for a replacement needs no help.
             ledger
                 .open()
-                .filter_map(|it| {
+                .filter_map(|entry| {
                     Some((
-                        it.object.clone(),
+                        entry.object.clone(),
                         ledger
-                            .budget_of(it)
+                            .budget_of(entry)
                             .filter(|budget| budget.never_allows())?
                             .clone(),
                     ))

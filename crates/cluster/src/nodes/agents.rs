@@ -84,7 +84,7 @@ impl Api {
                 JSON,
             ))
             .await
-            .is_err_and(|it| it.code() == Some(404))
+            .is_err_and(|error| error.code() == Some(404))
         {
             return Ok(false);
         }
@@ -249,7 +249,7 @@ fn answer(json: &Value, id: &Reference) -> Result<Answer> {
 fn written(report: &Value) -> jiff::Timestamp {
     report["metadata"]["managedFields"]
         .items()
-        .filter_map(|it| it["time"].time())
+        .filter_map(|entry| entry["time"].time())
         .max()
         .unwrap_or_default()
 }

@@ -214,7 +214,11 @@ async fn remove(api: &Api, namespace: &str, name: &str) -> Result<()> {
     // One that never started would otherwise hang on the very fault that kept it from starting.
     let has_started = Object::from_json(&resource, &json)
         .pod()
-        .is_some_and(|pod| pod.containers.iter().any(|it| it.state == State::Running));
+        .is_some_and(|pod| {
+            pod.containers
+                .iter()
+                .any(|container| container.state == State::Running)
+        });
     api.delete_own_pod(&id, u64::from(has_started)).await?;
     let deadline = Instant::now() + END;
     while api.get_same(&resource, &id).await?.is_some() {

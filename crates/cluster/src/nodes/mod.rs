@@ -278,8 +278,8 @@ impl Nodes {
             let certified = machine
                 .kubelets
                 .iter()
-                .filter_map(|it| certificate::read(it.certificate.as_ref()?, &[]))
-                .map(|it| it.node);
+                .filter_map(|kubelet| certificate::read(kubelet.certificate.as_ref()?, &[]))
+                .map(|certificate| certificate.node);
             let same_boot = |json: &Value| {
                 (NodeRecord::from_json(json).boot_id == machine.boot_id)
                     .then(|| json["metadata"]["name"].string())

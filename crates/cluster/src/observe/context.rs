@@ -58,7 +58,7 @@ impl Api {
         let is_ready = |slice: &Value| {
             slice["endpoints"]
                 .items()
-                .any(|it| it["conditions"]["ready"] != false)
+                .any(|endpoint| endpoint["conditions"]["ready"] != false)
                 .then_some(())
         };
         Ok(self.list(&slices, is_ready).await?.is_empty())
@@ -123,7 +123,7 @@ impl Reader<'_> {
             if let Some(object) = node
                 .as_ref()
                 .map(|json| Object::from_json(&Resource::nodes(), json))
-                .filter(|it| it.deletion.is_some())
+                .filter(|node| node.deletion.is_some())
             {
                 self.add(object, Interest::Related);
             }
@@ -167,7 +167,7 @@ impl Reader<'_> {
             };
             api.list(&query, |json| {
                 Some(Object::from_json(&query.resource, json))
-                    .filter(|it| eviction::refusal(it, &budgets).is_some())
+                    .filter(|pod| eviction::refusal(pod, &budgets).is_some())
             })
             .await
         };
@@ -202,7 +202,7 @@ impl Reader<'_> {
         };
         let hoarder = |json: &Value| {
             Some(Object::from_json(&query.resource, json))
-                .filter(|it| it.pod().and_then(Pod::hoarding_mount).is_some())
+                .filter(|object| object.pod().and_then(Pod::hoarding_mount).is_some())
         };
         let result = self.api.list(&query, hoarder).await;
         for pod in self.or_gap("pods", result).unwrap_or_default() {
@@ -227,8 +227,8 @@ impl Reader<'_> {
             .facts
             .webhooks
             .iter()
-            .filter(|it| it.fails_closed)
-            .filter_map(|it| it.service.clone())
+            .filter(|webhook| webhook.fails_closed)
+            .filter_map(|webhook| webhook.service.clone())
             .collect();
         let api = self.api;
         for (service, result) in services
@@ -292,7 +292,7 @@ impl Reader<'_> {
                     id: Reference::from_json(&query.resource.kind, json),
                     ready,
                 })
-                .filter(|it| it.resembles(&keywords))
+                .filter(|controller| controller.resembles(&keywords))
             };
             let result = self.api.list(query, controller).await;
             let Some(found) = self.or_gap("the workloads of other namespaces", result) else {

@@ -440,10 +440,9 @@ impl<'a> Reader<'a> {
             .await;
         let is_refused = |kind: &&Kind| {
             kind.is_namespaced
-                && sweep
-                    .failed
-                    .iter()
-                    .any(|(it, error)| *it == kind.resource && error.code() == Some(403))
+                && sweep.failed.iter().any(|(resource, error)| {
+                    *resource == kind.resource && error.code() == Some(403)
+                })
         };
         let refused: Vec<&Kind> = kinds.iter().filter(is_refused).collect();
         if scope.namespaces == Namespaces::Permitted && !refused.is_empty() {

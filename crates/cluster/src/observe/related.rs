@@ -26,12 +26,13 @@ impl Cluster {
         let places = if namespaces.len() > FEW_NAMESPACES {
             vec![None]
         } else {
-            namespaces.iter().map(|it| Some(it.as_str())).collect()
+            namespaces.iter().map(|name| Some(name.as_str())).collect()
         };
         let kinds = catalogue.kinds.iter().filter(|kind| kind.is_namespaced);
         let queries = kinds.flat_map(|kind| places.iter().map(|place| kind.query(*place)));
         self.sweep(queries, |stub| {
-            stub.namespace().is_some_and(|it| namespaces.contains(it))
+            stub.namespace()
+                .is_some_and(|name| namespaces.contains(name))
         })
         .await
     }
@@ -73,8 +74,8 @@ impl Reader<'_> {
     async fn read_content(&mut self, objects: &[Object]) -> Vec<usize> {
         let namespaces: BTreeSet<String> = objects
             .iter()
-            .filter(|it| it.is("Namespace"))
-            .map(|it| it.id.name.clone())
+            .filter(|object| object.is("Namespace"))
+            .map(|object| object.id.name.clone())
             .collect();
         let Some(catalogue) = self.catalogue_if(!namespaces.is_empty()).await else {
             return Vec::new();
@@ -84,7 +85,7 @@ impl Reader<'_> {
             .facts
             .objects
             .iter_mut()
-            .filter(|it| it.is("Namespace") && namespaces.contains(&it.id.name))
+            .filter(|object| object.is("Namespace") && namespaces.contains(&object.id.name))
         {
             if let Detail::Namespace {
                 content,
@@ -155,9 +156,9 @@ impl Reader<'_> {
             .collect::<BTreeSet<_>>()
         {
             let is_asked = |name: &String| {
-                claims
-                    .iter()
-                    .any(|it| it.id.namespace.as_deref() == namespace && it.id.name == *name)
+                claims.iter().any(|claim| {
+                    claim.id.namespace.as_deref() == namespace && claim.id.name == *name
+                })
             };
             let query = Query::new(Resource::pods(), namespace);
             found.extend(
@@ -177,7 +178,7 @@ impl Reader<'_> {
         let attachments = Query::new(Resource::attachments(), None);
         match &object.detail {
             Detail::Volume { claim } => {
-                let is_of_it = |it: &Object| matches!(&it.detail, Detail::Attachment { volume, .. } if volume == name);
+                let is_of_it = |other: &Object| matches!(&other.detail, Detail::Attachment { volume, .. } if volume == name);
                 let mut found = self.add_listed(&attachments, is_of_it).await;
                 if let Some(claim) = claim {
                     let query = Query::new(Resource::claims(), claim.namespace.as_deref())
@@ -215,7 +216,7 @@ impl Reader<'_> {
                     .add_listed(&Query::pods_on(name), |pod| pod.deletion.is_some())
                     .await;
                 found.extend(
-                    self.add_listed(&attachments, |it| it.node() == Some(name))
+                    self.add_listed(&attachments, |attachment| attachment.node() == Some(name))
                         .await,
                 );
                 found
@@ -238,11 +239,17 @@ impl Reader<'_> {
             .map(|object| object.id.uid.clone())
             .collect();
         loop {
-            let owners = self.facts.objects.iter().filter(deleted).flat_map(|it| {
-                it.owners
-                    .iter()
-                    .map(|owner| (it.id.namespace.clone(), owner.clone()))
-            });
+            let owners = self
+                .facts
+                .objects
+                .iter()
+                .filter(deleted)
+                .flat_map(|object| {
+                    object
+                        .owners
+                        .iter()
+                        .map(|owner| (object.id.namespace.clone(), owner.clone()))
+                });
             let owners: Vec<_> = owners
                 .filter(|(_, owner)| owner.blocked && asked.insert(owner.uid.clone()))
                 .collect();
@@ -275,7 +282,7 @@ impl Reader<'_> {
             .objects
             .iter()
             .filter(|object| keep(object))
-            .filter_map(|it| it.id.namespace.clone())
+            .filter_map(|object| object.id.namespace.clone())
             .collect();
         let api = self.api;
         for result in together(

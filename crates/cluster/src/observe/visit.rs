@@ -223,8 +223,8 @@ impl Reader<'_> {
         let is_worth = |(node, pods): &(&String, &Vec<Object>)| {
             let node = &self.facts.nodes[*node];
             let now = self.facts.taken;
-            let waits = |it: &Object| {
-                it.deletion
+            let waits = |pod: &Object| {
+                pod.deletion
                     .is_some_and(|deletion| deletion.grace_seconds > 0 && deletion.deadline <= now)
             };
             node.view().is_none() && !node.is_silent(now) && pods.iter().any(waits)
@@ -244,7 +244,7 @@ impl Reader<'_> {
                 .facts
                 .objects
                 .iter_mut()
-                .filter(|object| pods[*node].iter().any(|it| it.id == object.id))
+                .filter(|object| pods[*node].iter().any(|pod| pod.id == object.id))
             {
                 for line in crate::observe::kubelet_log::about(&log, object) {
                     object.hear(Message::new(
@@ -287,7 +287,7 @@ impl Cluster {
             ghosts = ghost::suspects(name, &residents, &listed.uids());
             // A pod that has just been finished was read as an object a moment ago.
             ghosts.retain(|ghost| {
-                is_wanted(ghost) && asked.iter().all(|it| it.id.uid != ghost.id.uid)
+                is_wanted(ghost) && asked.iter().all(|pod| pod.id.uid != ghost.id.uid)
             });
         }
         let mut asked = asked.to_vec();
@@ -299,14 +299,17 @@ impl Cluster {
             .inspect(name, &site, asked.iter().chain(&ghosts))
             .await?;
         let haunts =
-            |view: &NodeView, it: &Object| view.pods.get(&it.id.uid).is_some_and(ghost::haunts);
-        if ghosts.iter().any(|it| haunts(&inspection.view, it)) {
+            |view: &NodeView, pod: &Object| view.pods.get(&pod.id.uid).is_some_and(ghost::haunts);
+        if ghosts
+            .iter()
+            .any(|suspect| haunts(&inspection.view, suspect))
+        {
             tokio::time::sleep(SETTLE).await;
             inspection = self
                 .inspect(name, &site, asked.iter().chain(&ghosts))
                 .await?;
         }
-        ghosts.retain(|it| haunts(&inspection.view, it));
+        ghosts.retain(|suspect| haunts(&inspection.view, suspect));
         if ghost::may_serve_another_cluster(node, &inspection.view, self.api.now())
             && !ghosts.is_empty()
         {
@@ -334,7 +337,7 @@ impl Cluster {
         inspection
             .view
             .pods
-            .retain(|uid, _| asked.iter().chain(&ghosts).any(|it| it.id.uid == *uid));
+            .retain(|uid, _| asked.iter().chain(&ghosts).any(|pod| pod.id.uid == *uid));
         if inspection.view.pods.is_empty() && inspection.view.seals == 0 {
             self.nodes.leave(&self.api, name).await;
         }
@@ -397,8 +400,8 @@ fn report(
     let messages = view.pods.keys().map(hear).collect();
     let mounts = view.pods.values().flat_map(|pod| pod.mounts.seen());
     let keepers: BTreeSet<&String> = mounts
-        .flat_map(|it| it.holders.iter().chain(&it.foreign))
-        .filter_map(|it| it.pod.as_ref())
+        .flat_map(|mount| mount.holders.iter().chain(&mount.foreign))
+        .filter_map(|holder| holder.pod.as_ref())
         .collect();
     let neighbour = |object: &Object| {
         let host_mounts = object.pod()?.host_mounts.clone();

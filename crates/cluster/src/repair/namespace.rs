@@ -32,7 +32,12 @@ impl Cluster {
             .stale
             .iter()
             .cloned()
-            .chain(content.failed.iter().map(|(it, _)| it.to_string()))
+            .chain(
+                content
+                    .failed
+                    .iter()
+                    .map(|(resource, _)| resource.to_string()),
+            )
             .collect();
         if !unread.is_empty() {
             return Err(Error::Unsafe(format!(
@@ -45,7 +50,7 @@ impl Cluster {
                 few(content
                     .found
                     .iter()
-                    .map(|(kind, it)| format!("{kind}/{}", it.name)))
+                    .map(|(kind, stub)| format!("{kind}/{}", stub.name)))
             )));
         }
         // The UID and the version in `current` are the update's preconditions.

@@ -72,7 +72,7 @@ impl Standalone {
                 pod.id.name == name
                     && scope
                         .namespace()
-                        .is_none_or(|it| pod.id.namespace.as_deref() == Some(it))
+                        .is_none_or(|namespace| pod.id.namespace.as_deref() == Some(namespace))
             };
             found.extend(
                 ghost::suspects(&machine.hostname, &residents, &BTreeSet::new())

@@ -98,7 +98,7 @@ impl RepairSpec {
             let fits = |target: &String| remedy == OptIn::StopHolder || *target == self.node;
             let is_allowed = allowed
                 .iter()
-                .any(|it| it.remedy == remedy && it.target.as_ref().is_none_or(fits));
+                .any(|allow| allow.remedy == remedy && allow.target.as_ref().is_none_or(fits));
             if is_allowed {
                 Ok(())
             } else {
@@ -210,7 +210,7 @@ mod tests {
     const SPEC: &str = r#"{"node":"a","podUID":"u","steps":["stop-holders","unmount"],"holders":[{"pid":7,"started":9}],"expires":"2026-01-01T00:01:00Z"}"#;
 
     fn admit(allowed: &[&str], now: &str) -> Result<usize, Declined> {
-        let allowed: Vec<Allow> = allowed.iter().map(|it| it.parse().unwrap()).collect();
+        let allowed: Vec<Allow> = allowed.iter().map(|text| text.parse().unwrap()).collect();
         serde_json::from_str::<RepairSpec>(SPEC)
             .unwrap()
             .admit(&allowed, now.parse().unwrap())

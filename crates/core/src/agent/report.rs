@@ -57,7 +57,7 @@ impl NodeReport {
             let is_unkillable = pod
                 .processes
                 .seen()
-                .any(|it| it.dying && it.blocked.is_some());
+                .any(|process| process.dying && process.blocked.is_some());
             let signs: Vec<_> = self
                 .messages
                 .get(uid)
@@ -102,17 +102,17 @@ pub fn abridge(view: &mut NodeView) {
         };
         let count = processes.len();
         if count > share {
-            processes.sort_by_key(|it| {
+            processes.sort_by_key(|process| {
                 Reverse((
-                    it.dying && it.blocked.is_some(),
-                    it.joined,
-                    it.blocked.is_some(),
+                    process.dying && process.blocked.is_some(),
+                    process.joined,
+                    process.blocked.is_some(),
                 ))
             });
             let mut kinds = BTreeSet::new();
             let mut places = 0..share;
-            processes.retain(|it| {
-                kinds.insert((it.container.clone(), it.joined)) | places.next().is_some()
+            processes.retain(|process| {
+                kinds.insert((process.container.clone(), process.joined)) | places.next().is_some()
             });
             pod.unlisted_processes += count - processes.len();
         }

@@ -38,9 +38,9 @@ pub(super) fn guess(case: &Case<'_>) -> Vec<Verdict> {
         causes = from_kind(case);
     }
     let verdict = |cause: Cause| {
-        let mut signs = nearby
-            .clone()
-            .filter(|it| it.sign == Some(cause) || it.sign == Some(Cause::RuntimeUnresponsive));
+        let mut signs = nearby.clone().filter(|message| {
+            message.sign == Some(cause) || message.sign == Some(Cause::RuntimeUnresponsive)
+        });
         let evidence = signs.next().or(timeout).map_or_else(
             || case.recorded(status(case)),
             |message| case.quoted(message),
@@ -103,11 +103,11 @@ fn from_status(case: &Case<'_>, pod: &Pod) -> Vec<Cause> {
     } else if pod
         .containers
         .iter()
-        .any(|it| matches!(&it.state, State::Waiting(reason) if super::image_pull_blocking::may_pull(reason)))
+        .any(|container| matches!(&container.state, State::Waiting(reason) if super::image_pull_blocking::may_pull(reason)))
     {
         vec![Cause::ImagePullBlocking]
     } else if case.events("Killing").next().is_none()
-        && case.node().is_none_or(|it| it.record.is_none() && it.lease.is_none())
+        && case.node().is_none_or(|node| node.record.is_none() && node.lease.is_none())
     {
         [Cause::NodeUnreachable, Cause::RuntimeUnresponsive, Cause::VolumeUnmountFailed]
             .into_iter()

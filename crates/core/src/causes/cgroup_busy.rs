@@ -33,7 +33,11 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         None => case.heard(Cause::CgroupBusy, summary)?,
         Some(view) => {
             let is_leftover = case.processes().next().is_some()
-                && view.containers.known()?.iter().all(|it| !it.running);
+                && view
+                    .containers
+                    .known()?
+                    .iter()
+                    .all(|container| !container.running);
             let said = case
                 .quote(Cause::CgroupBusy)
                 .filter(|_| view.cgroup.known().is_some_and(Option::is_some));

@@ -28,7 +28,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         .object
         .finalizers
         .iter()
-        .find(|it| it.name == FOREGROUND && !case.is_waiting)?;
+        .find(|finalizer| finalizer.name == FOREGROUND && !case.is_waiting)?;
     let dependents: Vec<_> = case.live_holders().map(|dependent| &dependent.id).collect();
     let state = match dependents[..] {
         [] => "has the finalizer foregroundDeletion, and no dependent was seen".to_owned(),

@@ -33,8 +33,12 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     let directory = view.full_disks.first()?;
     let said = case.quote(Cause::DiskFull);
     // A full disk is only a bystander unless the runtime has an exit that it has failed to record.
-    let is_unrecorded =
-        case.is_stopped() && case.pod_view()?.containers.seen().any(|it| it.running);
+    let is_unrecorded = case.is_stopped()
+        && case
+            .pod_view()?
+            .containers
+            .seen()
+            .any(|container| container.running);
     if said.is_none() && !is_unrecorded {
         return None;
     }

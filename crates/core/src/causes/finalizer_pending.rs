@@ -39,7 +39,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     } else if object.finalizers.is_empty() {
         return namespace(case);
     }
-    let names = few(object.finalizers.iter().map(|it| &it.name));
+    let names = few(object.finalizers.iter().map(|finalizer| &finalizer.name));
     let summary = match object.finalizers.len() {
         1 => format!("The finalizer {names} has not been removed by its controller."),
         _ => format!("The finalizers {names} have not been removed by their controllers."),
@@ -47,7 +47,12 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     let forced = "a force delete changes nothing here: it skips the wait for the kubelet, and never a finalizer";
     let verdict = case
         .verdict(Proven, summary)
-        .evidence(object.finalizers.iter().flat_map(|it| ownership(case, it)))
+        .evidence(
+            object
+                .finalizers
+                .iter()
+                .flat_map(|finalizer| ownership(case, finalizer)),
+        )
         .evidence(case.pod().map(|_| Evidence::new("Kubernetes", forced)))
         .remedies(
             object
@@ -58,17 +63,16 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     let may_have_controller = |finalizer: &Finalizer| {
         let keywords = finalizers::keywords(finalizer);
         !keywords.is_empty()
-            && case
-                .facts
-                .controllers
-                .as_ref()
-                .is_none_or(|all| all.iter().any(|it| it.ready > 0 && it.resembles(&keywords)))
+            && case.facts.controllers.as_ref().is_none_or(|all| {
+                all.iter()
+                    .any(|controller| controller.ready > 0 && controller.resembles(&keywords))
+            })
     };
     let verdict = Verdict {
         may_be_working: object.finalizers.iter().all(may_have_controller),
         ..verdict
     };
-    let is_built_in = |it: &Finalizer| finalizers::well_known(&it.name).is_some();
+    let is_built_in = |finalizer: &Finalizer| finalizers::well_known(&finalizer.name).is_some();
     Some(if object.finalizers.iter().all(is_built_in) {
         verdict.settling()
     } else {
@@ -139,22 +143,22 @@ fn ownership(case: &Case<'_>, finalizer: &Finalizer) -> Vec<Evidence> {
             .map(|controllers| {
                 let suspects: Vec<_> = controllers
                     .iter()
-                    .filter(|it| it.resembles(&keywords))
+                    .filter(|controller| controller.resembles(&keywords))
                     .collect();
                 Evidence::new(
                     &source,
-                    match suspects.iter().max_by_key(|it| it.ready) {
+                    match suspects.iter().max_by_key(|controller| controller.ready) {
                         None => format!(
                             "its controller seems to be gone: no workload's name has {} in it",
                             keywords.join(" or ")
                         ),
-                        Some(it) if it.ready == 0 => format!(
+                        Some(best) if best.ready == 0 => format!(
                             "its controller seems to be down: {} has no ready pod",
-                            it.id
+                            best.id
                         ),
-                        Some(it) => format!(
+                        Some(best) => format!(
                             "its controller seems to be alive, so read its log: {} is ready",
-                            it.id
+                            best.id
                         ),
                     },
                 )

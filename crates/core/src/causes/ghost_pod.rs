@@ -32,8 +32,8 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     );
     let mounts: Vec<&str> = case
         .mounts()
-        .filter(|it| it.foreign.is_none())
-        .map(|it| it.path.as_str())
+        .filter(|mount| mount.foreign.is_none())
+        .map(|mount| mount.path.as_str())
         .collect();
     let mounted =
         (!mounts.is_empty()).then(|| case.seen(format!("still mounted: {}", few(mounts))));

@@ -40,7 +40,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     let is_killing = case
         .events("FailedKillPod")
         .chain(case.events("Killing"))
-        .any(|it| it.last.is_none() || it.last >= began);
+        .any(|event| event.last.is_none() || event.last >= began);
     let pod = case.pod().filter(|pod| !pod.is_terminal() && !is_killing)?;
     let is_open = |pull: &&Message| {
         let image = pull
@@ -54,8 +54,11 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
             .chain(case.events("Failed"))
             .any(|end| end.text.contains(image) && end.last >= pull.last)
     };
-    let has_started =
-        !pod.containers.is_empty() && pod.containers.iter().all(|it| it.state == State::Running);
+    let has_started = !pod.containers.is_empty()
+        && pod
+            .containers
+            .iter()
+            .all(|container| container.state == State::Running);
     let pull = case
         .events("Pulling")
         .find(is_open)
@@ -63,12 +66,12 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     let sandbox = case.pod_view().and_then(|view| {
         view.containers
             .seen()
-            .find(|it| it.name.is_none() && it.running)
+            .find(|container| container.name.is_none() && container.running)
     });
     let waiting = pod
         .containers
         .iter()
-        .find(|it| matches!(&it.state, State::Waiting(reason) if may_pull(reason)));
+        .find(|container| matches!(&container.state, State::Waiting(reason) if may_pull(reason)));
     // Events expire within hours. A sandbox that is up with its container missing then tells the same story.
     let in_sandbox = sandbox.zip(waiting).map(|(sandbox, container)| {
         case.seen(format!(

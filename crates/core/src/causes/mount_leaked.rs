@@ -98,12 +98,13 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
 
 /// The kernel does not record who made a mount, but few pods are in a position to.
 fn makers(case: &Case<'_>, mount: &Mount) -> String {
-    let can_make =
-        |it: &HostMount| it.propagation == Propagation::Bidirectional && it.overlaps(&mount.path);
+    let can_make = |host_mount: &HostMount| {
+        host_mount.propagation == Propagation::Bidirectional && host_mount.overlaps(&mount.path)
+    };
     let neighbours = case.node().into_iter().flat_map(|node| &node.neighbours);
     let makers: Vec<&Reference> = neighbours
-        .filter(|it| it.host_mounts.iter().any(can_make))
-        .map(|it| &it.id)
+        .filter(|neighbour| neighbour.host_mounts.iter().any(can_make))
+        .map(|neighbour| &neighbour.id)
         .collect();
     if makers.is_empty() {
         String::new()

@@ -63,7 +63,7 @@ pub(super) fn sleepers(case: &Case<'_>) -> Vec<Evidence> {
         let filesystem = blocked
             .filesystem
             .as_ref()
-            .map(|it| format!(", on {it}"))
+            .map(|filesystem| format!(", on {filesystem}"))
             .unwrap_or_default();
         Some(case.seen(format!(
             "{process} has been killed, but sleeps in {channel}{filesystem}"

@@ -32,7 +32,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         .split(": operation not permitted")
         .next()
         .and_then(|before| before.rsplit(' ').next())
-        .filter(|it| it.starts_with('/'));
+        .filter(|word| word.starts_with('/'));
     let chattr = file.map(|file| {
         case.on_node(
             "make-mutable",

@@ -53,7 +53,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
             .filter(|container| container.running && container.name.is_some())
     };
     let (confidence, evidence) = if let Some((id, lost)) =
-        running().find_map(|it| Some((&it.id, it.lost_state.as_ref()?)))
+        running().find_map(|container| Some((&container.id, container.lost_state.as_ref()?)))
     {
         (
             Proven,
@@ -72,11 +72,11 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
                 .all(|process| process.container.as_ref().is_some_and(|other| other != id))
         };
         match running().find(|container| is_empty(&container.id)) {
-            Some(it) => (
+            Some(container) => (
                 Likely,
                 case.seen(format!(
                     "container {} is listed as running, but has no process",
-                    short_id(&it.id)
+                    short_id(&container.id)
                 )),
             ),
             None => (

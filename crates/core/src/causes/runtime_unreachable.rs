@@ -62,9 +62,9 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
                 "the container runtime on {name} is still down; start it there with: systemctl start {}",
                 runtime.service
             ))
-    } else if let Some(record) = record
-        .filter(|it| Cause::signalled_by(&it.ready_message) == Some(Cause::RuntimeUnreachable))
-    {
+    } else if let Some(record) = record.filter(|record| {
+        Cause::signalled_by(&record.ready_message) == Some(Cause::RuntimeUnreachable)
+    }) {
         case.verdict(Likely, summary)
             .since(first_heard().or(record.ready_since))
             .evidence([case.seen_on_node(&record.ready_message)])
@@ -72,13 +72,13 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         // One pod's error speaks for all on its node, unless this one has an error of its own.
         let (object, message) = case
             .said_on_node(Cause::RuntimeUnreachable)
-            .min_by_key(|(it, _)| it.id != case.object.id)?;
+            .min_by_key(|(other, _)| other.id != case.object.id)?;
         if object.id != case.object.id
             && case
                 .object
                 .messages
                 .iter()
-                .any(|it| !it.unlinked && it.sign.is_some_and(Cause::is_on_node))
+                .any(|message| !message.unlinked && message.sign.is_some_and(Cause::is_on_node))
         {
             return None;
         }

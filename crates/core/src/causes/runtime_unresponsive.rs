@@ -66,7 +66,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
             None => (
                 Likely,
                 case.quote(Cause::RuntimeUnresponsive)
-                    .filter(|_| view.containers.seen().any(|it| it.running))?,
+                    .filter(|_| view.containers.seen().any(|container| container.running))?,
             ),
         };
         case.verdict(

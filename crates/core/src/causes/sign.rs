@@ -71,7 +71,11 @@ impl Cause {
             .iter()
             .filter(|(_, phrase, _)| present.contains(phrase));
         signs
-            .find(|(.., context)| context.as_ref().is_none_or(|it| it.is_match(text)))
+            .find(|(.., context)| {
+                context
+                    .as_ref()
+                    .is_none_or(|pattern| pattern.is_match(text))
+            })
             .map(|(cause, ..)| *cause)
     }
 

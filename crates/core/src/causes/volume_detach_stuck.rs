@@ -75,7 +75,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
                 .finalizers
                 .iter()
                 .filter(|_| is_own)
-                .map(|it| super::finalizer_pending::removal(case, it)),
+                .map(|finalizer| super::finalizer_pending::removal(case, finalizer)),
         );
     Some(Verdict {
         node: Some(node.clone()),

@@ -44,7 +44,7 @@ pub(super) const RULE: Rule = Rule {
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     let name = case.node_name();
     let said = case.said(Cause::VolumeUnmountFailed);
-    let lacks_driver = said.is_some_and(|it| it.text.contains("registered CSI drivers"));
+    let lacks_driver = said.is_some_and(|message| message.text.contains("registered CSI drivers"));
     let summary = match lacks_driver {
         true => format!(
             "A volume cannot be unmounted, because its CSI driver is not running on {name}."
@@ -59,7 +59,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     }
     let mounts: Vec<&Mount> = case
         .mounts()
-        .filter(|it| it.foreign.is_none() && it.role == Role::Volume)
+        .filter(|mount| mount.foreign.is_none() && mount.role == Role::Volume)
         .collect();
     let held: Vec<&Mount> = mounts
         .iter()
@@ -118,7 +118,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         // An unmount that propagates to a busy copy fails too.
         let copies = case
             .mounts()
-            .filter(|it| it.foreign.is_some() && !it.holders.is_empty());
+            .filter(|mount| mount.foreign.is_some() && !mount.holders.is_empty());
         let copies = copies.map(|mount| {
             case.seen(format!(
                 "{} has something open in its copy, {}",

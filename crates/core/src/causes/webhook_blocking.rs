@@ -44,15 +44,16 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         false => !case.is_waiting && !case.object.finalizers.is_empty(),
     };
     let is_named = |webhook: &&Webhook| {
-        said.is_some_and(|it| {
-            it.text
+        said.is_some_and(|message| {
+            message
+                .text
                 .replace('\\', "")
                 .contains(&format!("\"{}\"", webhook.name))
         })
     };
     let dead = case
         .webhooks(if is_on_node { "DELETE" } else { "UPDATE" })
-        .filter(|it| is_next && is_dead(it));
+        .filter(|webhook| is_next && is_dead(webhook));
     let Some(webhook) = case
         .facts
         .webhooks

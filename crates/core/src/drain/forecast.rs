@@ -66,7 +66,7 @@ impl Forecast {
                     Err(Refusal::Overlap(budgets)) => {
                         let summary = format!(
                             "The disruption budgets {} overlap, so the eviction would fail.",
-                            few(budgets.iter().map(|it| it.id.path()))
+                            few(budgets.iter().map(|budget| budget.id.path()))
                         );
                         diagnosis.hazards.push((
                             pod.id.clone(),

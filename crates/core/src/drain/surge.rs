@@ -66,9 +66,9 @@ impl Surge {
         node: &str,
     ) -> Result<Self, Unsuitable> {
         let metadata = &deployment["metadata"];
-        let scales_it = |it: &&Value| {
-            it["spec"]["scaleTargetRef"]["kind"] == "Deployment"
-                && it["spec"]["scaleTargetRef"]["name"] == metadata["name"]
+        let scales_it = |autoscaler: &&Value| {
+            autoscaler["spec"]["scaleTargetRef"]["kind"] == "Deployment"
+                && autoscaler["spec"]["scaleTargetRef"]["name"] == metadata["name"]
         };
         let keys = ["labels", "annotations"]
             .into_iter()
@@ -76,12 +76,12 @@ impl Surge {
         let mut marks = keys.chain(
             metadata["managedFields"]
                 .items()
-                .map(|it| it["manager"].string()),
+                .map(|entry| entry["manager"].string()),
         );
         let owner = metadata["ownerReferences"]
             .items()
-            .find(|it| it["controller"] == true)
-            .map(|it| format!("{} {}", it["kind"].string(), it["name"].string()));
+            .find(|owner| owner["controller"] == true)
+            .map(|owner| format!("{} {}", owner["kind"].string(), owner["name"].string()));
         let manager = marks
             .find(|mark| GITOPS_MARKS.iter().any(|known| mark.contains(known)))
             .map(|mark| format!("a GitOps controller ({mark})"));
@@ -116,7 +116,7 @@ impl Surge {
     pub fn recorded(deployment: &Value) -> Option<Self> {
         serde_json::from_str(deployment["metadata"]["annotations"][Self::KEY].as_str()?)
             .ok()
-            .filter(|it: &Self| it.version <= Self::VERSION)
+            .filter(|surge: &Self| surge.version <= Self::VERSION)
     }
 }
 

@@ -61,9 +61,9 @@ pub struct Facts {
 impl Facts {
     /// The core-group object of this kind and name.
     pub fn find(&self, kind: &str, namespace: Option<&str>, name: &str) -> Option<&Object> {
-        self.objects
-            .iter()
-            .find(|it| it.id.name == name && it.is(kind) && it.id.namespace.as_deref() == namespace)
+        self.objects.iter().find(|object| {
+            object.id.name == name && object.is(kind) && object.id.namespace.as_deref() == namespace
+        })
     }
 
     /// The namespace that an object is in.

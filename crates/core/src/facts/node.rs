@@ -181,9 +181,9 @@ impl Lease {
     pub fn from_json(json: &Value) -> Option<Self> {
         let renewals = json["metadata"]["managedFields"]
             .items()
-            .filter(|it| it["fieldsV1"]["f:spec"].get("f:renewTime").is_some());
+            .filter(|entry| entry["fieldsV1"]["f:spec"].get("f:renewTime").is_some());
         let renewed = renewals
-            .filter_map(|it| it["time"].time())
+            .filter_map(|entry| entry["time"].time())
             .max()
             .or_else(|| json["spec"]["renewTime"].time())?;
         Some(Self {

@@ -519,7 +519,7 @@ impl Object {
         match self
             .messages
             .iter_mut()
-            .find(|it| it.source == message.source && it.sign == message.sign)
+            .find(|known| known.source == message.source && known.sign == message.sign)
         {
             Some(earlier) => {
                 *earlier = Message {
@@ -535,8 +535,8 @@ impl Object {
 
 fn finalizer(metadata: &Value, name: String) -> Finalizer {
     let key = format!("v:{}", Value::from(name.as_str()));
-    let entry = metadata["managedFields"].items().find(|it| {
-        it["fieldsV1"]["f:metadata"]["f:finalizers"]
+    let entry = metadata["managedFields"].items().find(|entry| {
+        entry["fieldsV1"]["f:metadata"]["f:finalizers"]
             .get(&key)
             .is_some()
     });
@@ -548,20 +548,20 @@ fn finalizer(metadata: &Value, name: String) -> Finalizer {
 
 /// Only the conditions that Kubernetes itself writes are read: an operator may put anything in its own.
 fn status_messages(detail: &Detail, status: &Value) -> Vec<Message> {
-    let condition = |it: &Value| {
+    let condition = |condition: &Value| {
         Message::new(
-            format!("condition {}", it["type"].string()),
-            &it["message"].string(),
-            it["lastTransitionTime"].time(),
+            format!("condition {}", condition["type"].string()),
+            &condition["message"].string(),
+            condition["lastTransitionTime"].time(),
         )
     };
     let conditions = status["conditions"]
         .items()
-        .filter(|it| it["status"] == "True");
+        .filter(|condition| condition["status"] == "True");
     match detail {
         Detail::Namespace { .. } => conditions.map(condition).collect(),
         Detail::Definition => conditions
-            .filter(|it| it["type"] == "Terminating")
+            .filter(|condition| condition["type"] == "Terminating")
             .map(condition)
             .collect(),
         Detail::Attachment { .. } => {

@@ -159,7 +159,7 @@ impl Pod {
             let status_of = |spec: &Value| {
                 status[statuses]
                     .items()
-                    .find(|it| it["name"] == spec["name"])
+                    .find(|container| container["name"] == spec["name"])
             };
             let read = |spec| {
                 Container::from_json(
@@ -192,7 +192,7 @@ impl Pod {
         let mounts = spec["containers"]
             .items()
             .chain(spec["initContainers"].items())
-            .flat_map(|it| it["volumeMounts"].items());
+            .flat_map(|container| container["volumeMounts"].items());
         let host_mount = |mount: &Value| {
             let volume = spec["volumes"]
                 .items()
@@ -226,7 +226,7 @@ impl Pod {
             priority: spec["priority"].as_i64().unwrap_or(0),
             is_written_off: json
                 .condition("DisruptionTarget")
-                .is_some_and(|it| it["reason"] == "DeletionByPodGC"),
+                .is_some_and(|condition| condition["reason"] == "DeletionByPodGC"),
             disruption: json
                 .condition("DisruptionTarget")
                 .filter(|condition| condition["status"] == "True")
@@ -325,8 +325,9 @@ impl Object {
     pub fn lingering_hook(&self, now: Timestamp, margin: SignedDuration) -> Option<&Container> {
         self.deletion
             .filter(|deletion| now.duration_since(deletion.began()) >= margin)?;
-        self.pod()?.containers.iter().find(|it| {
-            it.state == State::Running && it.pre_stop.is_some_and(|hook| hook != Hook::Sleep)
+        self.pod()?.containers.iter().find(|container| {
+            container.state == State::Running
+                && container.pre_stop.is_some_and(|hook| hook != Hook::Sleep)
         })
     }
 
@@ -363,13 +364,13 @@ impl Object {
             containers: pod
                 .containers
                 .iter()
-                .filter_map(|it| Some((it.id.clone()?, it.name.clone())))
+                .filter_map(|container| Some((container.id.clone()?, container.name.clone())))
                 .collect(),
             sidecars: pod
                 .containers
                 .iter()
-                .filter(|it| it.sidecar)
-                .map(|it| it.name.clone())
+                .filter(|container| container.sidecar)
+                .map(|container| container.name.clone())
                 .collect(),
             grace_seconds: asked.or(pod.grace_seconds),
             volumes: pod.volumes.clone(),

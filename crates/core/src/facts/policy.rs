@@ -137,7 +137,8 @@ impl Webhook {
         namespace: Option<&BTreeMap<String, String>>,
     ) -> bool {
         let has = |list: &[String], word: &str| {
-            list.iter().any(|it| it == word || it == "*" || it == "*/*")
+            list.iter()
+                .any(|item| item == word || item == "*" || item == "*/*")
         };
         let is_namespace = resource.group.is_empty() && resource.plural == "namespaces";
         let other_scope = if namespace.is_some() {
@@ -158,7 +159,7 @@ impl Webhook {
         };
         self.rules.iter().any(covers)
             && self.objects.matches(labels)
-            && namespace.is_none_or(|it| self.namespaces.matches(it))
+            && namespace.is_none_or(|labels| self.namespaces.matches(labels))
     }
 }
 
@@ -239,7 +240,7 @@ impl Budget {
             id: Reference::from_json("PodDisruptionBudget", json),
             selector: json["spec"]
                 .get("selector")
-                .filter(|it| !it.is_null())
+                .filter(|selector| !selector.is_null())
                 .map(Selector::from_json),
             allowed: number("disruptionsAllowed"),
             healthy: number("currentHealthy"),

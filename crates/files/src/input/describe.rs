@@ -34,12 +34,12 @@ pub(super) fn read(paste: &mut Paste<'_>) {
             .notebook
             .shown
             .iter()
-            .all(|it| it.object.deletion.is_none())
+            .all(|shown| shown.object.deletion.is_none())
     {
         heads.extend(
             re!(r"(?:^|\s)Status:\s+Terminating \(lasts ")
                 .find(&text)
-                .map(|it| (it.start(), Object::UNNAMED)),
+                .map(|found| (found.start(), Object::UNNAMED)),
         );
     }
     for (index, &(start, name)) in heads.iter().enumerate() {
@@ -113,7 +113,7 @@ fn describe(paste: &mut Paste<'_>, start: usize, name: &str, block: &str) -> Obj
             .and_then(|stamp| stamp.parse().ok())
             .unwrap_or(deletion.deadline);
         deletion.grace_seconds = capture(re!(r"Termination Grace Period:\s+(\d+)s"), block)
-            .and_then(|it| it.parse().ok())
+            .and_then(|seconds| seconds.parse().ok())
             .unwrap_or(deletion.grace_seconds);
         // kubectl cannot print the age of a deadline that has not come yet.
         if re!(r"\(lasts (?:<invalid>|-)").is_match(block) {
@@ -127,7 +127,7 @@ fn describe(paste: &mut Paste<'_>, start: usize, name: &str, block: &str) -> Obj
     .unwrap_or_default();
     object.finalizers = finalizers
         .split([' ', '\n', '\t', '[', ']'])
-        .filter(|it| !it.is_empty())
+        .filter(|name| !name.is_empty())
         .map(|name| Finalizer {
             name: name.to_owned(),
             manager: None,
@@ -152,7 +152,10 @@ fn describe(paste: &mut Paste<'_>, start: usize, name: &str, block: &str) -> Obj
                 .map(container)
                 .collect();
             if !pod.containers.is_empty()
-                && pod.containers.iter().all(|it| it.state == State::Exited)
+                && pod
+                    .containers
+                    .iter()
+                    .all(|container| container.state == State::Exited)
                 && pod.phase.is_empty()
             {
                 "Failed".clone_into(&mut pod.phase);
@@ -176,7 +179,7 @@ fn describe(paste: &mut Paste<'_>, start: usize, name: &str, block: &str) -> Obj
             if object
                 .finalizers
                 .iter()
-                .any(|it| it.name == CLAIM_PROTECTION) =>
+                .any(|finalizer| finalizer.name == CLAIM_PROTECTION) =>
         {
             let users = capture(
                 re!(r"\s(?:Used|Mounted) By:\s+((?:<name>\s+)*<name>)"),
@@ -244,7 +247,7 @@ fn node(paste: &mut Paste<'_>, start: usize, name: &str, block: &str) {
         ready
             .as_ref()
             .and_then(|found| found.get(index))
-            .map_or("", |it| it.as_str())
+            .map_or("", |group| group.as_str())
     };
     let record = NodeRecord {
         ready: if field(1).is_empty() && block.contains("node.kubernetes.io/unreachable") {

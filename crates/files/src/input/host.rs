@@ -171,7 +171,7 @@ pub(super) fn read(paste: &mut Paste<'_>, name: &str) {
             Cause::CgroupFrozen,
         );
         paste.note(
-            found.get(2).map_or(0, |it| it.start()),
+            found.get(2).map_or(0, |group| group.start()),
             Note::Sign(sign, format!("freezer.state reads {}", &found[2])),
         );
     }

@@ -61,7 +61,7 @@ pub(super) fn read(paste: &mut Paste<'_>) {
             .notebook
             .shown
             .get(shown)
-            .map(|it| super::paste::key_of(&it.object));
+            .map(|shown| super::paste::key_of(&shown.object));
         paste.contexts.extend(key.map(|key| (anchor..end, key)));
     }
 }
@@ -137,7 +137,7 @@ fn rebuild(before: &str, after: &str, command: &str, namespace: &str) -> Value {
             "namespace": capture(re!(r"(?:^|[ {])namespace: (<name>)"), metadata).or(Some(namespace).filter(|_| kind != "Namespace")),
             "uid": uid,
             "deletionTimestamp": capture(re!(r"^deletionTimestamp: ?(\d[-\dT:.]+Z)"), after).unwrap_or("1970-01-01T00:00:00Z"),
-            "deletionGracePeriodSeconds": capture(re!(r"deletionGracePeriodSeconds: (\d+)"), metadata).and_then(|it| it.parse::<u32>().ok()),
+            "deletionGracePeriodSeconds": capture(re!(r"deletionGracePeriodSeconds: (\d+)"), metadata).and_then(|seconds| seconds.parse::<u32>().ok()),
             "finalizers": finalizers,
         },
         "spec": {

@@ -199,7 +199,7 @@ impl Mention {
                 .flatten()
                 .filter(|name| name.starts_with(letter))
                 .find_map(|name| found.name(name))
-                .map(|it| it.as_str())
+                .map(|group| group.as_str())
         };
         let namespace = field('s')
             .or_else(|| capture(re!(r#"(?:in namespace "?|\bnamespace=")(<name>)"#), text));

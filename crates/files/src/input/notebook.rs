@@ -285,11 +285,14 @@ impl Notebook {
                     known.is_overdue |= is_overdue;
                 }
             }
-            Note::Grace(pod, seconds) => self
-                .deletions
-                .get_mut(&pod)
-                .into_iter()
-                .for_each(|it| it.grace_seconds = it.grace_seconds.max(Some(seconds))),
+            Note::Grace(pod, seconds) => {
+                self.deletions
+                    .get_mut(&pod)
+                    .into_iter()
+                    .for_each(|deletion| {
+                        deletion.grace_seconds = deletion.grace_seconds.max(Some(seconds))
+                    })
+            }
             Note::Mark(key, mark) => {
                 let known = self.marks.entry((key, mark)).or_insert(place);
                 if !known.is_after(&place) {
@@ -354,7 +357,7 @@ impl Notebook {
         let has = |key: &Key, mark: Mark| self.is_marked(key, &mark, last);
         let node = Key::named("Node", "", sign.node.as_deref().unwrap_or_default());
         let is_drained = |(place, node, is_done): &(Place, String, bool)| {
-            *is_done && place.is_after(last) && sign.node.as_ref().is_none_or(|it| it == node)
+            *is_done && place.is_after(last) && sign.node.as_ref().is_none_or(|own| own == node)
         };
         has(&sign.subject, Mark::Gone)
             || match &sign.part {
@@ -395,7 +398,7 @@ impl Notebook {
             if !self.files[error.file].is_whole
                 && deletions
                     .get(&pod)
-                    .is_some_and(|it| error.is_after(&it.seen.last))
+                    .is_some_and(|deletion| error.is_after(&deletion.seen.last))
             {
                 deletions.remove(&pod);
             }
@@ -406,8 +409,8 @@ impl Notebook {
             let shown = self
                 .shown
                 .iter()
-                .filter(|it| it.object.deletion.is_some())
-                .map(|it| Key::uid(&it.object.id.uid))
+                .filter(|shown| shown.object.deletion.is_some())
+                .map(|shown| Key::uid(&shown.object.id.uid))
                 .collect::<Vec<_>>();
             let open = self
                 .signs

@@ -266,8 +266,10 @@ pub(super) fn add(
         .for_each(|message| message.source = format!("{source}, {}", message.source));
     if let unwedge_core::facts::Detail::Pod(pod) = &mut object.detail {
         // People trim what they paste. A pod that no node has is deleted at once, with no grace.
-        pod.is_on_some_node =
-            object.finalizers.is_empty() || object.deletion.is_some_and(|it| it.grace_seconds > 0);
+        pod.is_on_some_node = object.finalizers.is_empty()
+            || object
+                .deletion
+                .is_some_and(|deletion| deletion.grace_seconds > 0);
         if json["status"]["reason"] == "NodeLost" {
             object.hear(Message {
                 sign: Some(unwedge_core::Cause::NodeUnreachable),

@@ -56,7 +56,7 @@ pub(super) fn starts_as_document(bytes: &[u8]) -> bool {
 pub(super) fn resource(kind: &str, api_version: Option<&str>) -> Resource {
     let known = KINDS.iter().find(|(name, ..)| *name == kind);
     let group = api_version
-        .map(|it| it.rsplit_once('/').map_or("", |(group, _)| group))
+        .map(|version| version.rsplit_once('/').map_or("", |(group, _)| group))
         .or(known.map(|(_, group, _)| *group));
     let lower = kind.to_lowercase();
     let plural = lower
@@ -75,7 +75,7 @@ pub(super) fn sketch(kind: &str, namespace: &str, name: &str, is_deleted: bool) 
     let mut object = Object::from_json(&resource, &serde_json::Value::Null);
     object.id = Reference {
         kind: kind.to_owned(),
-        namespace: Some(namespace.to_owned()).filter(|it| !it.is_empty()),
+        namespace: Some(namespace.to_owned()).filter(|namespace| !namespace.is_empty()),
         name: name.to_owned(),
         uid: String::new(),
     };
@@ -173,7 +173,7 @@ impl Paste<'_> {
                 .pod()
                 .into_iter()
                 .flat_map(|pod| &pod.containers)
-                .filter_map(|it| it.id.as_ref())
+                .filter_map(|container| container.id.as_ref())
             {
                 self.note(offset, Note::Link(Key::container(id), owner.clone()));
             }
@@ -220,7 +220,7 @@ impl Paste<'_> {
         self.commands = commands
             .captures_iter(&self.text)
             .filter_map(|found| found.get(1))
-            .map(|it| (it.start(), it.as_str().to_owned()))
+            .map(|group| (group.start(), group.as_str().to_owned()))
             .collect();
         for (start, command) in &self.commands {
             let words = re!(r"\s(?:-n ?|--namespace[= ])\S+|\s--\S+|\|.*").replace_all(command, "");

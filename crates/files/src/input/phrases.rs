@@ -147,7 +147,7 @@ mod tests {
     fn piece() -> impl Strategy<Value = String> {
         let phrase = prop::sample::select(key_phrases().collect::<Vec<_>>());
         let part = (phrase, 0..2_usize, 0..2_usize)
-            .prop_map(|(it, head, tail)| it[head..it.len() - tail].to_owned());
+            .prop_map(|(phrase, head, tail)| phrase[head..phrase.len() - tail].to_owned());
         prop_oneof![part, "[ a-z\n]{0,5}"]
     }
 
@@ -158,7 +158,7 @@ mod tests {
         fn it_finds_what_an_automaton_finds(pieces in prop::collection::vec(piece(), 0..200)) {
             let text = pieces.concat();
             let automaton = AhoCorasick::new(key_phrases()).unwrap();
-            let hits = automaton.find_overlapping_iter(&text).map(|it| Hit { start: it.start(), phrase: it.pattern().as_usize() });
+            let hits = automaton.find_overlapping_iter(&text).map(|found| Hit { start: found.start(), phrase: found.pattern().as_usize() });
             prop_assert_eq!(Phrases::new(key_phrases()).find(text.as_bytes()), hits.collect::<Vec<_>>());
         }
     }

@@ -64,7 +64,7 @@ impl Stamp {
 
     /// Nearly always so of a line's two times, and much cheaper to ask than [`Self::since`].
     fn is_in_second_of(self, other: Self) -> bool {
-        let parts = |Self(it): Self| (it.date(), it.hour(), it.minute(), it.second());
+        let parts = |Self(time): Self| (time.date(), time.hour(), time.minute(), time.second());
         parts(self) == parts(other)
     }
 

@@ -79,7 +79,7 @@ impl Table<'_> {
             let status = &row[3];
             let is_pod = row
                 .get(0)
-                .is_some_and(|whole| whole.end() > row.get(3).map_or(0, |it| it.end()))
+                .is_some_and(|whole| whole.end() > row.get(3).map_or(0, |group| group.end()))
                 || status == "Terminating";
             if !is_pod {
                 continue;

@@ -254,7 +254,7 @@ fn a_sosreports_procfs_settles_a_timeout() {
         report.findings[0]
             .evidence
             .iter()
-            .any(|it| it.text.starts_with("process 77 holds a copy")),
+            .any(|evidence| evidence.text.starts_with("process 77 holds a copy")),
         "{report:#?}"
     );
 }

@@ -44,8 +44,8 @@ fn miss(report: &Report, expect: &Value) -> Option<String> {
         report
             .findings
             .iter()
-            .filter(|it| !firm || it.confidence != Confidence::Possible)
-            .map(|it| it.cause.to_string())
+            .filter(|finding| !firm || finding.confidence != Confidence::Possible)
+            .map(|finding| finding.cause.to_string())
             .collect()
     };
     let (reported, firm, is_firm) = (causes(false), causes(true), expect["firm"] == true);
@@ -53,15 +53,15 @@ fn miss(report: &Report, expect: &Value) -> Option<String> {
         report
             .findings
             .iter()
-            .filter(|it| allowed(&it.cause.to_string()))
+            .filter(|finding| allowed(&finding.cause.to_string()))
     };
     let is_named = |name: &String| {
-        findings().any(|it| {
-            it.node.as_ref() == Some(name)
-                || it
+        findings().any(|finding| {
+            finding.node.as_ref() == Some(name)
+                || finding
                     .subjects
                     .iter()
-                    .chain(&it.blocks)
+                    .chain(&finding.blocks)
                     .any(|id| id.name == *name || id.path() == *name)
         })
     };

@@ -207,7 +207,7 @@ fn evidence_from_another_node_is_not_attached() {
     assert!(
         gist(&read(format!("{table}{full}")).unwrap())
             .iter()
-            .all(|it| !it.contains("disk-full"))
+            .all(|line| !line.contains("disk-full"))
     );
     assert_gives(
         format!("{}{full}", table.replace("node-b", "node-a")),
@@ -240,7 +240,7 @@ fn a_log_that_ends_inside_the_grace_period_shows_nothing_stuck() {
     assert!(
         gist(&read(deleted + &kubelet("10:20:00", "later")).unwrap())
             .iter()
-            .any(|it| it.ends_with("? shop/db-0 @node-a"))
+            .any(|line| line.ends_with("? shop/db-0 @node-a"))
     );
 }
 
@@ -338,7 +338,7 @@ fn the_drainers_own_words_are_understood() {
     assert!(
         gist(&read(both).unwrap())
             .iter()
-            .all(|it| it.ends_with("? x,y @n1"))
+            .all(|line| line.ends_with("? x,y @n1"))
     );
 }
 
@@ -368,7 +368,7 @@ fn a_stop_that_fails_in_other_words_is_still_stuck() {
     ] {
         let report = read(kubelet("10:00:00", &error.replace("ID", ID))).unwrap();
         assert!(
-            gist(&report).iter().any(|it| it.starts_with(cause)),
+            gist(&report).iter().any(|line| line.starts_with(cause)),
             "{error}: {:?}",
             gist(&report)
         );
@@ -396,10 +396,10 @@ fn an_object_is_read_whatever_its_key_order_and_the_spelling_of_its_kind() {
         ] {
             let input = format!("{{{}}}", fields.join(",\n"));
             let found: Vec<_> = (read(&input).unwrap().findings.iter())
-                .map(|it| {
+                .map(|finding| {
                     format!(
                         "{} {} {}",
-                        it.cause, it.subjects[0].kind, it.subjects[0].name
+                        finding.cause, finding.subjects[0].kind, finding.subjects[0].name
                     )
                 })
                 .collect();

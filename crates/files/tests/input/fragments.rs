@@ -72,7 +72,10 @@ fn one_line_of_describe_shows_a_stuck_pod() {
             .findings
     };
     assert!(
-        findings("3d").iter().all(|it| it.subjects[0].kind == "Pod") && !findings("3d").is_empty()
+        findings("3d")
+            .iter()
+            .all(|finding| finding.subjects[0].kind == "Pod")
+            && !findings("3d").is_empty()
     );
     assert!(findings("<invalid>").is_empty());
 }

@@ -31,22 +31,23 @@ fn read(bytes: impl AsRef<[u8]>) -> Result<Report, Error> {
 /// Each finding as `cause subjects @node`, with a `?` after the cause if it is only possible.
 fn gist(report: &Report) -> Vec<String> {
     let mut lines: Vec<String> = (report.findings.iter())
-        .map(|it| {
-            let doubt = if it.confidence == unwedge_core::report::Confidence::Possible {
+        .map(|finding| {
+            let doubt = if finding.confidence == unwedge_core::report::Confidence::Possible {
                 "?"
             } else {
                 ""
             };
-            let subjects: Vec<String> = it
+            let subjects: Vec<String> = finding
                 .subjects
                 .iter()
                 .map(unwedge_core::facts::Reference::path)
                 .collect();
             format!(
                 "{}{doubt} {}{}",
-                it.cause,
+                finding.cause,
                 subjects.join(","),
-                it.node
+                finding
+                    .node
                     .as_ref()
                     .map(|node| format!(" @{node}"))
                     .unwrap_or_default()

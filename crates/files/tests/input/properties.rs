@@ -18,7 +18,13 @@ static INPUTS: LazyLock<Vec<String>> = LazyLock::new(|| {
 });
 
 type Wrapper = fn(&[u8]) -> Vec<u8>;
-const WRAPPERS: [Wrapper; 5] = [gz, xz, zst, |it| zip("a", it), |it| tar(&[("a", it)])];
+const WRAPPERS: [Wrapper; 5] = [
+    gz,
+    xz,
+    zst,
+    |bytes| zip("a", bytes),
+    |bytes| tar(&[("a", bytes)]),
+];
 
 fn input() -> impl Strategy<Value = String> {
     select(INPUTS.clone())
@@ -50,7 +56,7 @@ proptest! {
     fn a_cut_archive_never_passes_for_a_whole_one(wrap in select(&WRAPPERS[..4]), cut in any::<Index>()) {
         let whole = wrap((kubelet("09:00:00", "fine").repeat(40) + &kubelet("10:00:00", &network_error())).as_bytes());
         let report = read(&whole[..cut.index(whole.len())]);
-        prop_assert!(report.is_err() || report.is_ok_and(|it| !it.findings.is_empty() || it.gaps.iter().any(|gap| gap.contains("could not read"))));
+        prop_assert!(report.is_err() || report.is_ok_and(|report| !report.findings.is_empty() || report.gaps.iter().any(|gap| gap.contains("could not read"))));
     }
 
     #[test]

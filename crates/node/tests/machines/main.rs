@@ -54,7 +54,7 @@ fn every_cgroup_layout_shows_the_pods_processes() {
         let processes: Vec<_> = view
             .processes
             .seen()
-            .map(|it| (it.name.as_str(), it.container.as_deref()))
+            .map(|process| (process.name.as_str(), process.container.as_deref()))
             .collect();
         assert_eq!(processes, [("postgres", Some(CONTAINER))], "{cgroup}");
         assert!(cgroup.starts_with(&view.cgroup.known().unwrap().as_ref().unwrap().path));
@@ -311,7 +311,13 @@ fn cri_o_shows_a_container_that_crun_has_lost() {
     let lost: Vec<_> = view
         .containers
         .seen()
-        .map(|it| (it.name.as_deref(), it.running, it.lost_state.clone()))
+        .map(|container| {
+            (
+                container.name.as_deref(),
+                container.running,
+                container.lost_state.clone(),
+            )
+        })
         .collect();
     assert_eq!(
         lost,
@@ -446,7 +452,7 @@ fn staging_mount_is_found(place: &str) {
             .known()
             .unwrap()
             .iter()
-            .map(|it| (it.role, it.persistent))
+            .map(|mount| (mount.role, mount.persistent))
             .collect::<Vec<_>>()
     };
     assert_eq!(roles("vol-1", false), [(Role::Staging, true)]);

@@ -148,8 +148,9 @@ impl Drain {
             (false, false) => bail!("cannot specify both a node name and a --selector option"),
             _ => {}
         }
-        let limit =
-            |duration: SignedDuration| Some(duration.unsigned_abs()).filter(|it| !it.is_zero());
+        let limit = |duration: SignedDuration| {
+            Some(duration.unsigned_abs()).filter(|duration| !duration.is_zero())
+        };
         let skip = Some(self.skip_wait_for_delete_timeout).filter(|seconds| *seconds > 0);
         Ok(Options {
             filters: Filters {

@@ -82,18 +82,22 @@ impl View {
 fn table(node: &str, pods: &[Progress]) -> String {
     let left: Vec<&Progress> = pods
         .iter()
-        .filter(|it| !matches!(it.state, PodState::Gone | PodState::Skipped))
+        .filter(|progress| !matches!(progress.state, PodState::Gone | PodState::Skipped))
         .collect();
     if left.is_empty() {
         return String::new();
     }
-    let width = left.iter().map(|it| it.pod.path().len()).max().unwrap_or(0);
-    let row = |it: &&Progress| {
+    let width = left
+        .iter()
+        .map(|progress| progress.pod.path().len())
+        .max()
+        .unwrap_or(0);
+    let row = |progress: &&Progress| {
         format!(
             "  {:width$}  {:11}  {}",
-            it.pod.path(),
-            format!("{:?}", it.state).to_lowercase(),
-            it.detail
+            progress.pod.path(),
+            format!("{:?}", progress.state).to_lowercase(),
+            progress.detail
         )
     };
     let heading = format!(

@@ -71,7 +71,7 @@ fn timelines(report: &Report) -> Vec<Timeline<'_>> {
             finding
                 .evidence
                 .iter()
-                .flat_map(|it| [it.first, it.last])
+                .flat_map(|evidence| [evidence.first, evidence.last])
                 .chain([finding.since])
                 .flatten()
         };

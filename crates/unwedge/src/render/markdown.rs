@@ -77,7 +77,7 @@ pub(super) fn write(out: &mut String, report: &Report, suffix: &Suffix) -> Resul
         let evidence: Vec<String> = finding
             .evidence
             .iter()
-            .map(|it| format!("{}: {}", source(it), it.text))
+            .map(|evidence| format!("{}: {}", source(evidence), evidence.text))
             .collect();
         if !evidence.is_empty() {
             fenced(out, "text", &evidence.join("\n"))?;

@@ -75,7 +75,7 @@ fn groups(report: &Report) -> Vec<Vec<&Finding>> {
         let is_rival = |other: &Finding| {
             [other, finding]
                 .iter()
-                .all(|it| it.confidence == Confidence::Possible)
+                .all(|finding| finding.confidence == Confidence::Possible)
                 && other.subjects == finding.subjects
         };
         match groups.iter_mut().find(|group| is_rival(group[0])) {

@@ -49,7 +49,7 @@ fn rows(out: &mut String, label: &str, lines: impl IntoIterator<Item = String>) 
 
 fn objects(objects: &[Reference]) -> String {
     match objects {
-        [first, _, ..] if objects.iter().all(|it| it.kind == first.kind) => {
+        [first, _, ..] if objects.iter().all(|object| object.kind == first.kind) => {
             format!(
                 "{}: {}",
                 count(objects.len(), &first.kind.to_lowercase()),
@@ -96,13 +96,17 @@ fn affected(out: &mut String, report: &Report, finding: &Finding) -> Result {
 
 fn evidence(out: &mut String, findings: &[&Finding]) -> Result {
     let mut lines: Vec<String> = Vec::new();
-    for line in findings.iter().flat_map(|it| &it.evidence).map(|it| {
-        format!(
-            "{} {}",
-            format!("{}:", super::source(it)).paint(FAINT),
-            it.text
-        )
-    }) {
+    for line in findings
+        .iter()
+        .flat_map(|finding| &finding.evidence)
+        .map(|evidence| {
+            format!(
+                "{} {}",
+                format!("{}:", super::source(evidence)).paint(FAINT),
+                evidence.text
+            )
+        })
+    {
         if !lines.contains(&line) {
             lines.push(line);
         }

@@ -91,9 +91,9 @@ fn a_bad_way_to_the_node_changes_nothing(scene: &Scene) {
     .exits(1);
     let report = run.json();
     assert!(
-        scene::findings(&report).any(|it| it["cause"] == "cgroup-frozen"
-            && it["confidence"] == "proven"
-            && it["node"] == *node.name),
+        scene::findings(&report).any(|finding| finding["cause"] == "cgroup-frozen"
+            && finding["confidence"] == "proven"
+            && finding["node"] == *node.name),
         "{report:#}"
     );
     assert_mentions(&report["gaps"], "could not read node bad-via-2: no answer");

@@ -37,7 +37,9 @@ fn evictions(scene: &Scene, pod: &str) -> usize {
     scene
         .writes_here()
         .iter()
-        .filter(|it| it["objectRef"]["subresource"] == "eviction" && it["objectRef"]["name"] == pod)
+        .filter(|write| {
+            write["objectRef"]["subresource"] == "eviction" && write["objectRef"]["name"] == pod
+        })
         .count()
 }
 
@@ -183,14 +185,15 @@ fn a_budget_is_never_violated(scene: &Scene) {
         fewest = if at < 2 {
             fewest
         } else {
-            fewest.min(healthy.values().filter(|it| **it).count())
+            fewest.min(healthy.values().filter(|is_healthy| **is_healthy).count())
         };
     }
     assert_eq!(fewest, 2);
     assert!(
         Scene::requests()
             .iter()
-            .all(|it| it["verb"] != "get" || it["objectRef"]["namespace"] != scene.name),
+            .all(|request| request["verb"] != "get"
+                || request["objectRef"]["namespace"] != scene.name),
         "it polled"
     );
 }

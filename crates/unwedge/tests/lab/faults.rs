@@ -140,7 +140,7 @@ fn many_pods_behind_one_runtime(scene: &Scene) {
                 .unwedge(&format!("why -o json --overdue 2s {scope}"))
                 .json(),
         )
-        .any(|it| it["subjects"][47].is_object())
+        .any(|finding| finding["subjects"][47].is_object())
     });
 
     let report = scene.diagnosis(&scope, &["runtime-unreachable"]);
@@ -191,8 +191,9 @@ fn every_kind_of_pod_gets_the_same_result(scene: &Scene) {
             .unwedge(&format!("why -o json --overdue 2s {scope}"))
             .json();
         victims.iter().all(|(uid, cause)| {
-            findings(&report)
-                .any(|it| it["cause"] == *cause && it["subjects"].to_string().contains(uid))
+            findings(&report).any(|finding| {
+                finding["cause"] == *cause && finding["subjects"].to_string().contains(uid)
+            })
         })
     });
     scene
@@ -456,7 +457,7 @@ fn all_faults_at_once(scene: &Scene) {
                 .as_array()
                 .unwrap()
                 .iter()
-                .map(|it| &it["namespace"])
+                .map(|subject| &subject["namespace"])
                 .collect::<Vec<_>>(),
             [&json!(format!("all-{fault}"))]
         );

@@ -70,7 +70,7 @@ impl<'a> Installation<'a> {
             // The plain YAML is the same but for its comments.
             let lines = |text: String| -> std::collections::BTreeSet<String> {
                 text.lines()
-                    .filter(|it| !it.starts_with('#') && !it.is_empty())
+                    .filter(|line| !line.starts_with('#') && !line.is_empty())
                     .map(str::to_owned)
                     .collect()
             };

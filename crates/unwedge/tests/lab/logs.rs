@@ -47,10 +47,10 @@ fn the_logs_alone_give_the_causes(scene: &Scene) {
         let namespace = format!("logs-{fault}");
         scene.fault_in(&namespace, fault, &node, ".");
         until(cause, || {
-            findings(&read(scene, &node)).any(|it| {
-                it["cause"] == cause
-                    && it["confidence"] == "likely"
-                    && it["subjects"][0]["namespace"] == *namespace
+            findings(&read(scene, &node)).any(|finding| {
+                finding["cause"] == cause
+                    && finding["confidence"] == "likely"
+                    && finding["subjects"][0]["namespace"] == *namespace
             })
         });
     }
@@ -91,11 +91,12 @@ fn real_bundles_give_the_causes(scene: &Scene) {
             !report["gaps"].to_string().contains("could not read"),
             "{report:#}"
         );
-        let pods = |it: &Value| -> Vec<String> {
+        let pods = |finding: &Value| -> Vec<String> {
             let line = |pod: &Value| {
-                format!("{} {}/{}", it["cause"], pod["namespace"], pod["name"]).replace('"', "")
+                format!("{} {}/{}", finding["cause"], pod["namespace"], pod["name"])
+                    .replace('"', "")
             };
-            it["subjects"]
+            finding["subjects"]
                 .as_array()
                 .unwrap()
                 .iter()
@@ -103,7 +104,7 @@ fn real_bundles_give_the_causes(scene: &Scene) {
                 .collect()
         };
         let mut lines: Vec<_> = findings(&report)
-            .filter(|it| it["confidence"] != "possible")
+            .filter(|finding| finding["confidence"] != "possible")
             .flat_map(pods)
             .collect();
         lines.sort();

@@ -226,7 +226,7 @@ fn a_webhook_is_saved_and_removed(scene: &Scene) {
                 .exits(1)
                 .json()
         )
-        .any(|it| it["subjects"][0]["name"] == "webhook-down")
+        .any(|finding| finding["subjects"][0]["name"] == "webhook-down")
     );
     scene
         .fix("pod/victim VIA --allow remove-webhook=another")

@@ -50,7 +50,7 @@ fn a_cluster_finishes_its_own_stuck_pods(scene: &Scene) {
     let report = scene.diagnosis(&format!("pods -A {}", scene.almost_admin()), &expected);
     let uid = |cause: &str| {
         scene::findings(&report)
-            .find(|it| it["cause"] == cause)
+            .find(|finding| finding["cause"] == cause)
             .unwrap()["subjects"][0]["uid"]
             .as_str()
             .unwrap()
@@ -71,8 +71,8 @@ fn a_cluster_finishes_its_own_stuck_pods(scene: &Scene) {
         .says("unwedge fix pod/victim -n own-frozen\n");
     assert!(metrics(scene).contains("unwedge_stuck_objects{cause=\"cgroup-frozen\"} 1"));
     if let Some(folder) = std::env::var_os("LAB_RECORD")
-        .map(|it| std::path::Path::new(&it).join("node-report-v1.json"))
-        .filter(|it| !it.exists())
+        .map(|folder| std::path::Path::new(&folder).join("node-report-v1.json"))
+        .filter(|path| !path.exists())
     {
         std::fs::write(
             folder,

@@ -289,7 +289,7 @@ impl Scene {
             let run = self.unwedge(&format!("why -o json {line}"));
             let report = run.json();
             if causes(&report) == expected
-                && findings(&report).all(|it| it["confidence"] != "possible")
+                && findings(&report).all(|finding| finding["confidence"] != "possible")
             {
                 run.exits(1);
                 break report;
@@ -309,8 +309,9 @@ impl Scene {
         .json();
         let gist = |report| -> Vec<_> {
             findings(report)
-                .map(|it| {
-                    ["cause", "summary", "node", "subjects", "blocks"].map(|key| it[key].clone())
+                .map(|finding| {
+                    ["cause", "summary", "node", "subjects", "blocks"]
+                        .map(|key| finding[key].clone())
                 })
                 .collect()
         };

@@ -8,7 +8,7 @@ use crate::scene::IMAGE;
 pub fn workload(script: &str, volumes: &[Value]) -> Value {
     let mounts: Vec<Value> = volumes
         .iter()
-        .map(|it| json!({"name": it["name"], "mountPath": format!("/{}", it["name"].as_str().unwrap())}))
+        .map(|volume| json!({"name": volume["name"], "mountPath": format!("/{}", volume["name"].as_str().unwrap())}))
         .collect();
     json!({"volumes": volumes, "containers": [{"name": "main", "image": IMAGE, "command": ["sh", "-c", script], "volumeMounts": mounts}]})
 }

@@ -128,7 +128,7 @@ impl Assembly<'_> {
                 name,
                 node.record
                     .as_ref()
-                    .filter(|it| [NOT_READY, "Unknown"].contains(&it.ready.as_str()))?,
+                    .filter(|record| [NOT_READY, "Unknown"].contains(&record.ready.as_str()))?,
             ))
         }) {
             let message = Message {
@@ -138,13 +138,13 @@ impl Assembly<'_> {
             };
             self.objects
                 .iter_mut()
-                .filter(|it| it.object.pod().is_some_and(|pod| pod.node.is_none()))
-                .for_each(|it| it.object.messages.push(message.clone()));
+                .filter(|shown| shown.object.pod().is_some_and(|pod| pod.node.is_none()))
+                .for_each(|shown| shown.object.messages.push(message.clone()));
         }
         let is_explained = |object: &Object| {
-            object.messages.iter().any(|it| {
-                !it.unlinked
-                    && it.sign.is_some_and(|cause| {
+            object.messages.iter().any(|message| {
+                !message.unlinked
+                    && message.sign.is_some_and(|cause| {
                         cause.is_on_node() && cause != Cause::RuntimeUnresponsive
                     })
             })
@@ -196,7 +196,11 @@ impl Assembly<'_> {
             let message = self.message(cause, &seen, unlinked);
             self.objects[at].object.messages.push(message);
         }
-        if self.objects.iter().all(|it| it.object.deletion.is_none()) {
+        if self
+            .objects
+            .iter()
+            .all(|shown| shown.object.deletion.is_none())
+        {
             for (cause, source) in unused {
                 facts.gap(format!("{source} has a sign of {cause}, but the input shows no deletion that waits; add the output of `kubectl get pods,namespaces -A -o yaml`"));
             }
@@ -206,13 +210,13 @@ impl Assembly<'_> {
     /// Names the holders of the mounts that are known to be busy.
     pub(super) fn add_copies(&mut self) {
         for (subject, seen) in &self.notes.copies {
-            if let Some(at) = self.find(subject).filter(|at| {
-                self.objects[*at]
-                    .object
-                    .messages
-                    .iter()
-                    .any(|it| it.sign == Some(Cause::MountLeaked) && !it.unlinked)
-            }) {
+            if let Some(at) =
+                self.find(subject).filter(|at| {
+                    self.objects[*at].object.messages.iter().any(|message| {
+                        message.sign == Some(Cause::MountLeaked) && !message.unlinked
+                    })
+                })
+            {
                 let message = self.message(Cause::MountLeaked, seen, false);
                 self.objects[at].object.messages.push(message);
             }
@@ -226,7 +230,7 @@ impl Assembly<'_> {
                 || (sign.cause.is_on_node() && self.has_name(&sign.subject)));
         let began = object
             .deletion
-            .filter(|it| it.dated_deadline().is_some() && it.grace_seconds > 0)
+            .filter(|deletion| deletion.dated_deadline().is_some() && deletion.grace_seconds > 0)
             .map(Deletion::began);
         let is_earlier = self
             .time(&seen.last)

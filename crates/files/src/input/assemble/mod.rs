@@ -38,7 +38,7 @@ pub(super) fn facts(mut notes: Notebook, now: Timestamp, overdue: SignedDuration
     let deadlines = notes
         .shown
         .iter()
-        .filter_map(|it| it.object.deletion?.dated_deadline());
+        .filter_map(|shown| shown.object.deletion?.dated_deadline());
     let logged = notes
         .signs
         .values()
@@ -75,9 +75,9 @@ pub(super) fn facts(mut notes: Notebook, now: Timestamp, overdue: SignedDuration
     facts.objects = assembly
         .objects
         .into_iter()
-        .map(|it| Object {
+        .map(|shown| Object {
             interest: Interest::Selected,
-            ..it.object
+            ..shown.object
         })
         .collect();
     settle_nodes(&mut facts);
@@ -198,7 +198,7 @@ impl Assembly<'_> {
                         let id = &self.objects[**at].object.id;
                         id.namespace
                             .as_ref()
-                            .is_none_or(|it| namespace.is_empty() || it == namespace)
+                            .is_none_or(|own| namespace.is_empty() || own == namespace)
                             && (id.uid.is_empty() || uid.is_none_or(|uid| **uid == *id.uid))
                     };
                     let fitting = self
@@ -267,7 +267,7 @@ impl Assembly<'_> {
         });
         let id = &mut self.objects[at].object.id;
         if let (Key::Name { namespace, .. }, None) = (&best, &id.namespace) {
-            id.namespace = Some(namespace.to_string()).filter(|it| !it.is_empty());
+            id.namespace = Some(namespace.to_string()).filter(|namespace| !namespace.is_empty());
         }
         if let Some(uid) = uid.filter(|_| id.uid.is_empty()) {
             id.uid.clone_from(&uid);

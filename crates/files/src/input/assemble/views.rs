@@ -42,7 +42,7 @@ impl Assembly<'_> {
             let deletion = [new.object.deletion, old.object.deletion]
                 .into_iter()
                 .flatten()
-                .max_by_key(|it| it.dated_deadline().is_some());
+                .max_by_key(|deletion| deletion.dated_deadline().is_some());
             let is_ended = is_live_row
                 || (!new.is_row && new.object.deletion.is_none() && new.place.is_after(&old.place));
             let (mut kept, other) =
@@ -54,7 +54,7 @@ impl Assembly<'_> {
             let is_late = new
                 .object
                 .deletion
-                .is_some_and(|it| it.deadline != Deletion::NOT_YET)
+                .is_some_and(|deletion| deletion.deadline != Deletion::NOT_YET)
                 || deletion.is_none();
             kept.object.deletion = if is_late {
                 deletion
@@ -80,11 +80,11 @@ impl Assembly<'_> {
                 .object
                 .messages
                 .into_iter()
-                .filter(|it| {
+                .filter(|candidate| {
                     kept.object
                         .messages
                         .iter()
-                        .all(|known| (known.sign, &known.text) != (it.sign, &it.text))
+                        .all(|known| (known.sign, &known.text) != (candidate.sign, &candidate.text))
                 })
                 .collect();
             kept.object.messages.extend(more);
@@ -176,10 +176,10 @@ impl Assembly<'_> {
             return false;
         };
         self.find(key).is_none()
-            && self.objects.iter().any(|it| {
-                !it.is_row
-                    && it.object.pod().is_some()
-                    && it.object.id.namespace.as_deref() == Some(namespace)
+            && self.objects.iter().any(|shown| {
+                !shown.is_row
+                    && shown.object.pod().is_some()
+                    && shown.object.id.namespace.as_deref() == Some(namespace)
             })
     }
 
@@ -194,7 +194,7 @@ impl Assembly<'_> {
             let is_kill = event
                 .messages
                 .iter()
-                .any(|it| it.reason.as_deref() == Some("FailedKillPod"))
+                .any(|message| message.reason.as_deref() == Some("FailedKillPod"))
                 && !self.is_absent_from_bundle(&key)
                 && notes.captured.is_none();
             let at = if is_kill {
@@ -251,7 +251,7 @@ impl Assembly<'_> {
                 && object
                     .finalizers
                     .iter()
-                    .any(|it| it.name.starts_with("external-attacher/"))
+                    .any(|finalizer| finalizer.name.starts_with("external-attacher/"))
             {
                 let message = Message::new(
                     notes.source(place),

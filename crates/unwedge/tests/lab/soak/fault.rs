@@ -26,7 +26,10 @@ impl Fault {
 
     pub fn strike(self, node: &Node, victims: &[Instance]) {
         let each = |script: &str| {
-            let ids: Vec<&str> = victims.iter().map(|it| it.container.as_str()).collect();
+            let ids: Vec<&str> = victims
+                .iter()
+                .map(|victim| victim.container.as_str())
+                .collect();
             node.sh(&format!(
                 "set -e; cd /run/containerd; for id in {}; do {script}; done",
                 ids.join(" ")

@@ -234,9 +234,9 @@ impl Soak<'_> {
         };
         let victims: Vec<Instance> = instances.into_iter().take(count).cloned().collect();
         let bystanders = || -> Vec<_> {
-            let others = pods
-                .iter()
-                .filter(|pod| pod.node == node.name && victims.iter().all(|it| it.uid != pod.uid));
+            let others = pods.iter().filter(|pod| {
+                pod.node == node.name && victims.iter().all(|victim| victim.uid != pod.uid)
+            });
             let mounts = |uid: &str| node.sh(&format!("grep -c {uid} /proc/1/mountinfo; true"));
             others
                 .map(|pod| {
@@ -263,7 +263,7 @@ impl Soak<'_> {
             let spared: Vec<_> = self
                 .remaining(&victims)
                 .into_iter()
-                .filter(|it| !deleted.contains(&it.uid))
+                .filter(|victim| !deleted.contains(&victim.uid))
                 .collect();
             // The drain's time ran out before it got to these.
             spared.is_empty()
