@@ -19,7 +19,7 @@ pub(crate) struct Selection<'a> {
     /// Whether the subjects are known to be all that have this cause on this node, or in their one namespace there.
     pub is_whole: bool,
     /// Whether a subject waits for other stuck objects, which `fix` would take on too.
-    pub has_holders: bool,
+    pub has_blockers: bool,
 }
 
 impl Selection<'_> {
@@ -54,7 +54,7 @@ impl Selection<'_> {
         format!(
             "{}{namespace}{}",
             words.join(" "),
-            if self.has_holders { &cause } else { "" }
+            if self.has_blockers { &cause } else { "" }
         )
     }
 

@@ -1,8 +1,8 @@
 //! One object under diagnosis, and what a rule concludes about it.
 
 use jiff::{SignedDuration, Timestamp};
-use unwedge_protocol::view::{Keeper, Mount, NodeView, PodView, Process};
-use unwedge_protocol::{Action, DEFAULT_GRACE_SECONDS, Daemon, Which};
+use unwedge_protocol::view::{Holder, Mount, NodeView, PodView, Process};
+use unwedge_protocol::{Action, DEFAULT_GRACE_SECONDS, Daemon, MountSet};
 
 use crate::Cause;
 use crate::facts::{Facts, Message, NodeFacts, Object, Pod, Webhook};
@@ -118,7 +118,7 @@ impl<'a> Case<'a> {
     }
 
     /// The latest sign of `cause` since the deletion began.
-    pub fn said(&self, cause: Cause) -> Option<&'a Message> {
+    pub fn latest_sign(&self, cause: Cause) -> Option<&'a Message> {
         // A force delete moves the deletion's start, so then there is no telling what came before it.
         let began = || {
             self.object
@@ -153,7 +153,7 @@ impl<'a> Case<'a> {
     }
 
     /// The same for each pod on this one's node.
-    pub fn said_on_node(
+    pub fn signs_on_node(
         &self,
         cause: Cause,
     ) -> impl Iterator<Item = (&'a Object, &'a Message)> + use<'a> {
@@ -166,16 +166,16 @@ impl<'a> Case<'a> {
             .objects
             .iter()
             .filter(is_beside)
-            .filter_map(move |object| Some((object, Case { object, ..case }.said(cause)?)))
+            .filter_map(move |object| Some((object, Case { object, ..case }.latest_sign(cause)?)))
     }
 
     /// A verdict that rests on a sign of `cause`, if there is one.
-    pub fn heard(&self, cause: Cause, summary: impl Into<String>) -> Option<Verdict> {
-        let message = self.said(cause)?;
+    pub fn verdict_from_sign(&self, cause: Cause, summary: impl Into<String>) -> Option<Verdict> {
+        let message = self.latest_sign(cause)?;
         let others = self.object.messages.iter().filter(|other| {
             other.sign == Some(cause) && !other.unlinked && other.source != message.source
         });
-        let others = others.take(2).map(|other| self.quoted(other));
+        let others = others.take(2).map(|other| self.message_evidence(other));
         let first = self
             .object
             .messages
@@ -186,14 +186,18 @@ impl<'a> Case<'a> {
         Some(
             self.verdict(Confidence::Likely, summary)
                 .since(first)
-                .evidence([self.quoted(message)])
+                .evidence([self.message_evidence(message)])
                 .evidence(others),
         )
     }
 
     /// The same, unless the node was read, and so would have shown the cause itself.
-    pub fn hearsay(&self, cause: Cause, summary: impl Into<String>) -> Option<Verdict> {
-        self.heard(cause, summary)
+    pub fn verdict_without_visit(
+        &self,
+        cause: Cause,
+        summary: impl Into<String>,
+    ) -> Option<Verdict> {
+        self.verdict_from_sign(cause, summary)
             .filter(|_| self.pod_view().is_none())
     }
 
@@ -205,12 +209,12 @@ impl<'a> Case<'a> {
     }
 
     /// The objects that must go first, and that nobody has deleted.
-    pub fn live_holders(&self) -> impl Iterator<Item = &'a Object> + use<'a> {
+    pub fn live_blockers(&self) -> impl Iterator<Item = &'a Object> + use<'a> {
         let object = self.object;
         self.facts
             .objects
             .iter()
-            .filter(move |other| other.deletion.is_none() && crate::chain::holds(other, object))
+            .filter(move |other| other.deletion.is_none() && crate::chain::blocks(other, object))
     }
 
     /// The webhooks that are asked about this operation on the object.
@@ -254,7 +258,7 @@ impl<'a> Case<'a> {
     }
 
     /// Something that the node showed about this pod.
-    pub fn seen(&self, text: impl AsRef<str>) -> Evidence {
+    pub fn pod_evidence(&self, text: impl AsRef<str>) -> Evidence {
         Evidence::new(
             format!("node {}", self.node_name()),
             format!("{}: {}", self.object.id.path(), text.as_ref()),
@@ -262,16 +266,16 @@ impl<'a> Case<'a> {
     }
 
     /// Something that the node showed about itself.
-    pub fn seen_on_node(&self, text: impl Into<String>) -> Evidence {
+    pub fn node_evidence(&self, text: impl Into<String>) -> Evidence {
         Evidence::new(format!("node {}", self.node_name()), text)
     }
 
     /// Something that the API says about this object.
-    pub fn recorded(&self, text: impl Into<String>) -> Evidence {
+    pub fn api_evidence(&self, text: impl Into<String>) -> Evidence {
         Evidence::new(self.object.id.to_string(), text)
     }
 
-    pub fn quoted(&self, message: &Message) -> Evidence {
+    pub fn message_evidence(&self, message: &Message) -> Evidence {
         let link = if message.unlinked { "near" } else { "for" };
         let evidence = Evidence::new(
             format!("{} {link} {}", message.source, self.object.id.path()),
@@ -286,14 +290,15 @@ impl<'a> Case<'a> {
     }
 
     /// The evidence of the latest sign of `cause`, if there is one.
-    pub fn quote(&self, cause: Cause) -> Option<Evidence> {
-        self.said(cause).map(|message| self.quoted(message))
+    pub fn sign_evidence(&self, cause: Cause) -> Option<Evidence> {
+        self.latest_sign(cause)
+            .map(|message| self.message_evidence(message))
     }
 
     /// What the node showed of the pod's processes.
-    pub fn what_runs(&self) -> Option<Evidence> {
+    pub fn process_evidence(&self) -> Option<Evidence> {
         let view = self.pod_view()?;
-        Some(self.seen(match view.processes.get() {
+        Some(self.pod_evidence(match view.processes.get() {
             Ok(processes) if processes.is_empty() => "no process is left".to_owned(),
             Ok(processes) if view.unlisted_processes > 0 => {
                 let all = count(
@@ -317,15 +322,15 @@ impl<'a> Case<'a> {
     }
 
     /// A process, with the pod that it belongs to.
-    pub fn name_keeper(&self, keeper: &Keeper) -> String {
+    pub fn describe_holder(&self, holder: &Holder) -> String {
         let neighbour = self
             .node()
             .into_iter()
             .flat_map(|node| &node.neighbours)
-            .find(|neighbour| Some(&neighbour.id.uid) == keeper.pod.as_ref());
+            .find(|neighbour| Some(&neighbour.id.uid) == holder.pod.as_ref());
         neighbour.map_or_else(
-            || keeper.to_string(),
-            |neighbour| format!("{keeper} of {}", neighbour.id),
+            || holder.to_string(),
+            |neighbour| format!("{holder} of {}", neighbour.id),
         )
     }
 
@@ -335,7 +340,7 @@ impl<'a> Case<'a> {
     pub fn release(&self) -> Remedy {
         let steps = [
             Step::OnNode(Action::Stop),
-            Step::OnNode(Action::Unmount(Which::All)),
+            Step::OnNode(Action::Unmount(MountSet::All)),
             Step::Prove,
             Step::Release,
         ];
@@ -355,7 +360,7 @@ impl<'a> Case<'a> {
         let holds_device = self
             .pod()
             .is_some_and(|pod| pod.has_device_claims && !pod.is_terminal());
-        if holds_device || self.said(Cause::DraUnprepareFailed).is_some() {
+        if holds_device || self.latest_sign(Cause::DraUnprepareFailed).is_some() {
             remedy = remedy.needing(OptIn::LeakDevice, targets());
             remedy
                 .purpose
@@ -372,7 +377,7 @@ impl<'a> Case<'a> {
 
     /// The kubelet reports the pod's last phase only after its network is gone.
     pub fn is_network_stuck(&self) -> bool {
-        self.said(Cause::NetworkTeardownFailed).is_some()
+        self.latest_sign(Cause::NetworkTeardownFailed).is_some()
             && !self.pod().is_some_and(Pod::is_terminal)
     }
 
@@ -402,17 +407,17 @@ impl<'a> Case<'a> {
 
     /// Ends the processes that keep the pod's mounts busy, if there are any.
     pub fn stop_holders(&self) -> Option<Remedy> {
-        let mut holders: Vec<&Keeper> = self.mounts().flat_map(|mount| &mount.holders).collect();
+        let mut holders: Vec<&Holder> = self.mounts().flat_map(|mount| &mount.holders).collect();
         holders.sort_by_key(|holder| holder.process);
         holders.dedup();
         let purpose = format!(
             "end {}",
-            few(holders.iter().map(|holder| self.name_keeper(holder)))
+            few(holders.iter().map(|holder| self.describe_holder(holder)))
         );
         let action =
             Action::StopHolders(holders.iter().filter_map(|holder| holder.process).collect());
         // Each holder must be allowed, so that naming one does not end the others.
-        let allow = |remedy: Remedy, holder: &&Keeper| {
+        let allow = |remedy: Remedy, holder: &&Holder| {
             remedy.needing(OptIn::StopHolder, holder_names(holder))
         };
         (!holders.is_empty()).then(|| {
@@ -423,7 +428,12 @@ impl<'a> Case<'a> {
     }
 
     /// A command to run on the pod's node.
-    pub fn on_node(&self, name: &'static str, purpose: &str, command: impl Into<String>) -> Remedy {
+    pub fn command_on_node(
+        &self,
+        name: &'static str,
+        purpose: &str,
+        command: impl Into<String>,
+    ) -> Remedy {
         Remedy::manual(name, format!("on {}, {purpose}", self.node_name()), command)
     }
 }

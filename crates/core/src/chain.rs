@@ -5,35 +5,36 @@ use std::collections::BTreeSet;
 use crate::facts::{Detail, Object};
 use crate::finalizers::{CLAIM_PROTECTION, FOREGROUND};
 
-/// Whether `holder` must go before `object` can.
-pub(crate) fn holds(holder: &Object, object: &Object) -> bool {
+/// Whether `blocker` must go before `object` can.
+pub(crate) fn blocks(blocker: &Object, object: &Object) -> bool {
     let is_dependent = object.has_finalizer(FOREGROUND)
-        && holder
+        && blocker
             .owners
             .iter()
             .any(|owner| owner.blocked && owner.uid == object.id.uid);
     let name = object.id.name.as_str();
     is_dependent
-        || match (&object.detail, &holder.detail) {
-            (Detail::Namespace { .. }, _) => holder.id.namespace.as_deref() == Some(name),
-            (Detail::Definition, _) => holder.resource.to_string() == name,
+        || match (&object.detail, &blocker.detail) {
+            (Detail::Namespace { .. }, _) => blocker.id.namespace.as_deref() == Some(name),
+            (Detail::Definition, _) => blocker.resource.to_string() == name,
             (Detail::Volume { .. }, Detail::Attachment { volume, .. }) => volume == name,
             (Detail::Volume { claim }, _) => claim
                 .as_ref()
-                .is_some_and(|claim| claim.is_same(&holder.id)),
+                .is_some_and(|claim| claim.is_same(&blocker.id)),
             (Detail::Attachment { node, volume, .. }, Detail::Pod(pod)) => {
                 pod.node.as_ref() == Some(node)
                     && pod.volumes.iter().any(|used| used.name == *volume)
             }
             (_, Detail::Pod(pod)) if object.is("PersistentVolumeClaim") => {
                 object.has_finalizer(CLAIM_PROTECTION)
-                    && (holder.id.namespace == object.id.namespace || holder.id.namespace.is_none())
+                    && (blocker.id.namespace == object.id.namespace
+                        || blocker.id.namespace.is_none())
                     && pod.is_scheduled()
                     && pod.claims.iter().any(|claim| claim == name)
             }
             // A Node has a finalizer when something drains it before it goes.
             (_, Detail::Pod(_) | Detail::Attachment { .. }) => {
-                object.is("Node") && holder.node() == Some(name)
+                object.is("Node") && blocker.node() == Some(name)
             }
             _ => false,
         }
@@ -58,9 +59,9 @@ impl Chains {
             .enumerate()
             .filter(|(_, object)| can_wait(object))
         {
-            for (other, holder) in objects.iter().enumerate() {
-                if is_leaving(holder)
-                    && holds(holder, object)
+            for (other, blocker) in objects.iter().enumerate() {
+                if is_leaving(blocker)
+                    && blocks(blocker, object)
                     && other != index
                     && !chains.below(other).contains(&index)
                 {
@@ -71,7 +72,7 @@ impl Chains {
         chains
     }
 
-    pub fn holders(&self, index: usize) -> &[usize] {
+    pub fn blockers(&self, index: usize) -> &[usize] {
         &self.0[index]
     }
 

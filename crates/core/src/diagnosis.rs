@@ -32,11 +32,11 @@ pub fn diagnose(facts: &Facts) -> Diagnosis<'_> {
     let mut named = BTreeSet::new();
     let mut wanted = BTreeSet::new();
     for (index, object) in facts.objects.iter().enumerate() {
-        let holders = || chains.below(index).into_iter().chain([index]);
+        let blockers = || chains.below(index).into_iter().chain([index]);
         match object.interest {
-            Interest::Named => named.extend(holders()),
+            Interest::Named => named.extend(blockers()),
             Interest::Selected if object.is_past_deadline(facts.taken, facts.overdue) => {
-                wanted.extend(holders())
+                wanted.extend(blockers())
             }
             Interest::Selected => drop(wanted.insert(index)),
             Interest::Related => {}
@@ -47,7 +47,7 @@ pub fn diagnose(facts: &Facts) -> Diagnosis<'_> {
         let case = Case {
             facts,
             object: &facts.objects[index],
-            is_waiting: !chains.holders(index).is_empty(),
+            is_waiting: !chains.blockers(index).is_empty(),
         };
         if is_due(
             &case,
@@ -71,13 +71,13 @@ pub fn diagnose(facts: &Facts) -> Diagnosis<'_> {
                 && object.pod().is_none()
                 && object.is_past_deadline(facts.taken, facts.overdue));
         let is_explained = judged.contains(&index) || !chains.below(index).is_disjoint(&judged);
-        let holders: Vec<&Reference> = chains
-            .holders(index)
+        let blockers: Vec<&Reference> = chains
+            .blockers(index)
             .iter()
-            .map(|holder| &facts.objects[*holder].id)
+            .map(|blocker| &facts.objects[*blocker].id)
             .collect();
         (is_expected && !is_explained)
-            .then(|| format!("{} {}", object.id, why_not_stuck(facts, object, &holders)))
+            .then(|| format!("{} {}", object.id, why_not_stuck(facts, object, &blockers)))
     };
     Diagnosis {
         notes: facts.objects.iter().enumerate().filter_map(note).collect(),
@@ -122,7 +122,7 @@ fn is_due(case: &Case<'_>, margin: SignedDuration) -> bool {
     }
 }
 
-fn why_not_stuck(facts: &Facts, object: &Object, holders: &[&Reference]) -> String {
+fn why_not_stuck(facts: &Facts, object: &Object, blockers: &[&Reference]) -> String {
     match (object.deletion, eviction::refusal(object, &facts.budgets)) {
         _ if object.pod().is_some_and(|pod| pod.mirror_of.is_some()) => {
             "mirrors a static pod, which ends only when its manifest is removed from the node"
@@ -138,8 +138,8 @@ fn why_not_stuck(facts: &Facts, object: &Object, holders: &[&Reference]) -> Stri
             "is not being deleted, but several budgets cover it, so it cannot be evicted".to_owned()
         }
         (None, None) => "is not being deleted".to_owned(),
-        (Some(_), _) if !holders.is_empty() => {
-            format!("waits for {}, which is not overdue yet", few(holders))
+        (Some(_), _) if !blockers.is_empty() => {
+            format!("waits for {}, which is not overdue yet", few(blockers))
         }
         (Some(deletion), _) if facts.is_undated || deletion.dated_deadline().is_none() => {
             "is inside its grace period".to_owned()

@@ -6,27 +6,29 @@
 use std::collections::BTreeSet;
 
 use unwedge_protocol::view::{NodeView, PodView};
-use unwedge_protocol::{Resident, is_api_uid};
+use unwedge_protocol::{PodDirectory, is_api_uid};
 
 use crate::facts::{Detail, Interest, NodeFacts, Object, Pod, Reference, Resource};
+#[doc(hidden)]
+pub use crate::released::ghost::*;
 
-/// The residents of `node` that are ghosts if anything of them is left. `known` holds the UID of every pod that the API
+/// The pods of `node` that are ghosts if anything of them is left. `known` holds the UID of every pod that the API
 /// bound to the node afterwards, and of every static pod that one of those mirrors.
-pub fn suspects(node: &str, residents: &[Resident], known: &BTreeSet<String>) -> Vec<Object> {
-    let suspect = |resident: &Resident| {
-        let (namespace, name) = resident.name.clone()?;
+pub fn suspects(node: &str, directories: &[PodDirectory], known: &BTreeSet<String>) -> Vec<Object> {
+    let suspect = |directory: &PodDirectory| {
+        let (namespace, name) = directory.name.clone()?;
         // A static pod's manifest may bring a UID of the API's form, and its mirror may be missing. But the kubelet
         // always adds the node's name to a static pod's.
-        let is_from_api = resident
+        let is_from_api = directory
             .from_api
             .unwrap_or_else(|| !name.ends_with(&format!("-{}", node.to_lowercase())));
-        (is_from_api && is_api_uid(&resident.uid) && !known.contains(&resident.uid)).then(|| {
+        (is_from_api && is_api_uid(&directory.uid) && !known.contains(&directory.uid)).then(|| {
             Object {
                 id: Reference {
                     kind: "Pod".to_owned(),
                     namespace: Some(namespace),
                     name,
-                    uid: resident.uid.clone(),
+                    uid: directory.uid.clone(),
                 },
                 resource: Resource::pods(),
                 interest: Interest::Selected,
@@ -39,7 +41,7 @@ pub fn suspects(node: &str, residents: &[Resident], known: &BTreeSet<String>) ->
             }
         })
     };
-    residents.iter().filter_map(suspect).collect()
+    directories.iter().filter_map(suspect).collect()
 }
 
 /// A machine that has joined another cluster may have kept this one's certificate.
@@ -52,7 +54,7 @@ pub fn may_serve_another_cluster(node: &NodeFacts, view: &NodeView, now: jiff::T
 }
 
 /// Whether enough of a suspect is left to call it a ghost.
-pub fn haunts(view: &PodView) -> bool {
+pub fn has_leftovers(view: &PodView) -> bool {
     // A kubelet that has not heard of a release mounts the pod's token again and again. Under a seal that is harmless.
     let is_sealed = view.log_blocked.known() == Some(&true);
     view.processes.seen().next().is_some()
@@ -69,14 +71,14 @@ mod tests {
     const UID: &str = "0a1b2c3d-0000-4000-8000-123456789abc";
 
     fn is_suspect(uid: &str, name: &str, from_api: Option<bool>, known: &[&str]) -> bool {
-        let resident = Resident {
+        let directory = PodDirectory {
             uid: uid.to_owned(),
             name: Some(("shop".to_owned(), name.to_owned())),
             from_api,
         };
         !suspects(
             "node-a",
-            &[resident],
+            &[directory],
             &known.iter().map(ToString::to_string).collect(),
         )
         .is_empty()

@@ -217,7 +217,7 @@ impl Diagnosis<'_> {
                 node: node.as_deref(),
                 is_whole: is_all_known
                     && self.verdicts.iter().filter(is_alike).count() == group.len(),
-                has_holders: group.iter().any(|(index, _)| !below[*index].is_empty()),
+                has_blockers: group.iter().any(|(index, _)| !below[*index].is_empty()),
             };
             let scope = FixScope {
                 arguments: selection.arguments(),
@@ -286,21 +286,21 @@ impl Diagnosis<'_> {
         drawn: &mut BTreeSet<usize>,
         depth: usize,
     ) -> Link {
-        let holders = self.chains.holders(index);
-        let indirect: BTreeSet<usize> = holders
+        let blockers = self.chains.blockers(index);
+        let indirect: BTreeSet<usize> = blockers
             .iter()
-            .flat_map(|holder| &below[*holder])
+            .flat_map(|blocker| &below[*blocker])
             .copied()
             .collect();
         let mut waits_for = Vec::new();
-        for &holder in holders
+        for &blocker in blockers
             .iter()
-            .filter(|holder| !indirect.contains(holder) && depth < DEEPEST_CHAIN)
+            .filter(|blocker| !indirect.contains(blocker) && depth < DEEPEST_CHAIN)
         {
-            if (judged.contains(&holder) || !below[holder].is_disjoint(judged))
-                && drawn.insert(holder)
+            if (judged.contains(&blocker) || !below[blocker].is_disjoint(judged))
+                && drawn.insert(blocker)
             {
-                waits_for.push(self.link(holder, below, judged, drawn, depth + 1));
+                waits_for.push(self.link(blocker, below, judged, drawn, depth + 1));
             }
         }
         let causes = self

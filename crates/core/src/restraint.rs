@@ -160,19 +160,7 @@ pub fn check_holders(
 }
 
 impl Tally {
-    /// A daemon is restarted once an hour, and a pod's holders are ended once an hour, since a pod that cannot be
-    /// finished would have that done for ever. `holders` has the [`holding_pods`] and their namespaces.
-    pub fn ration(
-        &self,
-        treatment: &Treatment,
-        facts: &Facts,
-        holders: &Facts,
-    ) -> Result<(), Restraint> {
-        self.check_repeat(treatment)?;
-        check_holders(treatment, facts, holders)
-    }
-
-    /// Fails if a step that disturbs others has been taken already.
+    /// Fails if a step that disturbs others has been taken already. A daemon is restarted once an hour, and a pod's holders are ended once an hour, since a pod that cannot be finished would have that done for ever.
     pub fn check_repeat(&self, treatment: &Treatment) -> Result<(), Restraint> {
         let object = &treatment.object;
         let is_repeat = |step: &RepairStep| {

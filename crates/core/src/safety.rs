@@ -153,7 +153,7 @@ impl Proof {
             .find(|mount| mount.persistent)
         {
             let whose = match (&mount.foreign, mount.role) {
-                (Some(keeper), _) => format!(", in the mount namespace of {keeper}"),
+                (Some(holder), _) => format!(", in the mount namespace of {holder}"),
                 (None, Role::Bystander) => ", by somebody else".to_owned(),
                 (None, _) => String::new(),
             };

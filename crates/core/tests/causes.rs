@@ -10,7 +10,7 @@ use unwedge_core::plan::Policy;
 use unwedge_core::report::{Confidence, Finding};
 use unwedge_core::{Cause, diagnose};
 use unwedge_protocol::Reading;
-use unwedge_protocol::view::{Keeper, Role};
+use unwedge_protocol::view::{Holder, Role};
 
 /// A pod that has ended on a healthy node, with nothing left of it and nothing said.
 fn ended() -> Facts {
@@ -21,7 +21,7 @@ fn ended() -> Facts {
 }
 
 fn saying(mut facts: Facts, text: &str) -> Facts {
-    victim_mut(&mut facts).hear(Message::new("the kubelet", text, None));
+    victim_mut(&mut facts).add_sign(Message::new("the kubelet", text, None));
     facts
 }
 
@@ -282,7 +282,7 @@ fn a_copy_of_a_mount_is_a_cause_only_on_an_old_kernel() {
             panic!()
         };
         mounts.iter_mut().for_each(|mount| {
-            mount.foreign = Some(Keeper {
+            mount.foreign = Some(Holder {
                 process: None,
                 name: "fluentd".to_owned(),
                 pod: None,

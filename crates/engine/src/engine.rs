@@ -278,7 +278,7 @@ impl<'a, W: ControlPlane + NodeLink + Clock, G: Gate, O: Operator> Engine<'a, W,
         } = &mut self.ending;
         for (id, error) in failures.iter().filter(|(_, error)| error.code().is_some()) {
             if let Some(object) = facts.objects.iter_mut().find(|object| object.id == *id) {
-                object.hear(Message::new(
+                object.add_sign(Message::new(
                     "the API server's answer",
                     &error.to_string(),
                     None,

@@ -24,7 +24,7 @@ pub(crate) const FLAG: &str = "--helper";
 
 /// A way into another mount namespace.
 #[derive(Debug, Clone)]
-pub(crate) struct Door {
+pub(crate) struct NamespaceFile {
     pub file: PathBuf,
     /// The namespace that it must lead to, since process numbers are reused.
     pub id: PathBuf,
@@ -42,8 +42,8 @@ pub(crate) enum Job {
     Detach(PathBuf),
 }
 
-/// Runs a job in a child, behind `door` if there is one, and returns what it printed.
-pub(crate) fn run(door: Option<&Door>, job: &Job) -> Result<Vec<u8>> {
+/// Runs a job in a child, inside the namespace of `namespace_file` if there is one, and returns what it printed.
+pub(crate) fn run(namespace_file: Option<&NamespaceFile>, job: &Job) -> Result<Vec<u8>> {
     // An unmount writes out whatever the volume still has in memory.
     let flush = Duration::from_secs(60);
     let (verb, path, limit) = match job {
@@ -54,10 +54,11 @@ pub(crate) fn run(door: Option<&Door>, job: &Job) -> Result<Vec<u8>> {
         Job::Detach(path) => ("detach", path.as_path(), flush),
     };
     let mut command = Command::new("/proc/self/exe");
-    command
-        .args([FLAG, verb])
-        .arg(path)
-        .args(door.iter().flat_map(|door| [&door.file, &door.id]));
+    command.args([FLAG, verb]).arg(path).args(
+        namespace_file
+            .iter()
+            .flat_map(|namespace_file| [&namespace_file.file, &namespace_file.id]),
+    );
     deadline::run(
         limit,
         &format!("the attempt to {verb} {}", path.display()),
@@ -67,12 +68,12 @@ pub(crate) fn run(door: Option<&Door>, job: &Job) -> Result<Vec<u8>> {
 
 /// The child's side of [`run`].
 pub(crate) fn main(arguments: &[OsString]) -> Result<()> {
-    let [verb, path, door @ ..] = arguments else {
+    let [verb, path, namespace_file @ ..] = arguments else {
         return Err(Error::Refused("a helper needs a job".to_owned()));
     };
     let path = Path::new(path);
     let procfs = open_directory(CWD, Path::new("/proc"))?;
-    if let [file, id] = door {
+    if let [file, id] = namespace_file {
         let namespace = File::open(file).at("open", file)?;
         if *id != *format!("mnt:[{}]", namespace.metadata().at("examine", file)?.ino()) {
             return Err(Error::Refused(format!(

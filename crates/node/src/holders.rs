@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use unwedge_protocol::view::Keeper;
+use unwedge_protocol::view::Holder;
 
 use crate::deadline;
 use crate::host::{Host, Result};
@@ -15,7 +15,7 @@ use crate::process::Task;
 ///
 /// Only links are read. Examining the files themselves would hang on a dead server.
 #[derive(Debug, Default)]
-pub(crate) struct OpenFiles(Vec<(Keeper, PathBuf, Vec<Opened>)>);
+pub(crate) struct OpenFiles(Vec<(Holder, PathBuf, Vec<Opened>)>);
 
 #[derive(Debug, PartialEq)]
 struct Opened {
@@ -35,7 +35,7 @@ impl OpenFiles {
                 let read = |task: &Task| {
                     let directory = PathBuf::from(format!("/proc/{}", task.id.pid));
                     let namespace = host.link(directory.join("ns/mnt")).ok()??;
-                    Some((task.keeper(), namespace, open_paths(&host, &directory)))
+                    Some((task.holder(), namespace, open_paths(&host, &directory)))
                 };
                 Ok(Self(tasks.iter().filter_map(read).collect()))
             },
@@ -43,9 +43,9 @@ impl OpenFiles {
     }
 
     /// The holders of each of `mounts`, by its index.
-    pub fn holders(&self, mounts: &[Owned<'_>]) -> BTreeMap<usize, Vec<Keeper>> {
-        let mut holders: BTreeMap<usize, Vec<Keeper>> = BTreeMap::new();
-        for (keeper, namespace, paths) in &self.0 {
+    pub fn holders(&self, mounts: &[Owned<'_>]) -> BTreeMap<usize, Vec<Holder>> {
+        let mut holders: BTreeMap<usize, Vec<Holder>> = BTreeMap::new();
+        for (holder, namespace, paths) in &self.0 {
             let here: Vec<_> = mounts
                 .iter()
                 .enumerate()
@@ -66,8 +66,8 @@ impl OpenFiles {
                     continue;
                 };
                 let known = holders.entry(index).or_default();
-                if !known.contains(keeper) {
-                    known.push(keeper.clone());
+                if !known.contains(holder) {
+                    known.push(holder.clone());
                 }
             }
         }

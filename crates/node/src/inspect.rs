@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use unwedge_protocol::view::{Container, Health, Mount, NodeView, PodView, Role, Runtime, Shim};
-use unwedge_protocol::{Inspection, PodTarget, Reading, Resident, Site};
+use unwedge_protocol::{Inspection, PodDirectory, PodTarget, Reading, Site};
 
 use crate::census::Census;
 use crate::cgroup::PodCgroup;
@@ -79,13 +79,13 @@ impl Node {
     }
 
     /// Every pod that this kubelet keeps a directory for.
-    pub fn inventory(&self) -> Result<Vec<Resident>> {
+    pub fn inventory(&self) -> Result<Vec<PodDirectory>> {
         let logs = self.host.names(&self.kubelet.pod_logs)?;
         let listed = self
             .ask_runtime(&BTreeSet::new())
             .map(|snapshot| snapshot.listed)
             .unwrap_or_default();
-        let resident = |uid: String| {
+        let describe = |uid: String| {
             let known = || listed.iter().filter(|container| container.pod_uid == uid);
             let logged = logs
                 .iter()
@@ -93,7 +93,7 @@ impl Node {
                 .find(|(.., owner)| *owner == uid);
             let logged = logged.map(|(namespace, name, _)| (namespace.to_owned(), name.to_owned()));
             let name = logged.or_else(|| known().find_map(|container| container.pod_name.clone()));
-            Resident {
+            PodDirectory {
                 name,
                 from_api: known().find_map(|container| container.from_api),
                 uid,
@@ -103,7 +103,7 @@ impl Node {
             .host
             .directories(self.kubelet.root.join("pods"))?
             .into_iter()
-            .map(resident)
+            .map(describe)
             .collect())
     }
 
@@ -411,7 +411,7 @@ impl Node {
                     .namespace
                     .foreign
                     .as_ref()
-                    .map(|(_, keeper)| keeper.clone()),
+                    .map(|(_, holder)| holder.clone()),
                 holders: holders.get(&index).cloned().unwrap_or_default(),
                 dead: is_probed
                     && helper::run(None, &Job::Probe(owned.mount.path.clone())).is_err(),

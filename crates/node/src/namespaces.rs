@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use rustix::io::Errno;
 use rustix::thread::move_into_link_name_space;
-use unwedge_protocol::view::Keeper;
+use unwedge_protocol::view::Holder;
 
 use crate::helper::{self, Job};
 use crate::host::{At, Error, Host, Result};
@@ -20,16 +20,18 @@ pub(crate) struct Namespace {
     /// The kernel's name for it, such as `mnt:[4026531840]`.
     pub id: PathBuf,
     /// A file that opens it, and who keeps it alive. `None` for the one that we run in.
-    pub foreign: Option<(PathBuf, Keeper)>,
+    pub foreign: Option<(PathBuf, Holder)>,
     pub table: Table,
 }
 
 impl Namespace {
-    pub fn door(&self) -> Option<helper::Door> {
-        self.foreign.as_ref().map(|(file, _)| helper::Door {
-            file: file.clone(),
-            id: self.id.clone(),
-        })
+    pub fn file(&self) -> Option<helper::NamespaceFile> {
+        self.foreign
+            .as_ref()
+            .map(|(file, _)| helper::NamespaceFile {
+                file: file.clone(),
+                id: self.id.clone(),
+            })
     }
 }
 
@@ -84,7 +86,7 @@ pub(crate) fn all(host: &Host, tasks: &[Task]) -> Result<Vec<Namespace>> {
             if let Some(table) = table_of(host, &id, &directory, task)? {
                 found.push(Namespace {
                     id,
-                    foreign: Some((format!("{directory}/ns/mnt").into(), task.keeper())),
+                    foreign: Some((format!("{directory}/ns/mnt").into(), task.holder())),
                     table,
                 });
                 break;
@@ -113,7 +115,7 @@ fn table_of(host: &Host, id: &Path, directory: &str, task: &Task) -> Result<Opti
     // A process sees only the mounts below its root, so one in a chroot cannot speak for its namespace.
     let bytes = if root.is_some_and(|root| root != Path::new("/")) {
         helper::run(
-            Some(&helper::Door {
+            Some(&helper::NamespaceFile {
                 file: file.clone().into(),
                 id: id.to_owned(),
             }),
@@ -139,7 +141,7 @@ fn add_pinned(found: &mut Vec<Namespace>) -> Result<()> {
         let root = match &namespace.foreign {
             Some((
                 _,
-                Keeper {
+                Holder {
                     process: Some(id), ..
                 },
             )) => PathBuf::from(format!("/proc/{}/root", id.pid)),
@@ -151,19 +153,19 @@ fn add_pinned(found: &mut Vec<Namespace>) -> Result<()> {
             .filter(|mount| mount.root.to_string_lossy().starts_with("mnt:["))
         {
             if known.insert(pin.root.clone()) {
-                let door = helper::Door {
+                let namespace_file = helper::NamespaceFile {
                     file: root.join(pin.path.strip_prefix("/").unwrap_or(&pin.path)),
                     id: pin.root.clone(),
                 };
-                let table = Table::parse(&helper::run(Some(&door), &Job::ReadMounts)?)?;
-                let keeper = Keeper {
+                let table = Table::parse(&helper::run(Some(&namespace_file), &Job::ReadMounts)?)?;
+                let holder = Holder {
                     process: None,
                     name: format!("the namespace pinned at {}", pin.path.display()),
                     pod: None,
                 };
                 pinned.push(Namespace {
-                    id: door.id,
-                    foreign: Some((door.file, keeper)),
+                    id: namespace_file.id,
+                    foreign: Some((namespace_file.file, holder)),
                     table,
                 });
             }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
-use unwedge_protocol::view::{Keeper, ProcessId};
+use unwedge_protocol::view::{Holder, ProcessId};
 
 use crate::cgroup::pod_uid;
 use crate::deadline;
@@ -97,8 +97,8 @@ impl Task {
             .find_map(pod_uid)
     }
 
-    pub fn keeper(&self) -> Keeper {
-        Keeper {
+    pub fn holder(&self) -> Holder {
+        Holder {
             process: Some(self.id),
             name: self.name.clone(),
             pod: self.pod(),

@@ -7,8 +7,8 @@ use std::time::Duration;
 use rustix::process::Signal;
 use unwedge_protocol::view::{ProcessId, Role};
 use unwedge_protocol::{
-    Action, DEFAULT_GRACE_SECONDS, Daemon, FailureKind, Order, OrderState, Outcome, PodTarget,
-    Progress, Which, is_api_uid,
+    Action, DEFAULT_GRACE_SECONDS, Daemon, FailureKind, MountSet, Order, OrderState, Outcome,
+    PodTarget, Progress, is_api_uid,
 };
 
 use crate::census::{Census, SharedCensus};
@@ -421,7 +421,7 @@ impl Repair<'_> {
         Ok(())
     }
 
-    fn unmount(&mut self, census: &Census, which: Which) -> Result<()> {
+    fn unmount(&mut self, census: &Census, which: MountSet) -> Result<()> {
         self.check_stopped(census)?;
         let node = self.node;
         let host = &self.node.host;
@@ -456,7 +456,7 @@ impl Repair<'_> {
             };
             let is_repeat = previous.replace((owned.mount.id, job.clone()))
                 == Some((owned.mount.id, job.clone()));
-            match helper::run(owned.namespace.door().as_ref(), &job) {
+            match helper::run(owned.namespace.file().as_ref(), &job) {
                 Ok(_) if matches!(job, Job::Isolate(_)) => {
                     drop(is_repeat && failed.insert(owned.mount.id))
                 }

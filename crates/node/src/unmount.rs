@@ -2,25 +2,25 @@
 
 use std::collections::BTreeSet;
 
-use unwedge_protocol::Which;
+use unwedge_protocol::MountSet;
 use unwedge_protocol::view::Role;
 
 use crate::helper::Job;
 use crate::mounts::Owned;
 
 /// Whether a mount is among those that were asked for.
-pub(crate) fn is_chosen(owned: &Owned<'_>, which: Which, foreign_mounts_block: bool) -> bool {
+pub(crate) fn is_chosen(owned: &Owned<'_>, which: MountSet, foreign_mounts_block: bool) -> bool {
     let is_copy = owned.namespace.foreign.is_some();
     // A copy of a memory volume harms nobody on a modern kernel, and goes when its mount point is removed.
     let matters = !is_copy || owned.persistent || foreign_mounts_block;
     match which {
         _ if owned.role == Role::Bystander => false,
-        Which::All => matters,
-        Which::Leaked => {
+        MountSet::All => matters,
+        MountSet::Leaked => {
             (owned.role == Role::Stray && matters)
                 || (is_copy && foreign_mounts_block && owned.role != Role::Staging)
         }
-        Which::Memory => owned.role == Role::Volume && !owned.persistent && !is_copy,
+        MountSet::Memory => owned.role == Role::Volume && !owned.persistent && !is_copy,
     }
 }
 
@@ -112,7 +112,7 @@ mod tests {
         let chosen: Vec<_> = all
             .iter()
             .copied()
-            .filter(|owned| is_chosen(owned, Which::All, false))
+            .filter(|owned| is_chosen(owned, MountSet::All, false))
             .collect();
         next(&all, &chosen, &BTreeSet::new()).map(|(_, job)| job)
     }

@@ -4,10 +4,13 @@
 //! line of JSON. The types in [`view`] are also stored in bundles, so their fields may be added to but not changed.
 
 mod progress;
+mod released;
 mod request;
 pub mod view;
 
 pub use progress::{Abilities, FailureKind, OrderState, Progress};
+#[doc(hidden)]
+pub use released::root::*;
 pub use request::*;
 use serde::{Deserialize, Serialize};
 

@@ -13,7 +13,7 @@ use crate::view::{NodeView, ProcessId};
 pub enum Request {
     /// Say which machine this is. Answered with a [`Machine`].
     Identify,
-    /// List every pod that has left a trace. Answered with a list of [`Resident`].
+    /// List every pod that has left a trace. Answered with a list of [`PodDirectory`].
     Inventory(Site),
     /// Look closely at some pods. Answered with an [`Inspection`].
     Inspect(Site, Vec<PodTarget>),
@@ -68,7 +68,7 @@ pub struct Installation {
 
 /// A pod that the kubelet keeps a directory for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Resident {
+pub struct PodDirectory {
     /// Its UID on the node.
     pub uid: String,
     /// Its namespace and name, if the node remembers them.
@@ -157,7 +157,7 @@ pub enum Action {
     /// Kill the shims of a pod that has no process left.
     EndShim,
     /// Unmount some mounts of a pod that has no process left.
-    Unmount(Which),
+    Unmount(MountSet),
     /// End these processes, if they still hold one of the pod's mounts.
     StopHolders(Vec<ProcessId>),
 }
@@ -165,7 +165,7 @@ pub enum Action {
 /// A choice among a pod's mounts.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Which {
+pub enum MountSet {
     /// Those that the kubelet did not make, and copies that block it on an old kernel.
     Leaked,
     /// The volumes that live in memory.

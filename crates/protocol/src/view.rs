@@ -7,6 +7,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::Reading;
+#[doc(hidden)]
+pub use crate::released::view::*;
 
 /// A node's daemons and disks, and the pods that it was asked about.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
@@ -191,10 +193,10 @@ pub struct Mount {
     pub persistent: bool,
     /// Who keeps the mount namespace alive, if it is not the kubelet's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub foreign: Option<Keeper>,
+    pub foreign: Option<Holder>,
     /// The processes that have something open in it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub holders: Vec<Keeper>,
+    pub holders: Vec<Holder>,
     /// Whether its filesystem fails or does not answer.
     #[serde(default)]
     pub dead: bool,
@@ -218,7 +220,7 @@ pub enum Role {
 
 /// Something that keeps a mount or a mount namespace in use.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Keeper {
+pub struct Holder {
     /// The process, unless a namespace is only pinned by a file.
     pub process: Option<ProcessId>,
     /// The process's short name, or the file.
@@ -228,7 +230,7 @@ pub struct Keeper {
     pub pod: Option<String>,
 }
 
-impl fmt::Display for Keeper {
+impl fmt::Display for Holder {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.process {
             Some(id) => write!(out, "process {} ({})", id.pid, self.name),

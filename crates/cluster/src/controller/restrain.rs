@@ -92,7 +92,12 @@ impl<'a> Restraints<'a> {
     }
 
     /// Writes a line of the ledger, if the treatment needs one: a `Repair` that no agent sees.
-    async fn enter(&self, treatment: &Treatment, facts: &Facts, before: &Tally) -> Result<()> {
+    async fn write_ledger(
+        &self,
+        treatment: &Treatment,
+        facts: &Facts,
+        before: &Tally,
+    ) -> Result<()> {
         let api = &self.cluster.api;
         let object = &treatment.object;
         let node = object.node().unwrap_or_default();
@@ -149,7 +154,7 @@ impl Gate for Restraints<'_> {
         lease::confirm(&self.cluster.api, self.identity).await?;
         for ((ruling, decision), treatment) in undecided.into_iter().zip(decided).zip(&remaining) {
             if decision.is_ok() {
-                self.enter(treatment, facts, &before).await?;
+                self.write_ledger(treatment, facts, &before).await?;
             }
             *ruling = decision;
         }

@@ -34,7 +34,7 @@ impl<A: Audience> Drain<'_, A> {
         }
         for node in self.nodes.iter().map(|node| &node.name) {
             let (sorting, _) = self
-                .sort(node, |json| {
+                .classify(node, |json| {
                     drop(
                         forecast
                             .placements

@@ -100,7 +100,8 @@ impl<A: Audience> Drain<'_, A> {
 
     async fn passes(&self, node: &str, ledger: &RefCell<Ledger>) -> Result<(), Failure> {
         for pass in 0.. {
-            let (mut sorting, version) = ride_out(async || self.sort(node, |_| ()).await).await?;
+            let (mut sorting, version) =
+                ride_out(async || self.classify(node, |_| ()).await).await?;
             if !sorting.refused.is_empty() {
                 return Err(Failure::Refused(sorting.errors()));
             }
@@ -152,7 +153,7 @@ impl<A: Audience> Drain<'_, A> {
     }
 
     /// Lists a node's pods and applies the filters. `see` is shown each pod in full.
-    pub(super) async fn sort(
+    pub(super) async fn classify(
         &self,
         node: &str,
         mut see: impl FnMut(&Value),

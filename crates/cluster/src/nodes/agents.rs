@@ -33,7 +33,7 @@ pub(crate) fn label(node: &str) -> &str {
 
 impl Api {
     /// The nodes whose agents have reported ghosts.
-    pub(crate) async fn haunted_nodes(&self) -> Result<Vec<String>> {
+    pub(crate) async fn nodes_with_ghosts(&self) -> Result<Vec<String>> {
         let query = Query {
             labels: Some(format!("{HAS_GHOSTS}=true")),
             ..Query::new(NodeReport::resource(), None)

@@ -200,11 +200,11 @@ impl Reader<'_> {
             labels: self.scope.labels.clone(),
             ..query
         };
-        let hoarder = |json: &Value| {
+        let keeps_copies = |json: &Value| {
             Some(Object::from_json(&query.resource, json))
-                .filter(|object| object.pod().and_then(Pod::hoarding_mount).is_some())
+                .filter(|object| object.pod().and_then(Pod::unpropagated_mount).is_some())
         };
-        let result = self.api.list(&query, hoarder).await;
+        let result = self.api.list(&query, keeps_copies).await;
         for pod in self.or_gap("pods", result).unwrap_or_default() {
             self.add(pod, Interest::Related);
         }

@@ -108,7 +108,7 @@ impl Cluster {
     }
 
     /// The same, but a named object that does not exist is no error.
-    pub(crate) async fn read(&self, scope: &Scope, hunts_ghosts: bool) -> Result<Observation> {
+    pub(crate) async fn read(&self, scope: &Scope, seeks_ghosts: bool) -> Result<Observation> {
         let selection = self.select(&scope.words).await?;
         let mut reader = Reader::new(self, scope);
         match &selection {
@@ -122,7 +122,7 @@ impl Cluster {
         reader.facts.is_narrowed =
             scope.labels.is_some() || matches!(selection, Selection::Named(_));
         reader
-            .complete(selection.takes_pods() && hunts_ghosts)
+            .complete(selection.takes_pods() && seeks_ghosts)
             .await
     }
 
@@ -238,11 +238,11 @@ impl<'a> Reader<'a> {
     }
 
     /// Adds all that the objects read so far depend on.
-    pub async fn complete(mut self, hunts_ghosts: bool) -> Result<Observation> {
-        self.follow_holders().await;
+    pub async fn complete(mut self, seeks_ghosts: bool) -> Result<Observation> {
+        self.follow_blockers().await;
         self.follow_waiters().await;
         self.read_context().await;
-        self.visit_nodes(hunts_ghosts).await?;
+        self.visit_nodes(seeks_ghosts).await?;
         // A ghost has no object that would have brought its namespace in.
         self.read_namespaces(|object| object.pod().is_some_and(|pod| pod.ghost))
             .await;

@@ -39,7 +39,7 @@ impl Cluster {
 }
 
 impl Reader<'_> {
-    pub async fn follow_holders(&mut self) {
+    pub async fn follow_blockers(&mut self) {
         let is_due = |object: &Object| {
             let margin = if object.interest == Interest::Named {
                 SignedDuration::ZERO
@@ -62,7 +62,7 @@ impl Reader<'_> {
             found.extend(self.read_dependents(&objects).await);
             found.extend(self.read_users(&objects).await);
             for object in &objects {
-                found.extend(self.read_holders(object).await);
+                found.extend(self.read_blockers(object).await);
             }
             next = found
                 .into_iter()
@@ -173,7 +173,7 @@ impl Reader<'_> {
         found
     }
 
-    async fn read_holders(&mut self, object: &Object) -> Vec<usize> {
+    async fn read_blockers(&mut self, object: &Object) -> Vec<usize> {
         let name = &object.id.name;
         let attachments = Query::new(Resource::attachments(), None);
         match &object.detail {
@@ -208,7 +208,7 @@ impl Reader<'_> {
                     Message::new(format!("listing {resource}"), &error.to_string(), None)
                 });
                 let at = self.add(object.clone(), Interest::Related);
-                refusals.for_each(|message| self.facts.objects[at].hear(message));
+                refusals.for_each(|message| self.facts.objects[at].add_sign(message));
                 self.take(sweep).await
             }
             _ if object.is("Node") => {

@@ -10,7 +10,7 @@ use unwedge_core::facts::{
 };
 use unwedge_core::{diagnose, ghost};
 use unwedge_protocol::view::NodeView;
-use unwedge_protocol::{Inspection, Reading, Request, Resident, Site};
+use unwedge_protocol::{Inspection, PodDirectory, Reading, Request, Site};
 
 use crate::api::list::Query;
 use crate::error::{Error, Result};
@@ -27,7 +27,7 @@ const SMALL_CLUSTER: usize = 50;
 const SETTLE: Duration = Duration::from_secs(3);
 
 impl Reader<'_> {
-    pub async fn visit_nodes(&mut self, hunts_ghosts: bool) -> Result<()> {
+    pub async fn visit_nodes(&mut self, seeks_ghosts: bool) -> Result<()> {
         let mut pods: BTreeMap<String, Vec<Object>> = BTreeMap::new();
         for (object, _) in diagnose(&self.facts)
             .verdicts()
@@ -43,23 +43,23 @@ impl Reader<'_> {
             }
         }
         if self.cluster.nodes.access().is_none() {
-            self.ask_agents(&pods, hunts_ghosts).await;
+            self.ask_agents(&pods, seeks_ghosts).await;
             self.read_kubelet_logs(&pods).await;
             return Ok(());
         }
         let only = self.cluster.nodes.only_node(self.api).await?;
-        let mut hunted = self.hunting_grounds(hunts_ghosts, only).await;
-        self.read_nodes(hunted.clone()).await;
+        let mut searched = self.nodes_to_search(seeks_ghosts, only).await;
+        self.read_nodes(searched.clone()).await;
         // Going to a node whose machine is known to be gone would only cost a deadline.
-        hunted
+        searched
             .retain(|node| pods.contains_key(node) || !self.facts.nodes[node].is_out_of_service());
         let is_in_reach = |node: &&String| only.is_none_or(|only| only == *node);
-        let names: BTreeSet<&String> = pods.keys().chain(&hunted).filter(is_in_reach).collect();
+        let names: BTreeSet<&String> = pods.keys().chain(&searched).filter(is_in_reach).collect();
 
         let reader = &*self;
         let visit = async |name: &String| {
             let asked = pods.get(name).map_or(&[][..], Vec::as_slice);
-            let is_wanted = hunted
+            let is_wanted = searched
                 .contains(name)
                 .then_some(|ghost: &Object| reader.wants(ghost));
             (
@@ -88,9 +88,9 @@ impl Reader<'_> {
     }
 
     /// The nodes on which to look for ghosts.
-    async fn hunting_grounds(
+    async fn nodes_to_search(
         &mut self,
-        hunts_ghosts: bool,
+        seeks_ghosts: bool,
         only: Option<&str>,
     ) -> BTreeSet<String> {
         let misses_pod = self.missing.iter().any(Named::is_pod);
@@ -98,7 +98,7 @@ impl Reader<'_> {
             .cluster
             .nodes
             .access()
-            .filter(|_| hunts_ghosts || misses_pod)
+            .filter(|_| seeks_ghosts || misses_pod)
         else {
             return BTreeSet::new();
         };
@@ -133,16 +133,16 @@ impl Reader<'_> {
     }
 
     /// With no way of the user's own to the nodes, their agents are asked, if they have any.
-    async fn ask_agents(&mut self, pods: &BTreeMap<String, Vec<Object>>, hunts_ghosts: bool) {
-        let hunts_ghosts = hunts_ghosts || self.missing.iter().any(Named::is_pod);
-        let mut haunted = if hunts_ghosts {
-            self.api.haunted_nodes().await.unwrap_or_default()
+    async fn ask_agents(&mut self, pods: &BTreeMap<String, Vec<Object>>, seeks_ghosts: bool) {
+        let seeks_ghosts = seeks_ghosts || self.missing.iter().any(Named::is_pod);
+        let mut with_ghosts = if seeks_ghosts {
+            self.api.nodes_with_ghosts().await.unwrap_or_default()
         } else {
             Vec::new()
         };
-        haunted.retain(|node| self.scope.node.as_ref().is_none_or(|only| only == node));
-        self.read_nodes(haunted.clone()).await;
-        let names: BTreeSet<&String> = pods.keys().chain(&haunted).collect();
+        with_ghosts.retain(|node| self.scope.node.as_ref().is_none_or(|only| only == node));
+        self.read_nodes(with_ghosts.clone()).await;
+        let names: BTreeSet<&String> = pods.keys().chain(&with_ghosts).collect();
         let api = self.api;
         let facts = &self.facts;
         let ask = |name: &&String| {
@@ -160,7 +160,7 @@ impl Reader<'_> {
                     };
                     report
                         .ghosts
-                        .retain(|ghost| hunts_ghosts && is_its_own(ghost) && self.wants(ghost));
+                        .retain(|ghost| seeks_ghosts && is_its_own(ghost) && self.wants(ghost));
                     self.cluster.nodes.note_report(name);
                     self.absorb(String::clone(name), Ok(report));
                 }
@@ -247,7 +247,7 @@ impl Reader<'_> {
                 .filter(|object| pods[*node].iter().any(|pod| pod.id == object.id))
             {
                 for line in crate::observe::kubelet_log::about(&log, object) {
-                    object.hear(Message::new(
+                    object.add_sign(Message::new(
                         format!("the kubelet's log on {node}"),
                         line,
                         None,
@@ -279,12 +279,12 @@ impl Cluster {
         }
         let mut ghosts = Vec::new();
         if let (Some(is_wanted), None) = (&is_wanted, &blind) {
-            let residents: Vec<Resident> = self
+            let directories: Vec<PodDirectory> = self
                 .nodes
                 .call(name, &Request::Inventory(listed.site(kubelet)), READ)
                 .await?;
             listed = NodePods::read(&self.api, name).await?;
-            ghosts = ghost::suspects(name, &residents, &listed.uids());
+            ghosts = ghost::suspects(name, &directories, &listed.uids());
             // A pod that has just been finished was read as an object a moment ago.
             ghosts.retain(|ghost| {
                 is_wanted(ghost) && asked.iter().all(|pod| pod.id.uid != ghost.id.uid)
@@ -298,18 +298,19 @@ impl Cluster {
         let mut inspection = self
             .inspect(name, &site, asked.iter().chain(&ghosts))
             .await?;
-        let haunts =
-            |view: &NodeView, pod: &Object| view.pods.get(&pod.id.uid).is_some_and(ghost::haunts);
+        let has_leftovers = |view: &NodeView, pod: &Object| {
+            view.pods.get(&pod.id.uid).is_some_and(ghost::has_leftovers)
+        };
         if ghosts
             .iter()
-            .any(|suspect| haunts(&inspection.view, suspect))
+            .any(|suspect| has_leftovers(&inspection.view, suspect))
         {
             tokio::time::sleep(SETTLE).await;
             inspection = self
                 .inspect(name, &site, asked.iter().chain(&ghosts))
                 .await?;
         }
-        ghosts.retain(|suspect| haunts(&inspection.view, suspect));
+        ghosts.retain(|suspect| has_leftovers(&inspection.view, suspect));
         if ghost::may_serve_another_cluster(node, &inspection.view, self.api.now())
             && !ghosts.is_empty()
         {
@@ -389,7 +390,7 @@ fn report(
     let hear = |uid: &String| {
         let mut pod = Object::default();
         log.remove(uid).into_iter().flatten().for_each(|line| {
-            pod.hear(Message::new(
+            pod.add_sign(Message::new(
                 format!("{} on {node}", line.source),
                 &line.text,
                 line.at,
@@ -399,13 +400,13 @@ fn report(
     };
     let messages = view.pods.keys().map(hear).collect();
     let mounts = view.pods.values().flat_map(|pod| pod.mounts.seen());
-    let keepers: BTreeSet<&String> = mounts
+    let holding_pods: BTreeSet<&String> = mounts
         .flat_map(|mount| mount.holders.iter().chain(&mount.foreign))
         .filter_map(|holder| holder.pod.as_ref())
         .collect();
     let neighbour = |object: &Object| {
         let host_mounts = object.pod()?.host_mounts.clone();
-        (!host_mounts.is_empty() || keepers.contains(&object.id.uid)).then(|| Neighbour {
+        (!host_mounts.is_empty() || holding_pods.contains(&object.id.uid)).then(|| Neighbour {
             id: object.id.clone(),
             host_mounts,
         })

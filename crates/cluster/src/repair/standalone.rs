@@ -16,7 +16,9 @@ use unwedge_core::text::few;
 use unwedge_core::tokens::{Attested, Permit};
 use unwedge_engine::Executor;
 use unwedge_engine::ports::{Clock, Destination, NodeLink, Warrant};
-use unwedge_protocol::{Action, Inspection, Machine, Progress, Request, Resident, Site, Which};
+use unwedge_protocol::{
+    Action, Inspection, Machine, MountSet, PodDirectory, Progress, Request, Site,
+};
 
 use crate::api::discovery::Kind;
 use crate::error::{Error, Result};
@@ -65,7 +67,7 @@ impl Standalone {
                 root: kubelet.root.clone(),
                 live: BTreeSet::new(),
             };
-            let residents: Vec<Resident> = session
+            let directories: Vec<PodDirectory> = session
                 .call(&Request::Inventory(site.clone()), READ)
                 .await?;
             let is_named = |pod: &Object| {
@@ -75,7 +77,7 @@ impl Standalone {
                         .is_none_or(|namespace| pod.id.namespace.as_deref() == Some(namespace))
             };
             found.extend(
-                ghost::suspects(&machine.hostname, &residents, &BTreeSet::new())
+                ghost::suspects(&machine.hostname, &directories, &BTreeSet::new())
                     .into_iter()
                     .filter(is_named)
                     .map(|pod| (site.clone(), pod)),
@@ -111,7 +113,7 @@ impl Standalone {
             pod.ghost = false;
         }
         for line in inspection.log.remove(&object.id.uid).unwrap_or_default() {
-            object.hear(Message::new(line.source, &line.text, line.at));
+            object.add_sign(Message::new(line.source, &line.text, line.at));
         }
         let node = NodeFacts {
             visit: Visit::Seen(Box::new(inspection.view)),
@@ -144,7 +146,7 @@ impl Standalone {
             .ok_or_else(|| Error::Node("the pod could not be read".to_owned()))?;
         let doomed = Doomed::check(pod, self.facts.taken)
             .map_err(|spared| Error::Unsafe(spared.to_string()))?;
-        let steps = [Action::Stop, Action::Unmount(Which::All)]
+        let steps = [Action::Stop, Action::Unmount(MountSet::All)]
             .map(Step::OnNode)
             .into();
 

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
-use unwedge_protocol::view::{Keeper, NodeView, PodView, ProcessId};
+use unwedge_protocol::view::{Holder, NodeView, PodView, ProcessId};
 use unwedge_protocol::{Action, Daemon, FailureKind, OrderState, Outcome, Progress};
 
 use super::GROUP;
@@ -126,7 +126,7 @@ pub fn allowed_holders(
     pod: &PodView,
     allowed: &[Allow],
 ) -> Result<Vec<ProcessId>, Declined> {
-    let is_allowed = |holder: &Keeper| {
+    let is_allowed = |holder: &Holder| {
         let names = Consent::Allow(OptIn::StopHolder, crate::remedy::holder_names(holder));
         allowed.iter().any(|allow| allow.grants(&names))
     };

@@ -36,7 +36,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         let summary =
             "An aggregated API does not answer, so no namespace can be shown to be empty.";
         return case
-            .heard(Cause::ApiserviceUnavailable, summary)
+            .verdict_from_sign(Cause::ApiserviceUnavailable, summary)
             .map(Verdict::settling);
     }
     let remove = |api: &DeadApi| {
@@ -63,6 +63,6 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         )
         .since(dead.iter().filter_map(|api| api.since).min())
         .evidence(dead.iter().map(|api| Evidence::new(api.id.to_string(), &api.reason)))
-        .evidence(case.quote(Cause::ApiserviceUnavailable));
+        .evidence(case.sign_evidence(Cause::ApiserviceUnavailable));
     Some(verdict.remedies(dead.iter().map(remove)))
 }

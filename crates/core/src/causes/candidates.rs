@@ -26,7 +26,7 @@ pub(super) fn guess(case: &Case<'_>) -> Vec<Verdict> {
     causes.dedup();
     // A timeout says less than any other sign does.
     let timeout = case
-        .said(Cause::RuntimeUnresponsive)
+        .latest_sign(Cause::RuntimeUnresponsive)
         .filter(|_| case.stage() == Stage::Node);
     if causes == [Cause::RuntimeUnresponsive] || (causes.is_empty() && timeout.is_some()) {
         causes = TIMEOUTS.into();
@@ -42,8 +42,8 @@ pub(super) fn guess(case: &Case<'_>) -> Vec<Verdict> {
             message.sign == Some(cause) || message.sign == Some(Cause::RuntimeUnresponsive)
         });
         let evidence = signs.next().or(timeout).map_or_else(
-            || case.recorded(status(case)),
-            |message| case.quoted(message),
+            || case.api_evidence(status(case)),
+            |message| case.message_evidence(message),
         );
         let verdict = case
             .verdict(Possible, format!("{}.", cause.page().title))
@@ -145,7 +145,7 @@ pub(super) fn check(cause: Cause, case: &Case<'_>) -> Remedy {
     {
         return match id.name.as_str() {
             Object::UNNAMED => Remedy::manual("check", "ask the cluster", "unwedge why -A"),
-            known => case.on_node(
+            known => case.command_on_node(
                 "check",
                 "see what else is said of it",
                 format!("journalctl | grep {} | tail -n 50", quote(known)),
@@ -180,7 +180,7 @@ pub(super) fn check(cause: Cause, case: &Case<'_>) -> Remedy {
         })
         .collect();
     match cause.rule().check {
-        Check::OnNode(_) => case.on_node("check", "look closer", command),
+        Check::OnNode(_) => case.command_on_node("check", "look closer", command),
         Check::Kubectl(_) => Remedy::manual("check", "look closer", command.trim_end()),
     }
 }

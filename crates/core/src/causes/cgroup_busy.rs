@@ -30,7 +30,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         case.node_name()
     );
     let verdict = match case.pod_view() {
-        None => case.heard(Cause::CgroupBusy, summary)?,
+        None => case.verdict_from_sign(Cause::CgroupBusy, summary)?,
         Some(view) => {
             let is_leftover = case.processes().next().is_some()
                 && view
@@ -38,17 +38,17 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
                     .known()?
                     .iter()
                     .all(|container| !container.running);
-            let said = case
-                .quote(Cause::CgroupBusy)
+            let sign = case
+                .sign_evidence(Cause::CgroupBusy)
                 .filter(|_| view.cgroup.known().is_some_and(Option::is_some));
             let confidence = if is_leftover {
                 Some(Proven)
             } else {
-                said.as_ref().map(|_| Likely)
+                sign.as_ref().map(|_| Likely)
             };
             case.verdict(confidence?, summary)
-                .evidence(case.what_runs())
-                .evidence(said)
+                .evidence(case.process_evidence())
+                .evidence(sign)
         }
     };
     Some(verdict.remedies([Remedy::stop(), case.release()]))

@@ -34,8 +34,8 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     let verdict = match case.frozen().first() {
         Some(file) => case
             .verdict(Proven, summary)
-            .evidence([case.seen(format!("{file} says that it is frozen"))]),
-        None => case.hearsay(Cause::CgroupFrozen, summary)?,
+            .evidence([case.pod_evidence(format!("{file} says that it is frozen"))]),
+        None => case.verdict_without_visit(Cause::CgroupFrozen, summary)?,
     };
     let thaw = Remedy::unblock(
         "thaw",
@@ -44,7 +44,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     );
     Some(
         verdict
-            .evidence(case.what_runs())
+            .evidence(case.process_evidence())
             .remedies([thaw, case.release()]),
     )
 }

@@ -29,7 +29,10 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         .finalizers
         .iter()
         .find(|finalizer| finalizer.name == FOREGROUND && !case.is_waiting)?;
-    let dependents: Vec<_> = case.live_holders().map(|dependent| &dependent.id).collect();
+    let dependents: Vec<_> = case
+        .live_blockers()
+        .map(|dependent| &dependent.id)
+        .collect();
     let state = match dependents[..] {
         [] => "has the finalizer foregroundDeletion, and no dependent was seen".to_owned(),
         _ => format!("waits for {}, which nothing has deleted", few(dependents)),
@@ -39,7 +42,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
             Likely,
             "A foreground deletion waits for the garbage collector, which is not finishing it.",
         )
-        .evidence([case.recorded(state)])
+        .evidence([case.api_evidence(state)])
         .evidence(super::finalizer_pending::controller_manager(case))
         .evidence(
             case.facts

@@ -28,10 +28,10 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     let summary =
         format!("A disk of {name} is full, so the runtime cannot record that the pod has ended.");
     let Some(view) = case.node_view() else {
-        return case.heard(Cause::DiskFull, summary);
+        return case.verdict_from_sign(Cause::DiskFull, summary);
     };
     let directory = view.full_disks.first()?;
-    let said = case.quote(Cause::DiskFull);
+    let sign = case.sign_evidence(Cause::DiskFull);
     // A full disk is only a bystander unless the runtime has an exit that it has failed to record.
     let is_unrecorded = case.is_stopped()
         && case
@@ -39,19 +39,19 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
             .containers
             .seen()
             .any(|container| container.running);
-    if said.is_none() && !is_unrecorded {
+    if sign.is_none() && !is_unrecorded {
         return None;
     }
     let verdict = case
-        .verdict(if said.is_some() { Proven } else { Likely }, summary)
-        .evidence([case.seen_on_node(format!(
+        .verdict(if sign.is_some() { Proven } else { Likely }, summary)
+        .evidence([case.node_evidence(format!(
             "the filesystem of {} is full",
             few(&view.full_disks)
         ))])
-        .evidence(said)
+        .evidence(sign)
         .remedies([
             case.release(),
-            case.on_node(
+            case.command_on_node(
                 "free-space",
                 "see what fills it",
                 format!("du -xh --max-depth=2 {}", quote(directory)),

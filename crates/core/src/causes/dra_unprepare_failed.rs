@@ -27,7 +27,7 @@ pub(super) const RULE: Rule = Rule {
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     let name = case.node_name();
-    let verdict = case.heard(
+    let verdict = case.verdict_from_sign(
         Cause::DraUnprepareFailed,
         format!("The kubelet on {name} cannot give the pod's devices back to their driver."),
     )?;

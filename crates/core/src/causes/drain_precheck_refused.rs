@@ -28,6 +28,6 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     let summary = "The drain did not start, because some pods need a flag that it was not given.";
     Some(Verdict {
         confidence: Proven,
-        ..case.heard(Cause::DrainPrecheckRefused, summary)?
+        ..case.verdict_from_sign(Cause::DrainPrecheckRefused, summary)?
     })
 }

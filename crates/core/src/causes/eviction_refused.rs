@@ -34,7 +34,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     Some(
         Verdict {
             confidence: Proven,
-            ..case.heard(Cause::EvictionRefusedNamespaceTerminating, summary)?
+            ..case.verdict_from_sign(Cause::EvictionRefusedNamespaceTerminating, summary)?
         }
         .remedies([remedy]),
     )

@@ -1,6 +1,6 @@
 //! A finalizer waits for a controller that does not remove it.
 
-use unwedge_protocol::Which;
+use unwedge_protocol::MountSet;
 
 use super::prelude::*;
 use crate::facts::{Detail, Finalizer};
@@ -94,7 +94,7 @@ fn namespace(case: &Case<'_>) -> Option<Verdict> {
         let summary =
             "Something in the namespace has a finalizer that its controller has not removed.";
         return case
-            .heard(Cause::FinalizerPending, summary)
+            .verdict_from_sign(Cause::FinalizerPending, summary)
             .map(Verdict::settling);
     }
     let finalize = |name: &String| {
@@ -110,7 +110,7 @@ fn namespace(case: &Case<'_>) -> Option<Verdict> {
                 few(finalizers)
             ),
         )
-        .evidence([case.recorded("every type was listed, and nothing is left in it")])
+        .evidence([case.api_evidence("every type was listed, and nothing is left in it")])
         .evidence(controller_manager(case));
     (!finalizers.is_empty()).then(|| verdict.remedies(finalizers.iter().map(finalize)).settling())
 }
@@ -221,7 +221,7 @@ pub(super) fn removal(case: &Case<'_>, finalizer: &Finalizer) -> Remedy {
             ..0,
             [
                 Step::OnNode(Action::Stop),
-                Step::OnNode(Action::Unmount(Which::All)),
+                Step::OnNode(Action::Unmount(MountSet::All)),
                 Step::Prove,
             ],
         );

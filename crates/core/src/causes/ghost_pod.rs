@@ -1,6 +1,6 @@
 //! A pod outlives its object.
 
-use unwedge_protocol::Which;
+use unwedge_protocol::MountSet;
 
 use super::prelude::*;
 use crate::remedy::Step;
@@ -36,7 +36,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         .map(|mount| mount.path.as_str())
         .collect();
     let mounted =
-        (!mounts.is_empty()).then(|| case.seen(format!("still mounted: {}", few(mounts))));
+        (!mounts.is_empty()).then(|| case.pod_evidence(format!("still mounted: {}", few(mounts))));
     let shim = view
         .shims
         .iter()
@@ -45,7 +45,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     let actions = [Action::Stop]
         .into_iter()
         .chain(shim)
-        .chain([Action::Unmount(Which::All)]);
+        .chain([Action::Unmount(MountSet::All)]);
     let stop = Remedy::new(
         "stop",
         "stop the pod and unmount its volumes",
@@ -53,7 +53,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     );
     let verdict = case
         .verdict(Proven, summary)
-        .evidence(case.what_runs())
+        .evidence(case.process_evidence())
         .evidence(mounted);
     Some(
         verdict

@@ -74,7 +74,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         .find(|container| matches!(&container.state, State::Waiting(reason) if may_pull(reason)));
     // Events expire within hours. A sandbox that is up with its container missing then tells the same story.
     let in_sandbox = sandbox.zip(waiting).map(|(sandbox, container)| {
-        case.seen(format!(
+        case.pod_evidence(format!(
             "sandbox {} is up, but has no container from {}",
             crate::text::short_id(&sandbox.id),
             container.image
@@ -90,7 +90,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
             format!("The kubelet on {name} waits for an image pull, and will not see the deletion until it returns."),
         )
         .since(pull.and_then(|pull| pull.last))
-        .evidence(pull.map(|pull| case.quoted(pull)))
+        .evidence(pull.map(|pull| case.message_evidence(pull)))
         .evidence(in_sandbox)
         .remedies([case.restart(Daemon::Kubelet), case.release()]);
     Some(verdict.leaving(format!(

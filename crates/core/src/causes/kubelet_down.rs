@@ -41,12 +41,12 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
             format!("Node {name} is up, but no kubelet runs on it."),
         )
         .since(node.last_heard())
-        .evidence([case.seen_on_node("no kubelet process exists")])
+        .evidence([case.node_evidence("no kubelet process exists")])
         .evidence(
             has_rebooted
-                .then(|| case.seen_on_node("it has rebooted since its kubelet last reported")),
+                .then(|| case.node_evidence("it has rebooted since its kubelet last reported")),
         )
-        .evidence(case.what_runs())
+        .evidence(case.process_evidence())
         .remedies([case.restart(Daemon::Kubelet), case.release()]);
     Some(verdict.leaving(format!(
         "the kubelet on {name} is still down; start it there with: systemctl start kubelet"

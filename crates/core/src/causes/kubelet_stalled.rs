@@ -30,10 +30,10 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     let stop = (!view.processes.is_known_empty()).then(Remedy::stop);
     let verdict = case
         .verdict(Likely, summary)
-        .evidence([case.seen_on_node("the kubelet runs, and the runtime answers")]);
+        .evidence([case.node_evidence("the kubelet runs, and the runtime answers")]);
     Some(
         verdict
-            .evidence(case.what_runs())
+            .evidence(case.process_evidence())
             .remedies([Remedy::patience(), case.restart(Daemon::Kubelet)])
             .remedies(stop)
             .remedies([case.release()]),

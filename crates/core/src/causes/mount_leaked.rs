@@ -1,6 +1,6 @@
 //! A mount that the kubelet did not make keeps it from removing the pod's directory.
 
-use unwedge_protocol::Which;
+use unwedge_protocol::MountSet;
 use unwedge_protocol::view::{Mount, Role};
 
 use super::prelude::*;
@@ -60,18 +60,21 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         Remedy::unblock(
             "unmount",
             "unmount what has leaked",
-            [Action::Unmount(Which::Leaked)],
+            [Action::Unmount(MountSet::Leaked)],
         ),
         case.release(),
     ];
     let Some(node) = case.node_view() else {
-        return Some(case.heard(Cause::MountLeaked, summary)?.remedies(remedies));
+        return Some(
+            case.verdict_from_sign(Cause::MountLeaked, summary)?
+                .remedies(remedies),
+        );
     };
     let describe = |mount: &Mount| match &mount.foreign {
-        Some(keeper) if node.foreign_mounts_block && mount.role != Role::Bystander => {
+        Some(holder) if node.foreign_mounts_block && mount.role != Role::Bystander => {
             Some(format!(
                 "{} holds a copy of {}, which blocks its removal on Linux {}",
-                case.name_keeper(keeper),
+                case.describe_holder(holder),
                 mount.path,
                 node.kernel
             ))
@@ -87,7 +90,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     let leaks: Vec<Evidence> = case
         .mounts()
         .filter_map(describe)
-        .map(|text| case.seen(text))
+        .map(|text| case.pod_evidence(text))
         .collect();
     (case.is_stopped() && !leaks.is_empty()).then(|| {
         case.verdict(Proven, summary)
@@ -118,8 +121,8 @@ fn makers(case: &Case<'_>, mount: &Mount) -> String {
 
 impl Pod {
     /// The first of its host mounts that keeps private copies of other pods' mounts.
-    pub fn hoarding_mount(&self) -> Option<&HostMount> {
-        let hoards = |mount: &&HostMount| {
+    pub fn unpropagated_mount(&self) -> Option<&HostMount> {
+        let keeps_copies = |mount: &&HostMount| {
             let path = mount
                 .path
                 .strip_prefix("/var")
@@ -132,14 +135,14 @@ impl Pod {
         };
         self.host_mounts
             .iter()
-            .find(hoards)
+            .find(keeps_copies)
             .filter(|_| !self.is_terminal())
     }
 }
 
 fn hazards(facts: &Facts) -> Vec<(Reference, Verdict)> {
     let hazard = |(object, pod): (&Object, &Pod)| {
-        let path = &pod.hoarding_mount()?.path;
+        let path = &pod.unpropagated_mount()?.path;
         let summary = format!(
             "Pods mount the node's {path} without HostToContainer propagation, and so keep other pods' mounts alive."
         );

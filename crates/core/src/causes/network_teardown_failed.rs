@@ -31,10 +31,10 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     let name = case.node_name();
     let summary = format!("The network plugin on {name} fails to take the pod's network down.");
     let verdict = case
-        .heard(Cause::NetworkTeardownFailed, summary)
+        .verdict_from_sign(Cause::NetworkTeardownFailed, summary)
         .filter(|_| case.is_network_stuck())?;
     let verdict = verdict
-        .evidence(case.what_runs())
+        .evidence(case.process_evidence())
         .remedies([case.release()]);
     Some(verdict.leaving(format!(
         "the network plugin on {name} still fails, and holds the address of each released pod"

@@ -44,7 +44,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
             .node()
             .is_some_and(|node| node.lease.is_some() || node.record.is_some());
         return case
-            .hearsay(Cause::NodeUnreachable, summary)
+            .verdict_without_visit(Cause::NodeUnreachable, summary)
             .filter(|_| !is_heard)
             .map(|verdict| verdict.remedies([fence]));
     };
@@ -74,6 +74,6 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         verdict
             .since(node.last_heard())
             .evidence([Evidence::new(format!("node {name}"), state)])
-            .evidence(case.what_runs()),
+            .evidence(case.process_evidence()),
     )
 }

@@ -42,12 +42,12 @@ pub(super) const RULE: Rule = Rule {
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     let Some(Refusal::Exhausted(budget)) = eviction::refusal(case.object, &case.facts.budgets)
     else {
-        let verdict = case.heard(
+        let verdict = case.verdict_from_sign(
             Cause::PdbBlocking,
             "A disruption budget keeps refusing the eviction.",
         );
         return verdict.filter(|_| {
-            case.said(Cause::EvictionRefusedNamespaceTerminating)
+            case.latest_sign(Cause::EvictionRefusedNamespaceTerminating)
                 .is_none()
         });
     };

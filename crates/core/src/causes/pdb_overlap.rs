@@ -25,7 +25,7 @@ pub(super) const RULE: Rule = Rule {
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     let Some(Refusal::Overlap(budgets)) = eviction::refusal(case.object, &case.facts.budgets)
     else {
-        return case.heard(
+        return case.verdict_from_sign(
             Cause::PdbOverlap,
             "More than one disruption budget covers the pod, so it can never be evicted.",
         );

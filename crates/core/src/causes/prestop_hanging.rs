@@ -39,7 +39,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     );
     if case.stage() == Stage::Node || case.facts.is_undated {
         return Some(
-            case.hearsay(Cause::PrestopHanging, summary)?
+            case.verdict_without_visit(Cause::PrestopHanging, summary)?
                 .remedies([shorten]),
         );
     }
@@ -60,12 +60,12 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     let verdict = case
         .verdict(confidence, summary)
         .since(Some(deletion.began()))
-        .evidence([case.recorded(format!(
+        .evidence([case.api_evidence(format!(
             "container {} has a preStop hook and still runs, with {left} of grace left",
             container.name
         ))])
         .evidence(hook.map(|hook| {
-            case.seen(format!(
+            case.pod_evidence(format!(
                 "{hook} was started into that container, as a hook is"
             ))
         }));

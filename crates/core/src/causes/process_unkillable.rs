@@ -36,7 +36,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
             .iter()
             .any(|message| message.sign == Some(Cause::CgroupFrozen));
         return case
-            .hearsay(Cause::ProcessUnkillable, summary)
+            .verdict_without_visit(Cause::ProcessUnkillable, summary)
             .filter(|_| !is_frozen);
     }
     let pid = case
@@ -48,7 +48,11 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     Some(
         case.verdict(Proven, summary)
             .evidence(evidence)
-            .remedies([case.on_node("restore-io", purpose, format!("cat /proc/{pid}/stack"))]),
+            .remedies([case.command_on_node(
+                "restore-io",
+                purpose,
+                format!("cat /proc/{pid}/stack"),
+            )]),
     )
 }
 
@@ -65,7 +69,7 @@ pub(super) fn sleepers(case: &Case<'_>) -> Vec<Evidence> {
             .as_ref()
             .map(|filesystem| format!(", on {filesystem}"))
             .unwrap_or_default();
-        Some(case.seen(format!(
+        Some(case.pod_evidence(format!(
             "{process} has been killed, but sleeps in {channel}{filesystem}"
         )))
     };

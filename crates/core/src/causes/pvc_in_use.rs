@@ -29,13 +29,13 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
             claim.iter().collect()
         }
         _ if object.has_finalizer(CLAIM_PROTECTION) => {
-            case.live_holders().map(|pod| &pod.id).collect()
+            case.live_blockers().map(|pod| &pod.id).collect()
         }
         _ => return None,
     };
     let Some(user) = users.first() else {
         return case
-            .heard(
+            .verdict_from_sign(
                 Cause::PvcInUse,
                 "The claim is protected, so some pod still names it.",
             )

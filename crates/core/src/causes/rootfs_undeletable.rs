@@ -27,21 +27,21 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         "A file in the container's writable layer on {} cannot be deleted.",
         case.node_name()
     );
-    let text = &case.said(Cause::RootfsUndeletable)?.text;
+    let text = &case.latest_sign(Cause::RootfsUndeletable)?.text;
     let file = text
         .split(": operation not permitted")
         .next()
         .and_then(|before| before.rsplit(' ').next())
         .filter(|word| word.starts_with('/'));
     let chattr = file.map(|file| {
-        case.on_node(
+        case.command_on_node(
             "make-mutable",
             "clear the immutable flag",
             format!("chattr -i {}", quote(file)),
         )
     });
     Some(
-        case.heard(Cause::RootfsUndeletable, summary)?
+        case.verdict_from_sign(Cause::RootfsUndeletable, summary)?
             .remedies([case.release()])
             .remedies(chattr),
     )

@@ -43,7 +43,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     ];
     let Some(view) = case.pod_view() else {
         return Some(
-            case.heard(Cause::RuntimeStateMismatch, summary)?
+            case.verdict_from_sign(Cause::RuntimeStateMismatch, summary)?
                 .remedies(remedies),
         );
     };
@@ -57,7 +57,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     {
         (
             Proven,
-            case.seen(format!(
+            case.pod_evidence(format!(
                 "container {} is listed as running, but its state in {lost} is gone",
                 short_id(id)
             )),
@@ -74,14 +74,14 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         match running().find(|container| is_empty(&container.id)) {
             Some(container) => (
                 Likely,
-                case.seen(format!(
+                case.pod_evidence(format!(
                     "container {} is listed as running, but has no process",
                     short_id(&container.id)
                 )),
             ),
             None => (
                 Likely,
-                case.quote(Cause::RuntimeStateMismatch)
+                case.sign_evidence(Cause::RuntimeStateMismatch)
                     .filter(|_| running().next().is_some())?,
             ),
         }
@@ -89,7 +89,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     Some(
         case.verdict(confidence, summary)
             .evidence([evidence])
-            .evidence(case.what_runs())
+            .evidence(case.process_evidence())
             .remedies(remedies),
     )
 }

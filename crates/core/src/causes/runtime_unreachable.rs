@@ -39,8 +39,8 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         .node()
         .and_then(|node| node.record.as_ref())
         .filter(|record| record.ready == "False");
-    let first_heard = || {
-        case.said_on_node(Cause::RuntimeUnreachable)
+    let first_sign = || {
+        case.signs_on_node(Cause::RuntimeUnreachable)
             .filter_map(|(_, message)| message.first)
             .min()
     };
@@ -50,14 +50,14 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
             return None;
         };
         case.verdict(Proven, summary)
-            .since(runtime.failing_since.or_else(first_heard).or(record.and_then(|record| record.ready_since)))
-            .evidence([case.seen_on_node(format!("{}: {error}", runtime.socket))])
+            .since(runtime.failing_since.or_else(first_sign).or(record.and_then(|record| record.ready_since)))
+            .evidence([case.node_evidence(format!("{}: {error}", runtime.socket))])
             .evidence(
                 view.full_disks
                     .iter()
-                    .map(|directory| case.seen_on_node(format!("the filesystem of {directory} is full"))),
+                    .map(|directory| case.node_evidence(format!("the filesystem of {directory} is full"))),
             )
-            .evidence(case.what_runs())
+            .evidence(case.process_evidence())
             .leaving(format!(
                 "the container runtime on {name} is still down; start it there with: systemctl start {}",
                 runtime.service
@@ -66,12 +66,12 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         Cause::signalled_by(&record.ready_message) == Some(Cause::RuntimeUnreachable)
     }) {
         case.verdict(Likely, summary)
-            .since(first_heard().or(record.ready_since))
-            .evidence([case.seen_on_node(&record.ready_message)])
+            .since(first_sign().or(record.ready_since))
+            .evidence([case.node_evidence(&record.ready_message)])
     } else {
         // One pod's error speaks for all on its node, unless this one has an error of its own.
         let (object, message) = case
-            .said_on_node(Cause::RuntimeUnreachable)
+            .signs_on_node(Cause::RuntimeUnreachable)
             .min_by_key(|(other, _)| other.id != case.object.id)?;
         if object.id != case.object.id
             && case
@@ -83,8 +83,8 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
             return None;
         }
         case.verdict(Likely, summary)
-            .since(first_heard())
-            .evidence([Case { object, ..*case }.quoted(message)])
+            .since(first_sign())
+            .evidence([Case { object, ..*case }.message_evidence(message)])
     };
     Some(verdict.remedies([case.restart(Daemon::Runtime), case.release()]))
 }

@@ -46,13 +46,13 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         let verdict = case
             .verdict(Likely, whole)
             .since(record.ready_since)
-            .evidence([case.seen_on_node(&record.ready_message)]);
+            .evidence([case.node_evidence(&record.ready_message)]);
         return is_hung.then(|| verdict.remedies(without_daemon));
     };
     let view = case.pod_view()?;
     let verdict = if node.runtime.health == Health::Unresponsive {
         case.verdict(Proven, whole)
-            .evidence([case.seen_on_node(format!("{} let a call time out", node.runtime.socket))])
+            .evidence([case.node_evidence(format!("{} let a call time out", node.runtime.socket))])
             .leaving(format!(
                 "the container runtime on {name} still hangs; restart it there with: systemctl restart {}",
                 node.runtime.service
@@ -61,11 +61,11 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         let (confidence, evidence) = match view.shims.iter().find(|shim| shim.hung) {
             Some(shim) => (
                 Proven,
-                case.seen(format!("its shim, {}, does not answer", shim.process)),
+                case.pod_evidence(format!("its shim, {}, does not answer", shim.process)),
             ),
             None => (
                 Likely,
-                case.quote(Cause::RuntimeUnresponsive)
+                case.sign_evidence(Cause::RuntimeUnresponsive)
                     .filter(|_| view.containers.seen().any(|container| container.running))?,
             ),
         };
@@ -80,5 +80,9 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
             [Action::Stop, Action::EndShim],
         )])
     };
-    Some(verdict.evidence(case.what_runs()).remedies(without_daemon))
+    Some(
+        verdict
+            .evidence(case.process_evidence())
+            .remedies(without_daemon),
+    )
 }

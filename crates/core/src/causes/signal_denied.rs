@@ -33,11 +33,11 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         case.node_name()
     );
     let verdict = case
-        .heard(Cause::SignalDenied, summary)
+        .verdict_from_sign(Cause::SignalDenied, summary)
         .filter(|_| !case.is_stopped())?;
     Some(
         verdict
-            .evidence(case.what_runs())
+            .evidence(case.process_evidence())
             .remedies([Remedy::stop(), case.release()]),
     )
 }

@@ -30,7 +30,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         case.node_name()
     );
     Some(
-        case.heard(Cause::StorageLayerMissing, summary)?
+        case.verdict_from_sign(Cause::StorageLayerMissing, summary)?
             .remedies([case.release()]),
     )
 }

@@ -22,10 +22,12 @@ pub(super) const RULE: Rule = Rule {
 #[expect(clippy::unnecessary_wraps, reason = "every rule has this signature")]
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     let content = match &case.object.detail {
-        Detail::Namespace { content, .. } if !content.is_empty() => Some(case.recorded(format!(
+        Detail::Namespace { content, .. } if !content.is_empty() => {
+            Some(case.api_evidence(format!(
                 "still holds {}",
                 few(content.iter().map(|(kind, count)| format!("{count} {kind}")))
-            ))),
+            )))
+        }
         _ => None,
     };
     let verdict = case
@@ -33,14 +35,14 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
             Possible,
             "The deletion has not finished, and nothing that was read explains why.",
         )
-        .evidence([case.recorded("it is being deleted")])
+        .evidence([case.api_evidence("it is being deleted")])
         .evidence(content)
-        .evidence(case.what_runs())
+        .evidence(case.process_evidence())
         .evidence(
             case.object
                 .messages
                 .iter()
-                .map(|message| case.quoted(message)),
+                .map(|message| case.message_evidence(message)),
         );
     Some(if case.pod().is_none() {
         verdict.settling()

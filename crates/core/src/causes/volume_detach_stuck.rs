@@ -29,7 +29,7 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
-    let attachments = || case.live_holders().chain([case.object]);
+    let attachments = || case.live_blockers().chain([case.object]);
     let attached = attachments()
         .filter(|_| !case.is_waiting)
         .find_map(|object| match &object.detail {
@@ -41,7 +41,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
             _ => None,
         });
     let Some((attachment, node, volume, driver)) = attached else {
-        let verdict = case.heard(
+        let verdict = case.verdict_from_sign(
             Cause::VolumeDetachStuck,
             "The deletion waits for a volume that is still attached to the node.",
         )?;
@@ -68,7 +68,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
             attachment
                 .messages
                 .iter()
-                .map(|message| case.quoted(message)),
+                .map(|message| case.message_evidence(message)),
         )
         .remedies(
             case.object

@@ -1,6 +1,6 @@
 //! One of the pod's volumes cannot be unmounted.
 
-use unwedge_protocol::Which;
+use unwedge_protocol::MountSet;
 use unwedge_protocol::view::{Mount, Role};
 
 use super::prelude::*;
@@ -43,8 +43,8 @@ pub(super) const RULE: Rule = Rule {
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     let name = case.node_name();
-    let said = case.said(Cause::VolumeUnmountFailed);
-    let lacks_driver = said.is_some_and(|message| message.text.contains("registered CSI drivers"));
+    let sign = case.latest_sign(Cause::VolumeUnmountFailed);
+    let lacks_driver = sign.is_some_and(|message| message.text.contains("registered CSI drivers"));
     let summary = match lacks_driver {
         true => format!(
             "A volume cannot be unmounted, because its CSI driver is not running on {name}."
@@ -53,7 +53,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     };
     if case.pod_view().is_none() {
         return Some(
-            case.heard(Cause::VolumeUnmountFailed, summary)?
+            case.verdict_from_sign(Cause::VolumeUnmountFailed, summary)?
                 .remedies([case.release()]),
         );
     }
@@ -66,7 +66,12 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         .copied()
         .filter(|mount| !mount.holders.is_empty())
         .collect();
-    let holders = |mount: &Mount| few(mount.holders.iter().map(|holder| case.name_keeper(holder)));
+    let holders = |mount: &Mount| {
+        few(mount
+            .holders
+            .iter()
+            .map(|holder| case.describe_holder(holder)))
+    };
     let verdict = if !case.is_stopped() {
         return None;
     } else if let Some(dead) = mounts.iter().find(|mount| mount.dead) {
@@ -75,11 +80,11 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
             Proven,
             format!("A volume on {name} cannot be unmounted, because its server does not answer."),
         )
-        .evidence([case.seen(format!(
+        .evidence([case.pod_evidence(format!(
             "{} ({} from {}) fails or hangs",
             dead.path, dead.fs_type, dead.source
         ))])
-        .remedies([case.on_node(
+        .remedies([case.command_on_node(
             "force-unmount",
             purpose,
             format!("umount -f {}", quote(&dead.path)),
@@ -89,14 +94,14 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         let detach = Remedy::unblock(
             "detach",
             "detach the memory volume; its holder runs on",
-            [Action::Unmount(Which::Memory)],
+            [Action::Unmount(MountSet::Memory)],
         );
         case.verdict(
             Proven,
             format!("A process on {name} keeps one of the pod's volumes busy."),
         )
         .evidence(held.iter().map(|mount| {
-            case.seen(format!(
+            case.pod_evidence(format!(
                 "{} has something open in {}",
                 holders(mount),
                 mount.path
@@ -110,17 +115,17 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         )
         .remedies(case.stop_holders())
     } else if lacks_driver
-        || (!mounts.is_empty() && (said.is_some() || case.pod().is_some_and(Pod::is_terminal)))
+        || (!mounts.is_empty() && (sign.is_some() || case.pod().is_some_and(Pod::is_terminal)))
     {
         let mounted = mounts
             .iter()
-            .map(|mount| case.seen(format!("{} is still mounted", mount.path)));
+            .map(|mount| case.pod_evidence(format!("{} is still mounted", mount.path)));
         // An unmount that propagates to a busy copy fails too.
         let copies = case
             .mounts()
             .filter(|mount| mount.foreign.is_some() && !mount.holders.is_empty());
         let copies = copies.map(|mount| {
-            case.seen(format!(
+            case.pod_evidence(format!(
                 "{} has something open in its copy, {}",
                 holders(mount),
                 mount.path
@@ -134,5 +139,5 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     } else {
         return None;
     };
-    Some(verdict.evidence(case.quote(Cause::VolumeUnmountFailed)))
+    Some(verdict.evidence(case.sign_evidence(Cause::VolumeUnmountFailed)))
 }

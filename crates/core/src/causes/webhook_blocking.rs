@@ -37,14 +37,14 @@ pub(super) const RULE: Rule = Rule {
 const KUBELET_RETRY_SECONDS: u64 = 30;
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
-    let said = case.said(Cause::WebhookBlocking);
+    let sign = case.latest_sign(Cause::WebhookBlocking);
     let is_on_node = case.stage() == Stage::Node;
     let is_next = match is_on_node {
         true => case.is_stopped() || case.pod().is_some_and(Pod::is_terminal),
         false => !case.is_waiting && !case.object.finalizers.is_empty(),
     };
     let is_named = |webhook: &&Webhook| {
-        said.is_some_and(|message| {
+        sign.is_some_and(|message| {
             message
                 .text
                 .replace('\\', "")
@@ -63,7 +63,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         .next()
     else {
         // On a node that was read, an error that names no webhook of today's is one that has passed.
-        let verdict = case.hearsay(
+        let verdict = case.verdict_without_visit(
             Cause::WebhookBlocking,
             "A webhook fails or refuses a request that the deletion needs.",
         )?;
@@ -110,7 +110,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         node: None,
         ..verdict
             .evidence(backend(webhook))
-            .evidence(case.quote(Cause::WebhookBlocking))
+            .evidence(case.sign_evidence(Cause::WebhookBlocking))
             .remedies([remove])
     })
 }

@@ -512,7 +512,7 @@ impl Object {
     }
 
     /// Keeps a line of a log if it is a sign of some cause. Of a run of lines with one sign, the last is kept.
-    pub fn hear(&mut self, message: Message) {
+    pub fn add_sign(&mut self, message: Message) {
         if message.sign.is_none() {
             return;
         }

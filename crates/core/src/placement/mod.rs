@@ -122,9 +122,9 @@ impl Layout {
         let others: Vec<(&Placement, &Site)> = located
             .filter_map(|other| Some((other, self.sites.get(other.node.as_ref()?)?)))
             .collect();
-        let mut tenants: BTreeMap<&str, Vec<&Placement>> = BTreeMap::new();
+        let mut occupants: BTreeMap<&str, Vec<&Placement>> = BTreeMap::new();
         for (other, site) in &others {
-            tenants.entry(&site.name).or_default().push(other);
+            occupants.entry(&site.name).or_default().push(other);
         }
         let rules = topology::Rules::new(pod, &others, &self.sites);
 
@@ -134,12 +134,12 @@ impl Layout {
             .values()
             .filter(|site| pod.node.as_ref() != Some(&site.name))
         {
-            let tenants = tenants
+            let occupants = occupants
                 .get(site.name.as_str())
                 .map_or(&[][..], Vec::as_slice);
             match pod
                 .suits(site)
-                .and_then(|()| has_room(pod, site, tenants))
+                .and_then(|()| has_room(pod, site, occupants))
                 .and_then(|()| rules.allow(site))
             {
                 Ok(()) => return Ok(&site.name),
@@ -167,20 +167,20 @@ impl Layout {
     }
 }
 
-fn has_room(pod: &Placement, site: &Site, tenants: &[&Placement]) -> Result<(), Misfit> {
+fn has_room(pod: &Placement, site: &Site, occupants: &[&Placement]) -> Result<(), Misfit> {
     let mut used = Resources::default();
-    for tenant in tenants {
-        used.add(&tenant.requests);
+    for occupant in occupants {
+        used.add(&occupant.requests);
     }
     if let Some(resource) = pod.requests.first_short(&site.allocatable, &used) {
         return Err(Misfit::Room(resource.to_owned()));
     }
 
-    match pod
-        .ports
-        .iter()
-        .find(|port| tenants.iter().any(|tenant| tenant.ports.contains(port)))
-    {
+    match pod.ports.iter().find(|port| {
+        occupants
+            .iter()
+            .any(|occupant| occupant.ports.contains(port))
+    }) {
         Some((_, number)) => Err(Misfit::Port(*number)),
         None => Ok(()),
     }

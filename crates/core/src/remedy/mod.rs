@@ -8,7 +8,7 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 pub use step::{OptIn, Phase, RepairStep, SharedStep, Step, StepSpec};
 use unwedge_protocol::Action;
-use unwedge_protocol::view::Keeper;
+use unwedge_protocol::view::Holder;
 
 use crate::text::quote;
 
@@ -48,7 +48,7 @@ impl Allow {
 }
 
 /// What `--allow stop-holder=` may call a holder.
-pub(crate) fn holder_names(holder: &Keeper) -> Vec<String> {
+pub(crate) fn holder_names(holder: &Holder) -> Vec<String> {
     holder
         .process
         .map(|id| id.pid.to_string())

@@ -7,7 +7,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 use unwedge_protocol::view::ProcessId;
-use unwedge_protocol::{Action, Daemon, Which};
+use unwedge_protocol::{Action, Daemon, MountSet};
 
 use crate::facts::{Reference, Webhook};
 
@@ -66,9 +66,9 @@ impl RepairStep {
             Self::Thaw => Step::OnNode(Action::Thaw),
             Self::Stop => Step::OnNode(Action::Stop),
             Self::EndShim => Step::OnNode(Action::EndShim),
-            Self::UnmountLeaked => Step::OnNode(Action::Unmount(Which::Leaked)),
-            Self::UnmountMemory => Step::OnNode(Action::Unmount(Which::Memory)),
-            Self::Unmount => Step::OnNode(Action::Unmount(Which::All)),
+            Self::UnmountLeaked => Step::OnNode(Action::Unmount(MountSet::Leaked)),
+            Self::UnmountMemory => Step::OnNode(Action::Unmount(MountSet::Memory)),
+            Self::Unmount => Step::OnNode(Action::Unmount(MountSet::All)),
             Self::StopHolders => Step::OnNode(Action::StopHolders(holders.to_vec())),
             Self::RestartKubelet => restart(Daemon::Kubelet),
             Self::RestartRuntime => restart(Daemon::Runtime),
@@ -238,13 +238,13 @@ impl Step {
                 ..StepSpec::on_node(RepairStep::Stop)
             },
             Self::OnNode(Action::EndShim) => StepSpec::on_node(RepairStep::EndShim),
-            Self::OnNode(Action::Unmount(Which::Leaked)) => {
+            Self::OnNode(Action::Unmount(MountSet::Leaked)) => {
                 StepSpec::on_node(RepairStep::UnmountLeaked)
             }
-            Self::OnNode(Action::Unmount(Which::Memory)) => {
+            Self::OnNode(Action::Unmount(MountSet::Memory)) => {
                 StepSpec::on_node(RepairStep::UnmountMemory)
             }
-            Self::OnNode(Action::Unmount(Which::All)) => StepSpec::on_node(RepairStep::Unmount),
+            Self::OnNode(Action::Unmount(MountSet::All)) => StepSpec::on_node(RepairStep::Unmount),
             Self::OnNode(Action::StopHolders(_)) => {
                 StepSpec::disturbing(Phase::Node, OptIn::StopHolder, RepairStep::StopHolders)
             }
@@ -300,13 +300,13 @@ impl fmt::Display for Step {
                 "stop it: block restarts, send the stop signal, wait out the grace period, kill",
             ),
             Self::OnNode(Action::EndShim) => out.write_str("end its shim"),
-            Self::OnNode(Action::Unmount(Which::Leaked)) => {
+            Self::OnNode(Action::Unmount(MountSet::Leaked)) => {
                 out.write_str("unmount what has leaked into or out of its directory")
             }
-            Self::OnNode(Action::Unmount(Which::Memory)) => {
+            Self::OnNode(Action::Unmount(MountSet::Memory)) => {
                 out.write_str("detach its memory volumes")
             }
-            Self::OnNode(Action::Unmount(Which::All)) => out.write_str("unmount its volumes"),
+            Self::OnNode(Action::Unmount(MountSet::All)) => out.write_str("unmount its volumes"),
             Self::OnNode(Action::StopHolders(holders)) => {
                 write!(
                     out,

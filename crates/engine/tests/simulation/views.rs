@@ -3,9 +3,9 @@
 use unwedge_core::facts::{Facts, Interest, Object, Resource, Visit};
 use unwedge_core::ghost;
 use unwedge_protocol::view::{
-    Blocked, Cgroup, Health, Keeper, Mount, NodeView, PodView, Process, ProcessId, Role, Runtime,
+    Blocked, Cgroup, Health, Holder, Mount, NodeView, PodView, Process, ProcessId, Role, Runtime,
 };
-use unwedge_protocol::{Reading, Resident};
+use unwedge_protocol::{PodDirectory, Reading};
 
 use crate::api::uid;
 use crate::world::{Pod, World};
@@ -25,7 +25,7 @@ fn process(pod: &Pod) -> Process {
 }
 
 fn mount(pod: &Pod) -> Mount {
-    let holder = Keeper {
+    let holder = Holder {
         process: Some(ProcessId { pid: 8, started: 1 }),
         name: "backup".to_owned(),
         pod: None,
@@ -115,13 +115,13 @@ impl World {
                 ..self.object(index)
             });
         }
-        let resident = Resident {
+        let directory = PodDirectory {
             uid: uid(index),
             name: Some(("shop".to_owned(), pod.name.to_owned())),
             from_api: None,
         };
         let is_left = pod.runs || pod.is_mounted;
-        ghost::suspects(&format!("n{}", pod.node), &[resident], &[].into())
+        ghost::suspects(&format!("n{}", pod.node), &[directory], &[].into())
             .pop()
             .filter(|_| is_left)
     }

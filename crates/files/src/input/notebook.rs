@@ -187,7 +187,7 @@ pub(super) struct Notebook {
     pub events: Vec<Object>,
     /// The pods that a claim lists as its users, each with the claim's name.
     pub users: Vec<(Key, String, Place)>,
-    pub residents: Vec<(Key, String)>,
+    pub directories: Vec<(Key, String)>,
     /// The nodes, budgets, webhooks and aggregated APIs.
     pub facts: Facts,
     /// The copies of each pod's mounts in other mount namespaces.
@@ -299,7 +299,7 @@ impl Notebook {
                     *known = place;
                 }
             }
-            Note::Resides(pod, node) => self.residents.push((pod, node)),
+            Note::Resides(pod, node) => self.directories.push((pod, node)),
             Note::Link(part, whole) => drop(self.links.insert(part, whole)),
             Note::Pull {
                 pod,

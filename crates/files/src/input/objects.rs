@@ -271,7 +271,7 @@ pub(super) fn add(
                 .deletion
                 .is_some_and(|deletion| deletion.grace_seconds > 0);
         if json["status"]["reason"] == "NodeLost" {
-            object.hear(Message {
+            object.add_sign(Message {
                 sign: Some(unwedge_core::Cause::NodeUnreachable),
                 ..Message::new(&source, "its status gives the reason NodeLost", None)
             });

@@ -218,7 +218,7 @@ fn a_static_pod_a_live_pod_and_a_bad_name_are_refused_whoever_asks() {
 fn nothing_is_taken_from_a_pod_that_still_runs() {
     for action in [
         Action::EndShim,
-        Action::Unmount(unwedge_protocol::Which::All),
+        Action::Unmount(unwedge_protocol::MountSet::All),
         Action::StopHolders(Vec::new()),
     ] {
         assert!(

@@ -17,28 +17,28 @@ pub const TESTS: &[Test] = &[
 const OUTAGE: Duration = Duration::from_secs(5);
 const SERVER: &str = "--server https://127.0.0.1:6443";
 
-/// A second door to the API server, so that shutting it disturbs no other test.
-struct Door(Child);
+/// A proxy to the API server, so that stopping it disturbs no other test.
+struct Proxy(Child);
 
-impl Door {
+impl Proxy {
     fn open(scene: &Scene) -> Self {
         let words = "run busybox nc -ll -p 6443 -e busybox nc 127.0.0.1 443"
             .split(' ')
             .collect::<Vec<_>>();
-        let door = Self(
+        let proxy = Self(
             scene::command("lab", &words)
                 .process_group(0)
                 .spawn()
                 .unwrap(),
         );
-        until("the door is open", || {
+        until("the proxy listens", || {
             scene.kubectl(&format!("get --raw /readyz {SERVER}")).status == 0
         });
-        door
+        proxy
     }
 }
 
-impl Drop for Door {
+impl Drop for Proxy {
     fn drop(&mut self) {
         Run::of(
             Command::new("kill").args(["-KILL", "--", &format!("-{}", self.0.id())]),
@@ -75,13 +75,13 @@ fn assert_finishes(scene: &Scene, node: &Node, drain: Child, uid: &str) {
 
 fn a_drain_outlasts_an_outage_of_the_api(scene: &Scene) {
     let node = scene.node();
-    let door = Door::open(scene);
+    let proxy = Proxy::open(scene);
     let (drain, uid) = begin_repair(scene, &node, &format!("VIA {SERVER}"));
 
-    drop(door);
+    drop(proxy);
     // It lasts until the grace period is over, and so takes in the moment of the release.
     std::thread::sleep(Duration::from_secs(12) + OUTAGE);
-    let _door = Door::open(scene);
+    let _proxy = Proxy::open(scene);
     assert_finishes(scene, &node, drain, &uid);
 }
 

@@ -223,7 +223,7 @@ impl Assembly<'_> {
                 pod.claims.push(claim.clone());
             }
         }
-        for (pod, node) in &notes.residents {
+        for (pod, node) in &notes.directories {
             self.find(pod)
                 .into_iter()
                 .for_each(|at| set_node(&mut self.objects[at].object, Some(node)));
@@ -258,13 +258,13 @@ impl Assembly<'_> {
                     "the attacher keeps the volume until no attachment is left",
                     None,
                 );
-                object.hear(Message {
+                object.add_sign(Message {
                     sign: Some(Cause::VolumeDetachStuck),
                     ..message
                 });
             }
             if object.has_finalizer(CLAIM_PROTECTION) && (*is_row || notes.captured.is_none()) {
-                object.hear(Message {
+                object.add_sign(Message {
                     sign: Some(Cause::PvcInUse),
                     ..Message::new(
                         notes.source(place),
