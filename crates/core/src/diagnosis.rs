@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use jiff::SignedDuration;
 
-use crate::case::{Case, Stage, Verdict};
+use crate::Verdict;
+use crate::case::{Case, Stage};
 use crate::causes::Cause;
 use crate::chain::Chains;
 use crate::eviction::{self, Refusal};

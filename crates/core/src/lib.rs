@@ -35,7 +35,8 @@ pub mod safety;
 mod secrets;
 pub mod text;
 pub mod tokens;
+mod verdict;
 
-pub use case::Verdict;
 pub use causes::{Cause, Page};
 pub use diagnosis::{Diagnosis, diagnose};
+pub use verdict::Verdict;

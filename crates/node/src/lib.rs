@@ -24,6 +24,7 @@ mod mounts;
 mod namespaces;
 mod process;
 mod repair;
+mod restart;
 mod runtime;
 mod seal;
 mod serve;

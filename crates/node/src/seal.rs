@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 use unwedge_protocol::view::ProcessId;
 use unwedge_protocol::{PodTarget, is_api_uid};
 
+use crate::Node;
+use crate::census::Census;
 use crate::host::{At, Error, Host, Result, unless_gone};
 use crate::install::Kubelet;
 use crate::mounts::Volume;
@@ -217,4 +219,33 @@ pub(crate) fn had_log_directory(host: &Host, kubelet: &Kubelet, pod: &PodTarget)
     [log_directory(kubelet, pod), aside(kubelet, &pod.uid)]
         .iter()
         .any(|path| host.path(path).is_dir())
+}
+
+impl Node {
+    /// Clears the seals of the pods that the kubelet has forgotten, and returns the UIDs of the others.
+    pub fn clear_seals(&self) -> Result<Vec<String>> {
+        let seals = all(&self.host, &self.kubelet)?;
+        clear_spent_notes(&self.host, &self.kubelet, &seals)?;
+        if seals.is_empty() {
+            return Ok(Vec::new());
+        }
+        let census = Census::take(&self.host)?;
+        let mut kept = Vec::new();
+        for (file, uid) in seals {
+            // A worker that is stuck in a pull can lose its directory, but keeps its cgroup.
+            let is_forgotten = self.kubelet_runs()
+                && self
+                    .host
+                    .metadata(self.kubelet.pod_directory(&uid))?
+                    .is_none()
+                && census.layout.pod(&self.host, &uid).is_none()
+                && was_known_or_is_old(&self.host, &file, &uid)?;
+            if is_forgotten {
+                clear(&self.host, &file, &uid)?;
+            } else {
+                kept.push(uid);
+            }
+        }
+        Ok(kept)
+    }
 }

@@ -300,7 +300,7 @@ impl<O: Operator> Agent<'_, O> {
             .inspect(&self.node, &scene.site, pods)
             .await?
             .view;
-        crate::observe::visit::redact_sources(&mut node);
+        crate::observe::inspect::redact_sources(&mut node);
         abridge(&mut node);
         let mut views = std::mem::take(&mut node.pods);
 

@@ -1,10 +1,11 @@
 //! From a scope to facts.
 
 mod context;
+pub(crate) mod inspect;
 mod kubelet_log;
 mod related;
 pub(crate) mod scope;
-pub(crate) mod visit;
+mod visit;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;

@@ -42,7 +42,8 @@ use nature::{Nature, Place};
 use serde::{Deserialize, Serialize};
 use sign::Sign;
 
-use crate::case::{Case, Stage, Verdict};
+use crate::Verdict;
+use crate::case::{Case, Stage};
 use crate::facts::{Facts, Reference};
 use crate::remedy::Step;
 use crate::report::Confidence;
@@ -272,7 +273,8 @@ mod prelude {
 
     pub(super) use super::sign::Sign;
     pub(super) use super::{Cause, Check, Nature, Page, Rule};
-    pub(super) use crate::case::{Case, Stage, Verdict};
+    pub(super) use crate::Verdict;
+    pub(super) use crate::case::{Case, Stage};
     pub(super) use crate::remedy::Remedy;
     pub(super) use crate::report::Confidence::{Likely, Possible, Proven};
     pub(super) use crate::report::Evidence;

@@ -1,6 +1,6 @@
 //! The properties of a cause that code outside its own file depends on.
 
-use crate::case::Verdict;
+use crate::Verdict;
 use crate::facts::{Facts, Reference};
 
 /// Where a cause lies.

@@ -4,19 +4,23 @@
 //! and Secret data stay out of every output.
 
 mod json;
+mod message;
 mod node;
 mod object;
 mod pod;
 mod policy;
+mod reference;
 
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 pub use json::Json;
+pub use message::Message;
 pub use node::*;
 pub use object::*;
 pub use pod::*;
 pub use policy::*;
+pub use reference::{Reference, Resource};
 use serde::{Deserialize, Serialize};
 
 /// What was known about a cluster at one moment.

@@ -1,0 +1,161 @@
+//! One object under diagnosis, and the questions that the rules ask about it.
+
+mod evidence;
+mod remedies;
+mod signs;
+
+use unwedge_protocol::view::{Mount, NodeView, PodView, Process};
+
+use crate::Verdict;
+use crate::facts::{Deletion, Facts, NodeFacts, Object, Pod, Webhook};
+use crate::report::Confidence;
+
+/// Where an object's deletion stands. Each cause says at which stages it can apply.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Stage {
+    /// A pod that a drain has yet to evict.
+    Eviction,
+    /// A pod inside its grace period.
+    Grace,
+    /// A pod that waits for its kubelet.
+    Node,
+    /// An object that waits only for the API's controllers.
+    Api,
+    /// A pod whose object is gone.
+    Ghost,
+}
+
+/// The facts, from one object's point of view.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Case<'a> {
+    pub facts: &'a Facts,
+    pub object: &'a Object,
+    /// Whether it waits for another deletion, which then holds the root cause.
+    pub is_waiting: bool,
+}
+
+impl<'a> Case<'a> {
+    pub fn pod(&self) -> Option<&'a Pod> {
+        self.object.pod()
+    }
+
+    pub fn node_name(&self) -> &'a str {
+        self.object.node().unwrap_or("its node")
+    }
+
+    pub fn node(&self) -> Option<&'a NodeFacts> {
+        self.facts.nodes.get(self.object.node()?)
+    }
+
+    pub fn node_view(&self) -> Option<&'a NodeView> {
+        self.node()?.view()
+    }
+
+    pub fn pod_view(&self) -> Option<&'a PodView> {
+        self.node_view()?.pods.get(&self.object.id.uid)
+    }
+
+    pub fn processes(&self) -> impl Iterator<Item = &'a Process> + use<'a> {
+        self.pod_view()
+            .into_iter()
+            .flat_map(|view| view.processes.seen())
+    }
+
+    pub fn mounts(&self) -> impl Iterator<Item = &'a Mount> + use<'a> {
+        self.pod_view()
+            .into_iter()
+            .flat_map(|view| view.mounts.seen())
+    }
+
+    /// Whether the node showed that the pod has no process.
+    pub fn is_stopped(&self) -> bool {
+        self.pod_view()
+            .is_some_and(|view| view.processes.is_known_empty())
+    }
+
+    pub fn is_node_silent(&self) -> bool {
+        self.node()
+            .is_some_and(|node| node.is_silent(self.facts.taken))
+    }
+
+    pub fn stage(&self) -> Stage {
+        let Some(pod) = self.pod() else {
+            return if self.object.deletion.is_some() {
+                Stage::Api
+            } else {
+                Stage::Eviction
+            };
+        };
+        match self.object.deletion {
+            _ if pod.ghost => Stage::Ghost,
+            None => Stage::Eviction,
+            Some(deletion) if deletion.deadline > self.facts.taken => Stage::Grace,
+            Some(_) if !pod.is_scheduled() => Stage::Api,
+            Some(deletion) if deletion.grace_seconds > 0 || self.object.finalizers.is_empty() => {
+                Stage::Node
+            }
+            // A grace of 0 means that the kubelet has finished, or that somebody has forced it.
+            Some(_)
+                if self.processes().next().is_some()
+                    || self.mounts().any(|mount| mount.persistent) =>
+            {
+                Stage::Node
+            }
+            Some(_) => {
+                let is_written_off = self
+                    .node()
+                    .is_some_and(|node| node.deleted || node.is_out_of_service());
+                let is_done = self.is_stopped()
+                    || pod.has_ended(true)
+                    || is_written_off
+                    || !self.is_node_silent();
+                if is_done { Stage::Api } else { Stage::Node }
+            }
+        }
+    }
+
+    /// The control files that say that the pod is frozen.
+    pub fn frozen(&self) -> &'a [String] {
+        self.pod_view()
+            .and_then(|view| view.cgroup.known()?.as_ref())
+            .map_or(&[], |cgroup| &cgroup.frozen)
+    }
+
+    /// The objects that must go first, and that nobody has deleted.
+    pub fn live_blockers(&self) -> impl Iterator<Item = &'a Object> + use<'a> {
+        let object = self.object;
+        self.facts
+            .objects
+            .iter()
+            .filter(move |other| other.deletion.is_none() && crate::chain::blocks(other, object))
+    }
+
+    /// The webhooks that are asked about this operation on the object.
+    pub fn webhooks(&self, operation: &'static str) -> impl Iterator<Item = &'a Webhook> + use<'a> {
+        let object = self.object;
+        let by_name =
+            |name: &String| [("kubernetes.io/metadata.name".to_owned(), name.clone())].into();
+        let labels = self
+            .facts
+            .namespace_of(object)
+            .map(|namespace| namespace.labels.clone())
+            .or_else(|| object.id.namespace.as_ref().map(by_name));
+        self.facts.webhooks.iter().filter(move |webhook| {
+            webhook.intercepts(operation, &object.resource, &object.labels, labels.as_ref())
+        })
+    }
+
+    /// A verdict that holds for this object and its node.
+    pub fn verdict(&self, confidence: Confidence, summary: impl Into<String>) -> Verdict {
+        let is_about_node = !matches!(self.stage(), Stage::Api);
+        Verdict {
+            node: self
+                .object
+                .node()
+                .filter(|_| is_about_node)
+                .map(str::to_owned),
+            since: self.object.deletion.and_then(Deletion::dated_deadline),
+            ..Verdict::new(confidence, summary)
+        }
+    }
+}

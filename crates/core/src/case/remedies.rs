@@ -1,0 +1,115 @@
+//! The remedies that several causes share.
+
+use unwedge_protocol::view::Holder;
+use unwedge_protocol::{Action, DEFAULT_GRACE_SECONDS, Daemon, MountSet};
+
+use super::Case;
+use crate::Cause;
+use crate::facts::Pod;
+use crate::remedy::{OptIn, Remedy, SharedStep, Step, holder_names};
+use crate::text::few;
+
+impl Case<'_> {
+    /// Stop, unmount, prove, release.
+    ///
+    /// Safety rule 1: it is opt-in where it would leak an address or a device.
+    pub fn release(&self) -> Remedy {
+        let steps = [
+            Step::OnNode(Action::Stop),
+            Step::OnNode(Action::Unmount(MountSet::All)),
+            Step::Prove,
+            Step::Release,
+        ];
+        let mut remedy = Remedy::new(
+            "release",
+            "stop the pod, prove that it is dead, and release it",
+            steps,
+        );
+        let targets = || {
+            [
+                self.object.id.path(),
+                self.object.id.name.clone(),
+                self.node_name().to_owned(),
+            ]
+        };
+        // The kubelet gives devices back before it reports the pod's last phase.
+        let holds_device = self
+            .pod()
+            .is_some_and(|pod| pod.has_device_claims && !pod.is_terminal());
+        if holds_device || self.latest_sign(Cause::DraUnprepareFailed).is_some() {
+            remedy = remedy.needing(OptIn::LeakDevice, targets());
+            remedy
+                .purpose
+                .push_str(", although its devices stay prepared");
+        }
+        if self.is_network_stuck() {
+            remedy = remedy.needing(OptIn::LeakAddress, targets());
+            remedy
+                .purpose
+                .push_str(", although its address stays taken");
+        }
+        remedy
+    }
+
+    /// The kubelet reports the pod's last phase only after its network is gone.
+    pub fn is_network_stuck(&self) -> bool {
+        self.latest_sign(Cause::NetworkTeardownFailed).is_some()
+            && !self.pod().is_some_and(Pod::is_terminal)
+    }
+
+    pub fn restart(&self, daemon: Daemon) -> Remedy {
+        let step = SharedStep::Restart(self.node_name().to_owned(), daemon);
+        // The kubelet starts the grace period anew when it comes back.
+        let grace = self
+            .object
+            .target()
+            .and_then(|target| target.grace_seconds)
+            .unwrap_or(DEFAULT_GRACE_SECONDS);
+        let remedy = if daemon == Daemon::Kubelet {
+            OptIn::RestartKubelet
+        } else {
+            OptIn::RestartRuntime
+        };
+        Remedy::new(
+            "",
+            format!("{step}, and let it finish"),
+            [
+                Step::Shared(step.clone()),
+                Step::Wait(grace.saturating_add(30)),
+            ],
+        )
+        .needing(remedy, [self.node_name().to_owned()])
+    }
+
+    /// Ends the processes that keep the pod's mounts busy, if there are any.
+    pub fn stop_holders(&self) -> Option<Remedy> {
+        let mut holders: Vec<&Holder> = self.mounts().flat_map(|mount| &mount.holders).collect();
+        holders.sort_by_key(|holder| holder.process);
+        holders.dedup();
+        let purpose = format!(
+            "end {}",
+            few(holders.iter().map(|holder| self.describe_holder(holder)))
+        );
+        let action =
+            Action::StopHolders(holders.iter().filter_map(|holder| holder.process).collect());
+        // Each holder must be allowed, so that naming one does not end the others.
+        let allow = |remedy: Remedy, holder: &&Holder| {
+            remedy.needing(OptIn::StopHolder, holder_names(holder))
+        };
+        (!holders.is_empty()).then(|| {
+            holders
+                .iter()
+                .fold(Remedy::unblock("", &purpose, [action]), allow)
+        })
+    }
+
+    /// A command to run on the pod's node.
+    pub fn command_on_node(
+        &self,
+        name: &'static str,
+        purpose: &str,
+        command: impl Into<String>,
+    ) -> Remedy {
+        Remedy::manual(name, format!("on {}, {purpose}", self.node_name()), command)
+    }
+}

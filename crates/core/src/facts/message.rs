@@ -1,0 +1,93 @@
+//! Events, conditions and lines of logs.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::Json;
+use crate::Cause;
+use crate::text::redact;
+
+/// Something that was said about an object, with secrets removed.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Message {
+    /// Who said it.
+    pub source: String,
+    /// An event's reason.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+    /// What was said.
+    pub text: String,
+    /// The cause that it is a sign of. It was read from the whole text, of which `text` may be an excerpt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sign: Option<Cause>,
+    /// When it was first said.
+    pub first: Option<Timestamp>,
+    /// When it was last said.
+    pub last: Option<Timestamp>,
+    /// How often it was said, or 0 if that is not known.
+    #[serde(default)]
+    pub count: u64,
+    /// Whether it was only found beside the object, with no id that links the two.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub unlinked: bool,
+}
+
+/// The events that matter although they are a sign of no cause.
+const TELLING_REASONS: [&str; 6] = [
+    "Killing",
+    "FailedKillPod",
+    "Pulling",
+    "Pulled",
+    "BackOff",
+    "FailedSync",
+];
+
+impl Message {
+    /// The only way in for foreign text, so that all of it is redacted.
+    pub fn new(source: impl Into<String>, text: &str, at: Option<Timestamp>) -> Self {
+        Self {
+            source: source.into(),
+            reason: None,
+            text: redact(text),
+            sign: Cause::signalled_by(text),
+            first: at,
+            last: at,
+            count: 1,
+            unlinked: false,
+        }
+    }
+
+    /// An event, if it says something about a deletion. Those of probes and hooks hold commands, and never do.
+    pub fn from_event(event: &Value) -> Option<Self> {
+        let reason = event["reason"].string();
+        let text = event["message"].string();
+        let first = event["firstTimestamp"]
+            .time()
+            .or_else(|| event["eventTime"].time());
+        let last = event["series"]["lastObservedTime"]
+            .time()
+            .or_else(|| event["lastTimestamp"].time())
+            .or(first);
+        let count = event["series"]["count"]
+            .as_u64()
+            .or_else(|| event["count"].as_u64())
+            .unwrap_or(1);
+        let message = Self {
+            first,
+            last,
+            count,
+            ..Self::new(format!("event {reason}"), &text, None)
+        };
+        let is_ours = event["reportingComponent"] == "unwedge";
+        let is_failed_pull = reason == "Failed" && text.starts_with("Failed to pull image");
+        let is_sign = message.sign.is_some()
+            && reason != "Unhealthy"
+            && !reason.ends_with("Hook")
+            && !is_ours;
+        (is_sign || is_failed_pull || TELLING_REASONS.contains(&reason.as_str())).then_some(Self {
+            reason: Some(reason),
+            ..message
+        })
+    }
+}
