@@ -1,8 +1,9 @@
 //! From facts to verdicts.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::SignedDuration;
+use unwedge_protocol::view::PodView;
 
 use crate::Verdict;
 use crate::case::{Case, Stage};
@@ -10,6 +11,7 @@ use crate::causes::Cause;
 use crate::chain::Chains;
 use crate::eviction::{self, Refusal};
 use crate::facts::{Facts, Interest, Object, Reference, Visit};
+use crate::report::Confidence;
 use crate::text::{age, few};
 
 /// The verdicts on everything that is stuck.
@@ -29,35 +31,15 @@ pub struct Diagnosis<'a> {
 /// Gives each stuck object its root cause. An object that only waits for other deletions gets theirs.
 pub fn diagnose(facts: &Facts) -> Diagnosis<'_> {
     let chains = Chains::new(&facts.objects);
-    // The roots of a named object are explained as early as it is.
-    let mut named = BTreeSet::new();
-    let mut wanted = BTreeSet::new();
-    for (index, object) in facts.objects.iter().enumerate() {
-        let blockers = || chains.below(index).into_iter().chain([index]);
-        match object.interest {
-            Interest::Named => named.extend(blockers()),
-            Interest::Selected if object.is_past_deadline(facts.taken, facts.overdue) => {
-                wanted.extend(blockers())
-            }
-            Interest::Selected => drop(wanted.insert(index)),
-            Interest::Related => {}
-        }
-    }
+
     let mut verdicts = Vec::new();
-    for &index in wanted.union(&named) {
+    for (index, margin) in subjects(facts, &chains) {
         let case = Case {
             facts,
             object: &facts.objects[index],
             is_waiting: !chains.blockers(index).is_empty(),
         };
-        if is_due(
-            &case,
-            if named.contains(&index) {
-                SignedDuration::ZERO
-            } else {
-                facts.overdue
-            },
-        ) {
+        if is_due(&case, margin) {
             verdicts.extend(
                 Cause::judge(&case)
                     .into_iter()
@@ -65,23 +47,9 @@ pub fn diagnose(facts: &Facts) -> Diagnosis<'_> {
             );
         }
     }
-    let judged: BTreeSet<usize> = verdicts.iter().map(|(index, _)| *index).collect();
-    let note = |(index, object): (usize, &Object)| {
-        let is_expected = object.interest == Interest::Named
-            || (object.interest == Interest::Selected
-                && object.pod().is_none()
-                && object.is_past_deadline(facts.taken, facts.overdue));
-        let is_explained = judged.contains(&index) || !chains.below(index).is_disjoint(&judged);
-        let blockers: Vec<&Reference> = chains
-            .blockers(index)
-            .iter()
-            .map(|blocker| &facts.objects[*blocker].id)
-            .collect();
-        (is_expected && !is_explained)
-            .then(|| format!("{} {}", object.id, why_not_stuck(facts, object, &blockers)))
-    };
+
     Diagnosis {
-        notes: facts.objects.iter().enumerate().filter_map(note).collect(),
+        notes: notes(facts, &chains, &verdicts),
         gaps: gaps(facts, &verdicts),
         hazards: if facts.hazards {
             Cause::hazards(facts)
@@ -92,6 +60,58 @@ pub fn diagnose(facts: &Facts) -> Diagnosis<'_> {
         verdicts,
         chains,
     }
+}
+
+/// The indexes of the objects to judge, each with how late it must be to count as stuck.
+fn subjects(facts: &Facts, chains: &Chains) -> BTreeMap<usize, SignedDuration> {
+    let mut selected = BTreeSet::new();
+    let mut named = BTreeSet::new();
+    for (index, object) in facts.objects.iter().enumerate() {
+        match object.interest {
+            // The roots of a named object are explained as early as it is.
+            Interest::Named => {
+                named.insert(index);
+                named.extend(chains.below(index));
+            }
+            Interest::Selected => {
+                selected.insert(index);
+                if object.is_past_deadline(facts.taken, facts.overdue) {
+                    selected.extend(chains.below(index));
+                }
+            }
+            Interest::Related => {}
+        }
+    }
+
+    let selected = selected.into_iter().map(|index| (index, facts.overdue));
+    let named = named.into_iter().map(|index| (index, SignedDuration::ZERO));
+    selected.chain(named).collect()
+}
+
+/// Why the objects that the user may have expected to see have no verdict.
+fn notes(facts: &Facts, chains: &Chains, verdicts: &[(usize, Verdict)]) -> Vec<String> {
+    let judged: BTreeSet<usize> = verdicts.iter().map(|(index, _)| *index).collect();
+
+    let mut notes = Vec::new();
+    for (index, object) in facts.objects.iter().enumerate() {
+        let is_expected = match object.interest {
+            Interest::Named => true,
+            Interest::Selected => {
+                object.pod().is_none() && object.is_past_deadline(facts.taken, facts.overdue)
+            }
+            Interest::Related => false,
+        };
+        if is_expected && !judged.contains(&index) && chains.below(index).is_disjoint(&judged) {
+            let blockers = chains.blockers(index).iter();
+            let blockers: Vec<&Reference> = blockers.map(|at| &facts.objects[*at].id).collect();
+            notes.push(format!(
+                "{} {}",
+                object.id,
+                why_not_stuck(facts, object, &blockers)
+            ));
+        }
+    }
+    notes
 }
 
 fn is_due(case: &Case<'_>, margin: SignedDuration) -> bool {
@@ -158,28 +178,39 @@ fn gaps(facts: &Facts, verdicts: &[(usize, Verdict)]) -> Vec<String> {
     let mut gaps = facts.gaps.clone();
     let mut unvisited = Vec::new();
     for (name, node) in &facts.nodes {
-        let mut pods = verdicts
-            .iter()
-            .map(|(index, _)| &facts.objects[*index])
-            .filter(|object| object.node() == Some(name));
+        let stuck = verdicts.iter().map(|(index, _)| &facts.objects[*index]);
+        let mut pods = stuck.filter(|object| object.node() == Some(name));
+
         match &node.visit {
             Visit::Failed(why) => gaps.push(format!("could not read node {name}: {why}")),
             Visit::WrongMachine(why) => gaps.push(format!(
-                "the machine that answered for node {name} was not shown to be that node, and was left alone: {why}; \
-                 check where --via leads, and that it uses {{node}} or {{address}}"
+                "the machine that answered for node {name} was not shown to be that node, and was \
+                 left alone: {why}; check where --via leads, and that it uses {{node}} or \
+                 {{address}}"
             )),
-            Visit::NotTried if facts.is_from_files => {}
-            Visit::NotTried => {
-                let is_on_node = |object| Case { facts, object, is_waiting: false }.stage() == Stage::Node;
-                unvisited.extend(pods.any(is_on_node).then_some(name));
-            }
             Visit::Seen(view) => gaps.extend(pods.filter_map(|object| {
-                let pod = view.pods.get(&object.id.uid)?;
-                let why = pod.processes.get().err().or(pod.mounts.get().err()).or(pod.held_devices.get().err())?;
-                Some(format!("could not read all of {} on node {name}: {why}", object.id))
+                let why = unread_part(view.pods.get(&object.id.uid)?)?;
+                Some(format!(
+                    "could not read all of {} on node {name}: {why}",
+                    object.id
+                ))
             })),
+            Visit::NotTried => {
+                let stage = |object| {
+                    Case {
+                        facts,
+                        object,
+                        is_waiting: false,
+                    }
+                    .stage()
+                };
+                if !facts.is_from_files && pods.any(|object| stage(object) == Stage::Node) {
+                    unvisited.push(name);
+                }
+            }
         }
     }
+
     if !unvisited.is_empty() {
         gaps.push(format!(
             "did not look at node {} itself, which would settle the cause and allow a repair; \
@@ -187,15 +218,25 @@ fn gaps(facts: &Facts, verdicts: &[(usize, Verdict)]) -> Vec<String> {
             few(unvisited)
         ));
     }
-    if facts.is_from_files
-        && verdicts
-            .iter()
-            .any(|(_, verdict)| verdict.confidence == crate::report::Confidence::Possible)
-    {
-        gaps.push("the input does not settle every cause; add the output of the commands above, or ask the cluster: unwedge why -A --via 'ssh root@{node}'".to_owned());
+
+    let is_guess = |(_, verdict): &(usize, Verdict)| verdict.confidence == Confidence::Possible;
+    if facts.is_from_files && verdicts.iter().any(is_guess) {
+        let gap = "the input does not settle every cause; add the output of the commands above, \
+                   or ask the cluster: unwedge why -A --via 'ssh root@{node}'";
+        gaps.push(gap.to_owned());
     }
     gaps.dedup();
     gaps
+}
+
+/// Why a part of a pod that a proof needs could not be read.
+fn unread_part(pod: &PodView) -> Option<&str> {
+    let reasons = [
+        pod.processes.get().err(),
+        pod.mounts.get().err(),
+        pod.held_devices.get().err(),
+    ];
+    reasons.into_iter().flatten().next()
 }
 
 impl<'a> Diagnosis<'a> {

@@ -1,4 +1,7 @@
 //! What the eviction API will say to a pod, worked out from its budgets.
+//!
+//! The rules are those of
+//! <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/registry/core/pod/storage/eviction.go>.
 
 use crate::facts::{Budget, Object};
 

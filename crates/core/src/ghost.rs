@@ -18,7 +18,8 @@ pub fn suspects(node: &str, directories: &[PodDirectory], known: &BTreeSet<Strin
     let suspect = |directory: &PodDirectory| {
         let (namespace, name) = directory.name.clone()?;
         // A static pod's manifest may bring a UID of the API's form, and its mirror may be missing. But the kubelet
-        // always adds the node's name to a static pod's.
+        // always adds the node's name to a static pod's. See `generatePodName` in
+        // <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/config/common.go>.
         let is_from_api = directory
             .from_api
             .unwrap_or_else(|| !name.ends_with(&format!("-{}", node.to_lowercase())));

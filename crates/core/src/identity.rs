@@ -6,6 +6,8 @@ use unwedge_protocol::{Installation, Machine};
 
 use crate::facts::NodeRecord;
 
+const SYSTEM_UUID: &str = "system UUID";
+
 /// What a kubelet's client certificate says.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Certificate {
@@ -45,6 +47,14 @@ pub struct Identified {
 }
 
 /// Decides whether `machine` is the node `name`, to which the API binds the pods in `bound`.
+///
+/// # Guarantees
+///
+/// The machine has a kubelet certificate for that node from this cluster, or else every id that the node reported, its boot id among them, and something more that sets it apart.
+///
+/// # Assumptions
+///
+/// The machine answers truthfully, and `certificate` checks the signature.
 pub fn identify(
     name: &str,
     record: Option<&NodeRecord>,
@@ -52,85 +62,81 @@ pub fn identify(
     machine: &Machine,
     certificate: impl Fn(&Installation) -> Option<Certificate>,
 ) -> Result<Identified, Mismatch> {
-    let kubelets: Vec<_> = machine
-        .kubelets
+    let kubelets = &machine.kubelets;
+    let certificates: Vec<(&Installation, Certificate)> = kubelets
         .iter()
-        .map(|kubelet| (kubelet, certificate(kubelet)))
+        .filter_map(|kubelet| Some((kubelet, certificate(kubelet)?)))
         .collect();
-    let names = |certificate: &Option<Certificate>| {
-        certificate
-            .as_ref()
-            .is_some_and(|certificate| certificate.node == name)
-    };
-    let certified = kubelets.iter().find(|(_, certificate)| {
-        names(certificate)
-            && certificate
-                .as_ref()
-                .is_some_and(|certificate| certificate.is_trusted)
-    });
+    let certified = certificates
+        .iter()
+        .find(|(_, certificate)| certificate.node == name && certificate.is_trusted)
+        .map(|(kubelet, _)| *kubelet);
     let populated = kubelets
         .iter()
-        .find(|(kubelet, _)| !kubelet.pods.is_disjoint(bound));
-    let ids = record.map(|record| {
-        [
-            ("machine id", &record.machine_id, &machine.machine_id),
-            ("system UUID", &record.system_uuid, &machine.system_uuid),
-            ("boot id", &record.boot_id, &machine.boot_id),
-        ]
-    });
-    let differing = || {
-        let same = |reported: &String, found: &Option<String>| {
-            found
-                .as_ref()
-                .is_some_and(|id| id.eq_ignore_ascii_case(reported))
-        };
-        ids.iter().flatten().filter(move |(_, reported, found)| {
-            reported.as_ref().is_some_and(|id| !same(id, found))
-        })
-    };
+        .find(|kubelet| !kubelet.pods.is_disjoint(bound));
+    let differing = record
+        .map(|record| differing_ids(record, machine))
+        .unwrap_or_default();
 
     if certified.is_some() {
         // A certificate survives a reboot, but it also survives the cloning of a disk onto other hardware.
         let is_firmware = machine.system_uuid != machine.machine_id;
-        if let Some((what, ..)) =
-            differing().find(|(what, ..)| *what == "system UUID" && is_firmware)
-        {
-            return Err(Mismatch::Differs(what));
+        if is_firmware && differing.contains(&SYSTEM_UUID) {
+            return Err(Mismatch::Differs(SYSTEM_UUID));
         }
     } else {
         // Nodes that are containers on one host can share every id.
-        let stranger = kubelets
-            .iter()
-            .filter_map(|(_, certificate)| certificate.as_ref())
-            .find(|certificate| {
-                certificate.node != name && (certificate.is_trusted || kubelets.len() == 1)
-            });
-        if let Some(stranger) = stranger {
-            return Err(Mismatch::OtherNode(stranger.node.clone()));
+        for (_, Certificate { node, is_trusted }) in &certificates {
+            if node != name && (*is_trusted || kubelets.len() == 1) {
+                return Err(Mismatch::OtherNode(node.clone()));
+            }
         }
-        if let Some((what, ..)) = differing().next() {
-            return Err(Mismatch::Differs(what));
+        if let Some(id) = differing.first() {
+            return Err(Mismatch::Differs(id));
         }
-        let label = |host: &str| host.split('.').next().unwrap_or_default().to_lowercase();
+
+        let short = |host: &str| host.split('.').next().unwrap_or_default().to_lowercase();
         let is_set_apart = populated.is_some()
-            || kubelets.iter().any(|(_, certificate)| names(certificate))
-            || label(&machine.hostname) == label(name);
+            || certificates
+                .iter()
+                .any(|(_, certificate)| certificate.node == name)
+            || short(&machine.hostname) == short(name);
         if !is_set_apart || record.is_none_or(|record| record.boot_id.is_none()) {
             return Err(Mismatch::Unproven);
         }
     }
-    match (certified.or(populated), &kubelets[..]) {
-        (Some((kubelet, _)), _) => Ok(Identified {
-            root: kubelet.root.clone(),
-            serves_this_cluster: true,
-        }),
-        (None, [(kubelet, _)]) => Ok(Identified {
-            root: kubelet.root.clone(),
-            serves_this_cluster: false,
-        }),
-        (None, []) => Err(Mismatch::NoKubelet),
-        (None, _) => Err(Mismatch::SeveralKubelets),
+
+    let (kubelet, serves_this_cluster) = match (certified.or(populated), &kubelets[..]) {
+        (Some(kubelet), _) => (kubelet, true),
+        (None, [kubelet]) => (kubelet, false),
+        (None, []) => return Err(Mismatch::NoKubelet),
+        (None, _) => return Err(Mismatch::SeveralKubelets),
+    };
+    Ok(Identified {
+        root: kubelet.root.clone(),
+        serves_this_cluster,
+    })
+}
+
+/// The names of the ids that the node reported, and that the machine does not have.
+fn differing_ids(record: &NodeRecord, machine: &Machine) -> Vec<&'static str> {
+    let ids = [
+        ("machine id", &record.machine_id, &machine.machine_id),
+        (SYSTEM_UUID, &record.system_uuid, &machine.system_uuid),
+        ("boot id", &record.boot_id, &machine.boot_id),
+    ];
+
+    let mut differing = Vec::new();
+    for (what, reported, found) in ids {
+        let Some(reported) = reported else { continue };
+        if !found
+            .as_ref()
+            .is_some_and(|id| id.eq_ignore_ascii_case(reported))
+        {
+            differing.push(what);
+        }
     }
+    differing
 }
 
 #[cfg(test)]

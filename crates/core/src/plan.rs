@@ -95,11 +95,11 @@ impl History {
 /// One remedy, chosen for one object.
 #[derive(Debug, Clone)]
 pub struct Treatment {
-    /// The object.
+    /// The stuck object, as it was read for the plan.
     pub object: Object,
-    /// Why.
+    /// The cause that the remedy answers, with the remedies that may still be taken.
     pub verdict: Verdict,
-    /// What to do.
+    /// The remedy to take now.
     pub remedy: Remedy,
     /// The licence to touch the pod, if the remedy does.
     pub doomed: Option<Doomed>,
@@ -251,7 +251,7 @@ pub fn plan(diagnosis: &Diagnosis<'_>, policy: &Policy, history: &History) -> Ve
         let mut remedies = join_removals(verdict.remedies.iter().filter(is_possible));
         remedies.retain(|remedy| history.is_new(&object.id.uid, verdict.cause, remedy));
         if let Some(remedy) = remedies.first().cloned() {
-            let doomed = doomed.filter(|_| remedy.touches_pod());
+            let doomed = if remedy.touches_pod() { doomed } else { None };
             let verdict = Verdict {
                 remedies,
                 ..verdict.clone()

@@ -49,7 +49,7 @@ pub struct Report {
 /// One root cause, and all that suffer from it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Finding {
-    /// The cause.
+    /// The root cause, whose id is stable.
     pub cause: Cause,
     /// How sure it is.
     pub confidence: Confidence,
@@ -149,7 +149,7 @@ pub struct Advice {
 /// An object in a chain, and what it waits for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Link {
-    /// The object.
+    /// The object that waits, or that is the root.
     #[serde(flatten)]
     pub object: Reference,
     /// Its own causes.
@@ -191,90 +191,87 @@ impl Report {
 }
 
 impl Diagnosis<'_> {
-    /// Groups the verdicts.
+    /// Groups the verdicts into findings, those that hold up the most first.
     pub fn report(&self) -> Report {
-        let objects = &self.facts.objects;
-        let below: Vec<BTreeSet<usize>> = (0..objects.len())
-            .map(|index| self.chains.below(index))
-            .collect();
+        let count = self.facts.objects.len();
+        let below: Vec<BTreeSet<usize>> =
+            (0..count).map(|index| self.chains.below(index)).collect();
+
         let mut findings = Vec::new();
         for group in groups(&self.verdicts) {
-            let subjects: Vec<&Object> = group.iter().map(|(index, _)| &objects[*index]).collect();
-            let waits =
-                |below: &BTreeSet<usize>| group.iter().any(|(index, _)| below.contains(index));
-            let blocks = objects
-                .iter()
-                .zip(&below)
-                .filter(|(_, below)| waits(below))
-                .map(|(object, _)| shown(&object.id));
-            let Verdict { cause, node, .. } = &group[0].1;
-            let is_alike =
-                |(_, other): &&(usize, Verdict)| other.cause == *cause && other.node == *node;
-            let is_all_known = !self.facts.is_narrowed && !self.facts.is_from_files;
-            let selection = Selection {
-                subjects: &subjects,
-                cause: *cause,
-                node: node.as_deref(),
-                is_whole: is_all_known
-                    && self.verdicts.iter().filter(is_alike).count() == group.len(),
-                has_blockers: group.iter().any(|(index, _)| !below[*index].is_empty()),
-            };
-            let scope = FixScope {
-                arguments: selection.arguments(),
-                remark: selection.remark(),
-            };
-            let finding = finding(
-                group
-                    .iter()
-                    .map(|(index, verdict)| (&objects[*index].id, verdict)),
-                &scope,
-            );
-            let blocks = blocks.filter(|id| !finding.subjects.contains(id)).collect();
-            let is_in_reach = subjects.iter().all(|subject| {
-                subject
-                    .node()
-                    .and_then(|name| self.facts.nodes.get(name)?.view())
-                    .is_some()
-            });
-            findings.push(Finding {
-                is_in_reach,
-                blocks,
-                ..finding
-            });
+            findings.push(self.finding(&group, &below));
         }
         for group in groups(&self.hazards) {
+            let verdicts = group.iter().map(|(id, verdict)| (id, verdict));
             findings.push(Finding {
                 hazard: true,
-                ..finding(
-                    group.iter().map(|(id, verdict)| (id, verdict)),
-                    &FixScope::default(),
-                )
+                ..finding(verdicts, &FixScope::default())
             });
         }
         findings.sort_by_key(|finding| {
-            (
-                finding.hazard,
-                finding.confidence == Confidence::Possible,
-                std::cmp::Reverse(finding.subjects.len() + finding.blocks.len()),
-            )
+            let is_guess = finding.confidence == Confidence::Possible;
+            let reach = finding.subjects.len() + finding.blocks.len();
+            (finding.hazard, is_guess, std::cmp::Reverse(reach))
         });
 
-        let judged: BTreeSet<usize> = self.verdicts.iter().map(|(index, _)| *index).collect();
-        let held: BTreeSet<usize> = below.iter().flatten().copied().collect();
-        let tops = (0..objects.len())
-            .filter(|index| !held.contains(index) && !below[*index].is_disjoint(&judged));
         let all_plain = |texts: &[String]| texts.iter().map(|text| plain(text)).collect();
         Report {
-            taken: Some(self.facts.taken).filter(|_| !self.facts.is_undated),
+            taken: (!self.facts.is_undated).then_some(self.facts.taken),
             findings,
-            chains: tops
-                .map(|top| self.link(top, &below, &judged, &mut BTreeSet::new(), 0))
-                .collect(),
+            chains: self.trees(&below),
             notes: all_plain(&self.notes),
             gaps: all_plain(&self.gaps),
             is_partial: self.facts.is_partial,
             ..Report::empty()
         }
+    }
+
+    /// The finding of verdicts that are alike. `below` has all that each object waits for.
+    fn finding(&self, group: &[&(usize, Verdict)], below: &[BTreeSet<usize>]) -> Finding {
+        let objects = &self.facts.objects;
+        let subjects: Vec<&Object> = group.iter().map(|(index, _)| &objects[*index]).collect();
+        let Verdict { cause, node, .. } = &group[0].1;
+
+        let is_alike =
+            |(_, other): &&(usize, Verdict)| other.cause == *cause && other.node == *node;
+        let is_all_known = !self.facts.is_narrowed && !self.facts.is_from_files;
+        let selection = Selection {
+            subjects: &subjects,
+            cause: *cause,
+            node: node.as_deref(),
+            is_whole: is_all_known && self.verdicts.iter().filter(is_alike).count() == group.len(),
+            has_blockers: group.iter().any(|(index, _)| !below[*index].is_empty()),
+        };
+        let scope = FixScope {
+            arguments: selection.arguments(),
+            remark: selection.remark(),
+        };
+        let verdicts = group
+            .iter()
+            .map(|(index, verdict)| (&objects[*index].id, verdict));
+        let mut finding = finding(verdicts, &scope);
+
+        for (object, below) in objects.iter().zip(below) {
+            if group.iter().any(|(index, _)| below.contains(index)) {
+                finding.blocks.push(shown(&object.id));
+            }
+        }
+        finding.blocks.retain(|id| !finding.subjects.contains(id));
+
+        let view = |subject: &Object| self.facts.nodes.get(subject.node()?)?.view();
+        finding.is_in_reach = subjects.iter().all(|subject| view(subject).is_some());
+        finding
+    }
+
+    /// A tree for each object that waits for a stuck one, and that nothing waits for.
+    fn trees(&self, below: &[BTreeSet<usize>]) -> Vec<Link> {
+        let judged: BTreeSet<usize> = self.verdicts.iter().map(|(index, _)| *index).collect();
+        let awaited: BTreeSet<usize> = below.iter().flatten().copied().collect();
+
+        let is_top =
+            |index: &usize| !awaited.contains(index) && !below[*index].is_disjoint(&judged);
+        let tree = |top: usize| self.link(top, below, &judged, &mut BTreeSet::new(), 0);
+        (0..below.len()).filter(is_top).map(tree).collect()
     }
 
     /// Each object is drawn once, at the end of the longest way to it.

@@ -36,7 +36,7 @@ pub enum Restraint {
     /// Its node has had its share.
     #[error("its node has reached the cap on repairs in an hour")]
     NodeCap,
-    /// The cluster has.
+    /// The cluster has had its share.
     #[error("the cluster has reached the cap on repairs in an hour")]
     ClusterCap,
     /// A step that disturbs others has been taken already.
@@ -114,10 +114,11 @@ pub fn holding_pods<'a>(treatment: &Treatment, facts: &'a Facts) -> Vec<Option<&
         .object
         .node()
         .and_then(|name| facts.nodes.get(name));
-    let Some(node) = node.filter(|_| disturbances(treatment).contains(&RepairStep::StopHolders))
-    else {
-        return Vec::new();
+    let node = match node {
+        Some(node) if disturbances(treatment).contains(&RepairStep::StopHolders) => node,
+        _ => return Vec::new(),
     };
+
     let view = node
         .view()
         .and_then(|view| view.pods.get(&treatment.object.id.uid));

@@ -34,7 +34,7 @@ pub enum Spared {
 }
 
 impl Doomed {
-    /// `now` is by the API server's clock.
+    /// Checks that a pod may be touched. `now` is by the API server's clock, which set the deadline.
     pub fn check(object: &Object, now: Timestamp) -> Result<Self, Spared> {
         let (Some(pod), Some(node), Some(target)) = (object.pod(), object.node(), object.target())
         else {
@@ -62,7 +62,7 @@ impl Doomed {
         })
     }
 
-    /// Its node.
+    /// The name of its node.
     pub fn node(&self) -> &str {
         &self.node
     }
@@ -115,57 +115,27 @@ impl Proof {
         "the pod is sealed, has no process, and has no persistent volume mounted";
 
     /// Judges the answer to an inspection that was sent at `asked`.
+    ///
+    /// # Guarantees
+    ///
+    /// At that inspection the pod was sealed, had no process, and had no persistent volume mounted in any mount namespace. Whatever could not be read is a doubt.
+    ///
+    /// # Assumptions
+    ///
+    /// `node` is the view of the pod's own node, and the seal was read before the processes were counted. [`crate::tokens::Clearance`] adds the first of these, and a release asks for that.
     pub fn check(doomed: &Doomed, node: &NodeView, asked: Timestamp) -> Result<Self, Doubt> {
-        let unknown = |what| move |why: &str| Doubt::Unknown(what, why.to_owned());
         let pod = node
             .pods
             .get(&doomed.id.uid)
-            .ok_or("the node did not report it")
-            .map_err(unknown("state"))?;
-        if let Some(runtime) = pod.opaque_runtime.as_ref().or(doomed
-            .handler
-            .as_ref()
-            .filter(|handler| !is_transparent_handler(handler)))
-        {
-            return Err(Doubt::Opaque(runtime.clone()));
-        }
-        // The sandbox's process is among these, so this also shows that the sandbox is dead.
-        if let Some(process) = pod.processes.get().map_err(unknown("processes"))?.first() {
-            return Err(Doubt::Running(process.to_string()));
-        }
-        if !*pod.log_blocked.get().map_err(unknown("log directory"))? {
-            return Err(Doubt::NotSealed("its log directory is not blocked"));
-        }
-        if pod
-            .cgroup
-            .get()
-            .map_err(unknown("cgroup"))?
-            .as_ref()
-            .is_some_and(|cgroup| !cgroup.forks_blocked)
-        {
-            return Err(Doubt::NotSealed("pids.max of its cgroup is not 0"));
-        }
-        if let Some(mount) = pod
-            .mounts
-            .get()
-            .map_err(unknown("mounts"))?
-            .iter()
-            .find(|mount| mount.persistent)
-        {
-            let whose = match (&mount.foreign, mount.role) {
-                (Some(holder), _) => format!(", in the mount namespace of {holder}"),
-                (None, Role::Bystander) => ", by somebody else".to_owned(),
-                (None, _) => String::new(),
-            };
-            return Err(Doubt::Mounted(format!("{}{whose}", mount.path)));
-        }
-        if let Some(device) = pod.held_devices.get().map_err(unknown("devices"))?.first() {
-            return Err(Doubt::DeviceHeld(device.clone()));
-        }
-        if doomed.may_await_mounts
-            && !pod.got_past_mounting
-            && node.kubelet_running.known() != Some(&false)
-        {
+            .ok_or("the node did not report it");
+        let pod = pod.map_err(unknown("state"))?;
+
+        check_stopped(doomed, pod)?;
+        check_sealed(pod)?;
+        check_unmounted(pod)?;
+
+        let may_kubelet_run = node.kubelet_running.known() != Some(&false);
+        if doomed.may_await_mounts && !pod.got_past_mounting && may_kubelet_run {
             return Err(Doubt::MayMount);
         }
         Ok(Self {
@@ -180,6 +150,53 @@ impl Proof {
             .contains(&now.duration_since(self.asked))
             .then_some(&self.pod)
     }
+}
+
+fn unknown(what: &'static str) -> impl Fn(&str) -> Doubt {
+    move |why| Doubt::Unknown(what, why.to_owned())
+}
+
+fn check_stopped(doomed: &Doomed, pod: &PodView) -> Result<(), Doubt> {
+    let handler = doomed.handler.as_ref();
+    let opaque_handler = handler.filter(|handler| !is_transparent_handler(handler));
+    if let Some(runtime) = pod.opaque_runtime.as_ref().or(opaque_handler) {
+        return Err(Doubt::Opaque(runtime.clone()));
+    }
+
+    // The sandbox's process is among these, so this also shows that the sandbox is dead.
+    if let Some(process) = pod.processes.get().map_err(unknown("processes"))?.first() {
+        return Err(Doubt::Running(process.to_string()));
+    }
+    Ok(())
+}
+
+fn check_sealed(pod: &PodView) -> Result<(), Doubt> {
+    if !*pod.log_blocked.get().map_err(unknown("log directory"))? {
+        return Err(Doubt::NotSealed("its log directory is not blocked"));
+    }
+
+    let cgroup = pod.cgroup.get().map_err(unknown("cgroup"))?;
+    if cgroup.as_ref().is_some_and(|cgroup| !cgroup.forks_blocked) {
+        return Err(Doubt::NotSealed("pids.max of its cgroup is not 0"));
+    }
+    Ok(())
+}
+
+fn check_unmounted(pod: &PodView) -> Result<(), Doubt> {
+    let mounts = pod.mounts.get().map_err(unknown("mounts"))?;
+    if let Some(mount) = mounts.iter().find(|mount| mount.persistent) {
+        let whose = match (&mount.foreign, mount.role) {
+            (Some(holder), _) => format!(", in the mount namespace of {holder}"),
+            (None, Role::Bystander) => ", by somebody else".to_owned(),
+            (None, _) => String::new(),
+        };
+        return Err(Doubt::Mounted(format!("{}{whose}", mount.path)));
+    }
+
+    if let Some(device) = pod.held_devices.get().map_err(unknown("devices"))?.first() {
+        return Err(Doubt::DeviceHeld(device.clone()));
+    }
+    Ok(())
 }
 
 /// An object whose finalizers may be removed. Taking a pod's last one releases it, so a pod must be known to be dead.
@@ -211,7 +228,7 @@ impl<'a> Inert<'a> {
         (proof.pod(now) == Some(&object.id)).then_some(Self(object))
     }
 
-    /// The object.
+    /// The object that was checked.
     pub fn object(&self) -> &'a Object {
         self.0
     }
@@ -264,7 +281,15 @@ pub enum SignOfLife {
 }
 
 impl Fenced {
-    /// `visit` is how the user's way to the node failed, or `None` if there is no such way.
+    /// Checks that a node which the user has declared off gives no sign of life. `visit` is how the user's way to the node failed, or `None` if there is no such way.
+    ///
+    /// # Guarantees
+    ///
+    /// Its lease has run out, the control plane has given up on it, and a visit, if there is a way, met known silence.
+    ///
+    /// # Assumptions
+    ///
+    /// The user is right. A machine that is cut off from everything looks the same as one that is off.
     pub fn after_visit(
         name: &str,
         node: &NodeFacts,
@@ -279,7 +304,7 @@ impl Fenced {
         }
     }
 
-    /// `answers` is whether a visit has reached the node.
+    /// [`Self::after_visit`], for a caller that knows only whether a visit has reached the node.
     pub fn check(
         name: &str,
         node: &NodeFacts,
@@ -306,7 +331,7 @@ impl Fenced {
         }
     }
 
-    /// The node.
+    /// The node that was checked. One whose object is deleted has no UID.
     pub fn node(&self) -> &Reference {
         &self.node
     }

@@ -214,7 +214,7 @@ impl<'a> Permit<'a> {
             .then(|| remedy.steps.iter().map(|step| Self { step }).collect())
     }
 
-    /// The step.
+    /// The one step that it permits.
     pub fn step(self) -> &'a Step {
         self.step
     }

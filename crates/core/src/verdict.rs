@@ -9,7 +9,7 @@ use crate::report::{Confidence, Evidence};
 /// What one rule concludes about one object. Verdicts that differ only in their object become one finding.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Verdict {
-    /// The cause.
+    /// The cause whose rule gave it.
     pub cause: Cause,
     /// How sure the rule is.
     pub confidence: Confidence,

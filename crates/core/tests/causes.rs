@@ -32,13 +32,13 @@ fn changed(mut facts: Facts, change: impl FnOnce(&mut Facts)) -> Facts {
 
 fn still_running() -> Facts {
     changed(recording("shim-hung"), |facts| {
-        edit_view(facts, |view| view.shims.clear())
+        edit_view(facts, |view| view.shims.clear());
     })
 }
 
 fn evicting(text: &str) -> Facts {
     changed(saying(ended(), text), |facts| {
-        victim_mut(facts).deletion = None
+        victim_mut(facts).deletion = None;
     })
 }
 
@@ -78,19 +78,19 @@ fn examples() -> Vec<(&'static str, Facts)> {
         (
             "unknown",
             changed(recording("operator-gone"), |facts| {
-                victim_mut(facts).finalizers.clear()
+                victim_mut(facts).finalizers.clear();
             }),
         ),
         (
             "pdb-overlap",
             changed(recording("budget"), |facts| {
-                facts.budgets.push(facts.budgets[0].clone())
+                facts.budgets.push(facts.budgets[0].clone());
             }),
         ),
         (
             "dependents-pending",
             changed(recording("foreground"), |facts| {
-                victim_mut(facts).deletion = None
+                victim_mut(facts).deletion = None;
             }),
         ),
         (
@@ -103,7 +103,7 @@ fn examples() -> Vec<(&'static str, Facts)> {
         (
             "cgroup-busy",
             changed(still_running(), |facts| {
-                edit_view(facts, |view| view.containers = Reading::Known(Vec::new()))
+                edit_view(facts, |view| view.containers = Reading::Known(Vec::new()));
             }),
         ),
         (
@@ -281,13 +281,13 @@ fn a_copy_of_a_mount_is_a_cause_only_on_an_old_kernel() {
         let Reading::Known(mounts) = &mut view.mounts else {
             panic!()
         };
-        mounts.iter_mut().for_each(|mount| {
+        for mount in mounts.iter_mut() {
             mount.foreign = Some(Holder {
                 process: None,
                 name: "fluentd".to_owned(),
                 pod: None,
-            })
-        });
+            });
+        }
     });
     assert_eq!(finding(&facts).cause, Cause::KubeletStalled);
     let Visit::Seen(view) = &mut node_mut(&mut facts).visit else {

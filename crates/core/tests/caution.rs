@@ -376,7 +376,7 @@ fn a_deleted_member_counts_only_while_all_of_it_runs() {
 
     let mut sealed = facts.clone();
     support::edit_view(&mut sealed, |view| {
-        view.log_blocked = unwedge_protocol::Reading::Known(true)
+        view.log_blocked = unwedge_protocol::Reading::Known(true);
     });
     assert!(!serves(&sealed));
     support::edit_pod(&mut facts, |pod| {

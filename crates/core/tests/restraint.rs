@@ -78,10 +78,9 @@ fn a_controller_keeps_to_its_restraints() {
     let opt_outs: [fn(&mut Facts); 3] = [
         |facts| victim_mut(facts).is_opted_out = true,
         |facts| {
-            facts
-                .objects
-                .iter_mut()
-                .for_each(|object| object.is_opted_out = object.is("Namespace"))
+            for object in &mut facts.objects {
+                object.is_opted_out = object.is("Namespace");
+            }
         },
         |facts| node_mut(facts).record.as_mut().unwrap().is_opted_out = true,
     ];
@@ -190,10 +189,9 @@ fn holders_are_ended_once_and_never_in_a_pod_that_has_opted_out() {
     for kind in ["Pod", "Namespace"] {
         let mut unwilling = holders.clone();
         let mut unread = holders.clone();
-        unwilling
-            .objects
-            .iter_mut()
-            .for_each(|object| object.is_opted_out = object.is(kind));
+        for object in &mut unwilling.objects {
+            object.is_opted_out = object.is(kind);
+        }
         unread.objects.retain(|object| !object.is(kind));
         for holders in [unwilling, unread] {
             assert_eq!(

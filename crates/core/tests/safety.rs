@@ -97,7 +97,7 @@ fn unknown_is_not_absent() {
     assert!(doubt(|view| view.opaque_runtime = Some("kata".to_owned())).contains("kata"));
     let mut facts = dead();
     edit_pod(&mut facts, |pod| {
-        pod.runtime_handler = Some("gvisor".to_owned())
+        pod.runtime_handler = Some("gvisor".to_owned());
     });
     assert_eq!(
         prove(&facts).unwrap_err(),
@@ -116,7 +116,7 @@ fn an_absent_cgroup_is_empty() {
 fn a_volume_that_the_kubelet_may_yet_mount_is_no_proof() {
     let mut facts = dead();
     edit_pod(&mut facts, |pod| {
-        (pod.volumes, pod.containers[0].id) = (vec![VolumeRef::default()], None)
+        (pod.volumes, pod.containers[0].id) = (vec![VolumeRef::default()], None);
     });
     edit_view(&mut facts, |view| view.got_past_mounting = false);
     assert_eq!(prove(&facts).unwrap_err(), Doubt::MayMount);
@@ -224,7 +224,7 @@ fn the_garbage_collectors_word_does_not_end_a_pod() {
     edit_pod(&mut facts, |pod| pod.is_written_off = true);
     assert!(!is_inert(&facts));
     edit_pod(&mut facts, |pod| {
-        (pod.runs_once, pod.containers[1].state) = (true, State::Exited)
+        (pod.runs_once, pod.containers[1].state) = (true, State::Exited);
     });
     assert!(is_inert(&facts));
 }

@@ -14,10 +14,10 @@ use crate::remedy::{Allow, Consent, OptIn, RepairStep, SharedStep, Step};
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 pub struct RepairSpec {
-    /// The node.
+    /// The name of the node whose agent is asked.
     #[cfg_attr(feature = "schema", schemars(length(max = 253)))]
     pub node: String,
-    /// The pod.
+    /// The UID of the pod, which must be deleted and past its grace period.
     #[serde(rename = "podUID", default, skip_serializing_if = "String::is_empty")]
     #[cfg_attr(feature = "schema", schemars(length(max = 36)))]
     pub pod_uid: String,

@@ -109,10 +109,13 @@ pub fn abridge(view: &mut NodeView) {
                     process.blocked.is_some(),
                 ))
             });
+
             let mut kinds = BTreeSet::new();
-            let mut places = 0..share;
+            let mut place = 0;
             processes.retain(|process| {
-                kinds.insert((process.container.clone(), process.joined)) | places.next().is_some()
+                let is_first_of_kind = kinds.insert((process.container.clone(), process.joined));
+                place += 1;
+                is_first_of_kind || place <= share
             });
             pod.unlisted_processes += count - processes.len();
         }

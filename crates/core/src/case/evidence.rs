@@ -27,6 +27,7 @@ impl Case<'_> {
         Evidence::new(self.object.id.to_string(), text)
     }
 
+    /// A message about this object, with how often and when it was said.
     pub fn message_evidence(&self, message: &Message) -> Evidence {
         let link = if message.unlinked { "near" } else { "for" };
         let evidence = Evidence::new(
@@ -50,27 +51,22 @@ impl Case<'_> {
     /// What the node showed of the pod's processes.
     pub fn process_evidence(&self) -> Option<Evidence> {
         let view = self.pod_view()?;
-        Some(self.pod_evidence(match view.processes.get() {
+        let text = match view.processes.get() {
+            Err(why) => format!("its processes could not be read: {why}"),
             Ok(processes) if processes.is_empty() => "no process is left".to_owned(),
-            Ok(processes) if view.unlisted_processes > 0 => {
+            Ok(processes) => {
+                let names = processes.iter().map(|process| &process.name);
                 let all = count(
                     processes.len().saturating_add(view.unlisted_processes),
                     "process",
                 );
-                format!(
-                    "{all} left, such as {}",
-                    few(processes.iter().take(3).map(|process| &process.name))
-                )
+                match view.unlisted_processes {
+                    0 => format!("{all} left: {}", few(names)),
+                    _ => format!("{all} left, such as {}", few(names.take(3))),
+                }
             }
-            Ok(processes) => {
-                format!(
-                    "{} left: {}",
-                    count(processes.len(), "process"),
-                    few(processes.iter().map(|process| &process.name))
-                )
-            }
-            Err(why) => format!("its processes could not be read: {why}"),
-        }))
+        };
+        Some(self.pod_evidence(text))
     }
 
     /// A process, with the pod that it belongs to.

@@ -79,39 +79,38 @@ impl<'a> Case<'a> {
     }
 
     pub fn stage(&self) -> Stage {
-        let Some(pod) = self.pod() else {
-            return if self.object.deletion.is_some() {
-                Stage::Api
-            } else {
-                Stage::Eviction
-            };
-        };
-        match self.object.deletion {
-            _ if pod.ghost => Stage::Ghost,
-            None => Stage::Eviction,
-            Some(deletion) if deletion.deadline > self.facts.taken => Stage::Grace,
-            Some(_) if !pod.is_scheduled() => Stage::Api,
-            Some(deletion) if deletion.grace_seconds > 0 || self.object.finalizers.is_empty() => {
-                Stage::Node
-            }
-            // A grace of 0 means that the kubelet has finished, or that somebody has forced it.
-            Some(_)
-                if self.processes().next().is_some()
-                    || self.mounts().any(|mount| mount.persistent) =>
-            {
-                Stage::Node
-            }
-            Some(_) => {
-                let is_written_off = self
-                    .node()
-                    .is_some_and(|node| node.deleted || node.is_out_of_service());
-                let is_done = self.is_stopped()
-                    || pod.has_ended(true)
-                    || is_written_off
-                    || !self.is_node_silent();
-                if is_done { Stage::Api } else { Stage::Node }
-            }
+        if self.pod().is_some_and(|pod| pod.ghost) {
+            return Stage::Ghost;
         }
+        let Some(deletion) = self.object.deletion else {
+            return Stage::Eviction;
+        };
+        let Some(pod) = self.pod() else {
+            return Stage::Api;
+        };
+
+        if deletion.deadline > self.facts.taken {
+            Stage::Grace
+        } else if pod.is_scheduled() && self.waits_for_kubelet(pod, deletion) {
+            Stage::Node
+        } else {
+            Stage::Api
+        }
+    }
+
+    fn waits_for_kubelet(&self, pod: &Pod, deletion: Deletion) -> bool {
+        if deletion.grace_seconds > 0 || self.object.finalizers.is_empty() {
+            return true;
+        }
+
+        // A grace of 0 means that the kubelet has finished, or that somebody has forced it.
+        if self.processes().next().is_some() || self.mounts().any(|mount| mount.persistent) {
+            return true;
+        }
+        let is_written_off = |node: &NodeFacts| node.deleted || node.is_out_of_service();
+        let is_over =
+            self.is_stopped() || pod.has_ended(true) || self.node().is_some_and(is_written_off);
+        self.is_node_silent() && !is_over
     }
 
     /// The control files that say that the pod is frozen.
@@ -147,15 +146,11 @@ impl<'a> Case<'a> {
 
     /// A verdict that holds for this object and its node.
     pub fn verdict(&self, confidence: Confidence, summary: impl Into<String>) -> Verdict {
-        let is_about_node = !matches!(self.stage(), Stage::Api);
-        Verdict {
-            node: self
-                .object
-                .node()
-                .filter(|_| is_about_node)
-                .map(str::to_owned),
-            since: self.object.deletion.and_then(Deletion::dated_deadline),
-            ..Verdict::new(confidence, summary)
+        let mut verdict = Verdict::new(confidence, summary);
+        verdict.since = self.object.deletion.and_then(Deletion::dated_deadline);
+        if self.stage() != Stage::Api {
+            verdict.node = self.object.node().map(str::to_owned);
         }
+        verdict
     }
 }

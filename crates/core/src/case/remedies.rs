@@ -57,28 +57,20 @@ impl Case<'_> {
             && !self.pod().is_some_and(Pod::is_terminal)
     }
 
+    /// Restarts a daemon on the pod's node, and waits for it to finish the pod.
     pub fn restart(&self, daemon: Daemon) -> Remedy {
-        let step = SharedStep::Restart(self.node_name().to_owned(), daemon);
-        // The kubelet starts the grace period anew when it comes back.
-        let grace = self
-            .object
-            .target()
-            .and_then(|target| target.grace_seconds)
-            .unwrap_or(DEFAULT_GRACE_SECONDS);
-        let remedy = if daemon == Daemon::Kubelet {
-            OptIn::RestartKubelet
-        } else {
-            OptIn::RestartRuntime
+        let node = self.node_name().to_owned();
+        let step = SharedStep::Restart(node.clone(), daemon);
+        let purpose = format!("{step}, and let it finish");
+        let opt_in = match daemon {
+            Daemon::Kubelet => OptIn::RestartKubelet,
+            Daemon::Runtime => OptIn::RestartRuntime,
         };
-        Remedy::new(
-            "",
-            format!("{step}, and let it finish"),
-            [
-                Step::Shared(step.clone()),
-                Step::Wait(grace.saturating_add(30)),
-            ],
-        )
-        .needing(remedy, [self.node_name().to_owned()])
+
+        // The kubelet starts the grace period anew when it comes back.
+        let grace = self.object.target().and_then(|target| target.grace_seconds);
+        let wait = Step::Wait(grace.unwrap_or(DEFAULT_GRACE_SECONDS).saturating_add(30));
+        Remedy::opt_in(opt_in, [node], purpose, [Step::Shared(step), wait])
     }
 
     /// Ends the processes that keep the pod's mounts busy, if there are any.
@@ -86,21 +78,21 @@ impl Case<'_> {
         let mut holders: Vec<&Holder> = self.mounts().flat_map(|mount| &mount.holders).collect();
         holders.sort_by_key(|holder| holder.process);
         holders.dedup();
-        let purpose = format!(
-            "end {}",
-            few(holders.iter().map(|holder| self.describe_holder(holder)))
-        );
-        let action =
-            Action::StopHolders(holders.iter().filter_map(|holder| holder.process).collect());
+        if holders.is_empty() {
+            return None;
+        }
+
+        let names = few(holders.iter().map(|holder| self.describe_holder(holder)));
+        let processes = holders.iter().filter_map(|holder| holder.process);
+        let action = Action::StopHolders(processes.collect());
+        let mut remedy =
+            Remedy::unblock(OptIn::StopHolder.name(), &format!("end {names}"), [action]);
+
         // Each holder must be allowed, so that naming one does not end the others.
-        let allow = |remedy: Remedy, holder: &&Holder| {
-            remedy.needing(OptIn::StopHolder, holder_names(holder))
-        };
-        (!holders.is_empty()).then(|| {
-            holders
-                .iter()
-                .fold(Remedy::unblock("", &purpose, [action]), allow)
-        })
+        for holder in holders {
+            remedy = remedy.needing(OptIn::StopHolder, holder_names(holder));
+        }
+        Some(remedy)
     }
 
     /// A command to run on the pod's node.

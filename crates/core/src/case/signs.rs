@@ -11,42 +11,41 @@ use crate::{Cause, Verdict};
 const OUTLIVED: SignedDuration = SignedDuration::from_mins(15);
 
 impl<'a> Case<'a> {
-    /// The latest sign of `cause` since the deletion began.
+    /// The latest sign of `cause` since the deletion began, unless another error has outlived it.
     pub fn latest_sign(&self, cause: Cause) -> Option<&'a Message> {
-        // A force delete moves the deletion's start, so then there is no telling what came before it.
-        let began = || {
-            self.object
-                .deletion
-                .filter(|deletion| deletion.grace_seconds > 0)
-                .map(Deletion::began)
-        };
-        let is_current = |message: &&Message| {
-            message
-                .last
-                .zip(began())
-                .is_none_or(|(last, began)| last >= began)
-        };
         let signs = self
-            .object
-            .messages
-            .iter()
-            .filter(|message| message.sign.is_some() && !message.unlinked)
-            .filter(is_current);
-        let latest = signs
-            .clone()
-            .filter(|message| message.sign == Some(cause))
-            .max_by_key(|message| message.last)?;
+            .current_signs()
+            .filter(|message| message.sign == Some(cause));
+        let latest = signs.max_by_key(|message| message.last)?;
+
         // An error that stopped long before another one did is not what holds the deletion now.
-        let mut rivals = signs
-            .filter(|message| cause.is_on_node() && message.sign.is_some_and(Cause::is_on_node))
-            .filter_map(|message| message.last);
-        let is_outlived = latest
-            .last
-            .is_some_and(|last| rivals.any(|other| other.duration_since(last) > OUTLIVED));
-        (!is_outlived).then_some(latest)
+        let outlives = |other: &Message| {
+            let is_rival = cause.is_on_node() && other.sign.is_some_and(Cause::is_on_node);
+            let times = other.last.zip(latest.last);
+            is_rival && times.is_some_and(|(other, own)| other.duration_since(own) > OUTLIVED)
+        };
+        (!self.current_signs().any(outlives)).then_some(latest)
     }
 
-    /// The same for each pod on this one's node.
+    /// The signs that are linked to the object by an id, and are not older than its deletion.
+    fn current_signs(&self) -> impl Iterator<Item = &'a Message> + use<'a> {
+        // A force delete moves the deletion's start, so then there is no telling what came before it.
+        let graceful = self
+            .object
+            .deletion
+            .filter(|deletion| deletion.grace_seconds > 0);
+        let began = graceful.map(Deletion::began);
+
+        self.object.messages.iter().filter(move |message| {
+            let is_older = message
+                .last
+                .zip(began)
+                .is_some_and(|(last, began)| last < began);
+            message.sign.is_some() && !message.unlinked && !is_older
+        })
+    }
+
+    /// The latest sign of `cause` for each pod on this one's node.
     pub fn signs_on_node(
         &self,
         cause: Cause,
@@ -65,34 +64,34 @@ impl<'a> Case<'a> {
 
     /// A verdict that rests on a sign of `cause`, if there is one.
     pub fn verdict_from_sign(&self, cause: Cause, summary: impl Into<String>) -> Option<Verdict> {
-        let message = self.latest_sign(cause)?;
-        let others = self.object.messages.iter().filter(|other| {
-            other.sign == Some(cause) && !other.unlinked && other.source != message.source
-        });
-        let others = others.take(2).map(|other| self.message_evidence(other));
-        let first = self
-            .object
-            .messages
-            .iter()
-            .filter(|message| message.sign == Some(cause) && !message.unlinked)
-            .filter_map(|message| message.first)
-            .min();
+        let latest = self.latest_sign(cause)?;
+        let is_sign = |message: &&Message| message.sign == Some(cause) && !message.unlinked;
+        let signs = || self.object.messages.iter().filter(is_sign);
+
+        let first = signs().filter_map(|message| message.first).min();
+        let others = signs()
+            .filter(|other| other.source != latest.source)
+            .take(2);
+        let evidence = std::iter::once(latest)
+            .chain(others)
+            .map(|message| self.message_evidence(message));
         Some(
             self.verdict(Confidence::Likely, summary)
                 .since(first)
-                .evidence([self.message_evidence(message)])
-                .evidence(others),
+                .evidence(evidence),
         )
     }
 
-    /// The same, unless the node was read, and so would have shown the cause itself.
+    /// A verdict that rests on a sign of `cause`, but only if the node was not read. A visit would have shown such a cause itself, and is trusted over a log.
     pub fn verdict_without_visit(
         &self,
         cause: Cause,
         summary: impl Into<String>,
     ) -> Option<Verdict> {
+        if self.pod_view().is_some() {
+            return None;
+        }
         self.verdict_from_sign(cause, summary)
-            .filter(|_| self.pod_view().is_none())
     }
 
     /// The events with this reason.

@@ -29,40 +29,45 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
-    let dead = &case.facts.dead_apis;
     if !case.object.is("Namespace") {
         return None;
-    } else if dead.is_empty() {
+    }
+    let dead = &case.facts.dead_apis;
+    if dead.is_empty() {
         let summary =
             "An aggregated API does not answer, so no namespace can be shown to be empty.";
         return case
             .verdict_from_sign(Cause::ApiserviceUnavailable, summary)
             .map(Verdict::settling);
     }
+
+    // While another is dead too, removing one lets no namespace go.
+    let patience = if dead.len() == 1 {
+        NAMESPACE_PATIENCE_SECONDS
+    } else {
+        0
+    };
     let remove = |api: &DeadApi| {
         let step = SharedStep::RemoveApiService(api.id.clone());
-        Remedy::new(
-            "",
-            format!("if it was uninstalled, {step}"),
-            [
-                Step::Shared(step),
-                Step::Wait(if dead.len() == 1 {
-                    NAMESPACE_PATIENCE_SECONDS
-                } else {
-                    0
-                }),
-            ],
+        let purpose = format!("if it was uninstalled, {step}");
+        let steps = [Step::Shared(step), Step::Wait(patience)];
+        Remedy::opt_in(
+            OptIn::RemoveApiService,
+            [api.id.name.clone()],
+            purpose,
+            steps,
         )
-        .needing(OptIn::RemoveApiService, [api.id.name.clone()])
     };
+
     let names = few(dead.iter().map(|api| &api.id.name));
+    let summary = format!(
+        "The aggregated API {names} does not answer, so no namespace can be shown to be empty."
+    );
+    let reason = |api: &DeadApi| Evidence::new(api.id.to_string(), &api.reason);
     let verdict = case
-        .verdict(
-            Proven,
-            format!("The aggregated API {names} does not answer, so no namespace can be shown to be empty."),
-        )
+        .verdict(Proven, summary)
         .since(dead.iter().filter_map(|api| api.since).min())
-        .evidence(dead.iter().map(|api| Evidence::new(api.id.to_string(), &api.reason)))
+        .evidence(dead.iter().map(reason))
         .evidence(case.sign_evidence(Cause::ApiserviceUnavailable));
     Some(verdict.remedies(dead.iter().map(remove)))
 }

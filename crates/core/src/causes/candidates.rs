@@ -1,7 +1,7 @@
 //! What may be the cause, when no rule can settle it.
 
 use super::prelude::*;
-use crate::facts::{Object, Pod, State};
+use crate::facts::{Object, Pod};
 
 /// More guesses than this help nobody.
 const MOST: usize = 4;
@@ -15,43 +15,46 @@ const TIMEOUTS: [Cause; MOST] = [
 ];
 
 pub(super) fn guess(case: &Case<'_>) -> Vec<Verdict> {
-    let nearby = case
-        .object
-        .messages
-        .iter()
-        .filter(|message| message.unlinked);
-    let mut causes: Vec<Cause> = nearby.clone().filter_map(|message| message.sign).collect();
+    let nearby = || {
+        case.object
+            .messages
+            .iter()
+            .filter(|message| message.unlinked)
+    };
+    let timeout = match case.stage() {
+        Stage::Node => case.latest_sign(Cause::RuntimeUnresponsive),
+        _ => None,
+    };
+
+    let mut causes: Vec<Cause> = nearby().filter_map(|message| message.sign).collect();
+
     causes.retain(|cause| cause.rule().stages.contains(&case.stage()));
     causes.sort();
     causes.dedup();
     // A timeout says less than any other sign does.
-    let timeout = case
-        .latest_sign(Cause::RuntimeUnresponsive)
-        .filter(|_| case.stage() == Stage::Node);
-    if causes == [Cause::RuntimeUnresponsive] || (causes.is_empty() && timeout.is_some()) {
-        causes = TIMEOUTS.into();
-    } else if let (true, Some(pod), Stage::Node) = (causes.is_empty(), case.pod(), case.stage()) {
-        causes = from_status(case, pod);
-    } else if timeout.is_some() && !causes.contains(&Cause::RuntimeUnresponsive) {
+    if timeout.is_some() && !causes.contains(&Cause::RuntimeUnresponsive) {
         causes.push(Cause::RuntimeUnresponsive);
-    } else if causes.is_empty() && case.facts.is_from_files && case.stage() == Stage::Api {
-        causes = from_kind(case);
     }
+
+    let causes = match (&causes[..], case.pod(), case.stage()) {
+        ([Cause::RuntimeUnresponsive], ..) => TIMEOUTS.into(),
+        ([], Some(pod), Stage::Node) => from_status(case, pod),
+        ([], _, Stage::Api) if case.facts.is_from_files => from_kind(case),
+        _ => causes,
+    };
+
     let verdict = |cause: Cause| {
-        let mut signs = nearby.clone().filter(|message| {
-            message.sign == Some(cause) || message.sign == Some(Cause::RuntimeUnresponsive)
-        });
-        let evidence = signs.next().or(timeout).map_or_else(
-            || case.api_evidence(status(case)),
-            |message| case.message_evidence(message),
-        );
+        let signs = [Some(cause), Some(Cause::RuntimeUnresponsive)];
+        let sign = nearby().find(|message| signs.contains(&message.sign));
+        let evidence = match sign.or(timeout) {
+            Some(message) => case.message_evidence(message),
+            None => case.api_evidence(status(case)),
+        };
         let verdict = case
             .verdict(Possible, format!("{}.", cause.page().title))
-            .evidence([evidence]);
-        Verdict {
-            cause,
-            ..verdict.remedies([check(cause, case)])
-        }
+            .evidence([evidence])
+            .remedies([check(cause, case)]);
+        Verdict { cause, ..verdict }
     };
     causes.into_iter().take(MOST).map(verdict).collect()
 }
@@ -87,62 +90,65 @@ fn from_kind(case: &Case<'_>) -> Vec<Cause> {
 
 /// The kubelet reports the last phase after the containers and the network have gone, and before the volumes.
 fn from_status(case: &Case<'_>, pod: &Pod) -> Vec<Cause> {
+    let object = case.object;
     // Neither a table nor `describe` shows a pod's finalizers.
-    let may_have_finalizer = !case.object.finalizers.is_empty()
-        || (case.facts.is_from_files && case.object.id.uid.is_empty());
-    let finalizer = may_have_finalizer.then_some(Cause::FinalizerPending);
-    let mut causes = if finalizer.is_some() && case.object.deletion.is_some_and(|deletion| deletion.grace_seconds == 0)
-    {
-        vec![Cause::FinalizerPending]
+    let is_sketch = case.facts.is_from_files && object.id.uid.is_empty();
+    let finalizer = (is_sketch || !object.finalizers.is_empty()).then_some(Cause::FinalizerPending);
+    let has_no_grace = object
+        .deletion
+        .is_some_and(|deletion| deletion.grace_seconds == 0);
+    let is_killing = case.events("Killing").next().is_some();
+    let is_node_unknown = case
+        .node()
+        .is_none_or(|node| node.record.is_none() && node.lease.is_none());
+
+    let mut causes = Vec::new();
+    if finalizer.is_some() && has_no_grace {
+        causes.extend(finalizer);
     } else if pod.is_terminal() {
-        let has_webhook = case.webhooks("DELETE").next().is_some();
-        [Cause::VolumeUnmountFailed, Cause::MountLeaked]
-            .into_iter()
-            .chain(has_webhook.then_some(Cause::WebhookBlocking).or(finalizer))
-            .collect()
+        let webhook = case
+            .webhooks("DELETE")
+            .next()
+            .map(|_| Cause::WebhookBlocking);
+        causes.extend([Cause::VolumeUnmountFailed, Cause::MountLeaked]);
+        causes.extend(webhook.or(finalizer));
     } else if pod
         .containers
         .iter()
-        .any(|container| matches!(&container.state, State::Waiting(reason) if super::image_pull_blocking::may_pull(reason)))
+        .any(super::image_pull_blocking::may_be_pulling)
     {
-        vec![Cause::ImagePullBlocking]
-    } else if case.events("Killing").next().is_none()
-        && case.node().is_none_or(|node| node.record.is_none() && node.lease.is_none())
-    {
-        [Cause::NodeUnreachable, Cause::RuntimeUnresponsive, Cause::VolumeUnmountFailed]
-            .into_iter()
-            .chain(finalizer)
-            .collect()
+        causes.push(Cause::ImagePullBlocking);
+    } else if !is_killing && is_node_unknown {
+        causes.extend([
+            Cause::NodeUnreachable,
+            Cause::RuntimeUnresponsive,
+            Cause::VolumeUnmountFailed,
+        ]);
+        causes.extend(finalizer);
     } else {
         // The first timeout is two minutes away.
-        TIMEOUTS.into_iter().take(if case.events("Killing").next().is_some() { MOST } else { MOST - 1 }).collect()
-    };
+        causes.extend(&TIMEOUTS[..if is_killing { MOST } else { MOST - 1 }]);
+    }
+
     causes.push(Cause::KubeletStalled);
     causes
 }
 
 fn status(case: &Case<'_>) -> String {
-    let phase = case
-        .pod()
-        .map(|pod| pod.phase.as_str())
-        .filter(|phase| !phase.is_empty());
-    format!(
-        "it is being deleted{}, and no error is on record",
-        phase
-            .map(|phase| format!(" in phase {phase}"))
-            .unwrap_or_default()
-    )
+    match case.pod().map_or("", |pod| &pod.phase) {
+        "" => "it is being deleted, and no error is on record".to_owned(),
+        phase => format!("it is being deleted in phase {phase}, and no error is on record"),
+    }
 }
 
 /// The command that would confirm `cause` or rule it out.
 pub(super) fn check(cause: Cause, case: &Case<'_>) -> Remedy {
     let id = &case.object.id;
     let (Check::OnNode(template) | Check::Kubectl(template)) = cause.rule().check;
-    if !case.object.has_name()
-        && (template.contains("{name}")
-            || template.contains("{object}")
-            || (template.contains("{uid}") && id.uid.is_empty()))
-    {
+    let needs_name = template.contains("{name}")
+        || template.contains("{object}")
+        || (template.contains("{uid}") && id.uid.is_empty());
+    if needs_name && !case.object.has_name() {
         return match id.name.as_str() {
             Object::UNNAMED => Remedy::manual("check", "ask the cluster", "unwedge why -A"),
             known => case.command_on_node(

@@ -29,27 +29,32 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         "A leftover process on {} keeps the pod's cgroup from being removed.",
         case.node_name()
     );
-    let verdict = match case.pod_view() {
-        None => case.verdict_from_sign(Cause::CgroupBusy, summary)?,
-        Some(view) => {
-            let is_leftover = case.processes().next().is_some()
-                && view
-                    .containers
-                    .known()?
-                    .iter()
-                    .all(|container| !container.running);
-            let sign = case
-                .sign_evidence(Cause::CgroupBusy)
-                .filter(|_| view.cgroup.known().is_some_and(Option::is_some));
-            let confidence = if is_leftover {
-                Some(Proven)
-            } else {
-                sign.as_ref().map(|_| Likely)
-            };
-            case.verdict(confidence?, summary)
-                .evidence(case.process_evidence())
-                .evidence(sign)
-        }
+    let remedies = [Remedy::stop(), case.release()];
+    let Some(view) = case.pod_view() else {
+        return Some(
+            case.verdict_from_sign(Cause::CgroupBusy, summary)?
+                .remedies(remedies),
+        );
     };
-    Some(verdict.remedies([Remedy::stop(), case.release()]))
+
+    let has_process = case.processes().next().is_some();
+    let is_leftover = has_process
+        && view
+            .containers
+            .known()?
+            .iter()
+            .all(|listed| !listed.running);
+    let sign = match view.cgroup.known() {
+        Some(Some(_)) => case.sign_evidence(Cause::CgroupBusy),
+        _ => None,
+    };
+    if !is_leftover && sign.is_none() {
+        return None;
+    }
+
+    let verdict = case
+        .verdict(if is_leftover { Proven } else { Likely }, summary)
+        .evidence(case.process_evidence())
+        .evidence(sign);
+    Some(verdict.remedies(remedies))
 }

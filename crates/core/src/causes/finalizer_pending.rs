@@ -3,7 +3,7 @@
 use unwedge_protocol::MountSet;
 
 use super::prelude::*;
-use crate::facts::{Detail, Finalizer};
+use crate::facts::{Controller, Detail, Finalizer};
 use crate::finalizers::{self, CONTROLLER_MANAGER};
 use crate::remedy::{Consent, OptIn, Step};
 use crate::safety::Inert;
@@ -32,52 +32,40 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
-    let object = case.object;
     // A controller may rightly be waiting for the same deletion, so the root goes first.
     if case.is_waiting {
         return None;
-    } else if object.finalizers.is_empty() {
+    }
+    if case.object.finalizers.is_empty() {
         return namespace(case);
     }
-    let names = few(object.finalizers.iter().map(|finalizer| &finalizer.name));
-    let summary = match object.finalizers.len() {
+
+    let pending = || case.object.finalizers.iter();
+    let names = few(pending().map(|finalizer| &finalizer.name));
+    let summary = match pending().len() {
         1 => format!("The finalizer {names} has not been removed by its controller."),
         _ => format!("The finalizers {names} have not been removed by their controllers."),
     };
-    let forced = "a force delete changes nothing here: it skips the wait for the kubelet, and never a finalizer";
-    let verdict = case
+    let forced = "a force delete changes nothing here: it skips the wait for the kubelet, and \
+                  never a finalizer";
+
+    let mut verdict = case
         .verdict(Proven, summary)
-        .evidence(
-            object
-                .finalizers
-                .iter()
-                .flat_map(|finalizer| ownership(case, finalizer)),
-        )
+        .evidence(pending().flat_map(|finalizer| ownership(case, finalizer)))
         .evidence(case.pod().map(|_| Evidence::new("Kubernetes", forced)))
-        .remedies(
-            object
-                .finalizers
-                .iter()
-                .map(|finalizer| remedy(case, finalizer)),
-        );
-    let may_have_controller = |finalizer: &Finalizer| {
-        let keywords = finalizers::keywords(finalizer);
-        !keywords.is_empty()
-            && case.facts.controllers.as_ref().is_none_or(|all| {
-                all.iter()
-                    .any(|controller| controller.ready > 0 && controller.resembles(&keywords))
-            })
-    };
-    let verdict = Verdict {
-        may_be_working: object.finalizers.iter().all(may_have_controller),
-        ..verdict
-    };
-    let is_built_in = |finalizer: &Finalizer| finalizers::well_known(&finalizer.name).is_some();
-    Some(if object.finalizers.iter().all(is_built_in) {
-        verdict.settling()
-    } else {
-        verdict
-    })
+        .remedies(pending().map(|finalizer| remedy(case, finalizer)));
+    verdict.may_be_working = pending().all(|finalizer| may_have_controller(case, finalizer));
+    verdict.may_settle =
+        pending().all(|finalizer| finalizers::well_known(&finalizer.name).is_some());
+    Some(verdict)
+}
+
+fn may_have_controller(case: &Case<'_>, finalizer: &Finalizer) -> bool {
+    let keywords = finalizers::keywords(finalizer);
+    let is_its_own =
+        |controller: &Controller| controller.ready > 0 && controller.resembles(&keywords);
+    let controllers = case.facts.controllers.as_ref();
+    !keywords.is_empty() && controllers.is_none_or(|all| all.iter().any(is_its_own))
 }
 
 /// A namespace's own finalizers are in its spec.
@@ -99,8 +87,8 @@ fn namespace(case: &Case<'_>) -> Option<Verdict> {
     }
     let finalize = |name: &String| {
         let step = Step::FinalizeNamespace(name.clone());
-        Remedy::new("", format!("save the empty namespace and {step}"), [step])
-            .needing(OptIn::RemoveFinalizer, [name.clone()])
+        let purpose = format!("save the empty namespace and {step}");
+        Remedy::opt_in(OptIn::RemoveFinalizer, [name.clone()], purpose, [step])
     };
     let verdict = case
         .verdict(
@@ -118,56 +106,46 @@ fn namespace(case: &Case<'_>) -> Option<Verdict> {
 /// Who owns the finalizer, whether that controller seems alive, and what removing it costs.
 fn ownership(case: &Case<'_>, finalizer: &Finalizer) -> Vec<Evidence> {
     let known = finalizers::well_known(&finalizer.name);
-    let owner = match (known, &finalizer.manager) {
-        (Some(known), _) => format!("belongs to {}; removing it {}", known.owner, known.risk),
-        (None, manager) => {
-            let origin = manager.as_ref().map_or_else(
-                || "has no recorded owner".to_owned(),
-                |manager| format!("was added by {manager}"),
-            );
-            format!(
-                "{origin}; removing it {}",
-                finalizers::risk(&finalizer.name)
-            )
-        }
+    let origin = match (known, &finalizer.manager) {
+        (Some(known), _) => format!("belongs to {}", known.owner),
+        (None, Some(manager)) => format!("was added by {manager}"),
+        (None, None) => "has no recorded owner".to_owned(),
     };
+    let risk = finalizers::risk(&finalizer.name);
     let source = format!("finalizer {}", finalizer.name);
+
+    let mut evidence = vec![Evidence::new(
+        &source,
+        format!("{origin}; removing it {risk}"),
+    )];
+    if known.is_some_and(|known| known.owner == CONTROLLER_MANAGER) {
+        evidence.extend(controller_manager(case));
+    } else if let Some(state) = controller_state(case, finalizer) {
+        evidence.push(Evidence::new(&source, state));
+    }
+    evidence
+}
+
+/// How the workload is whose name best fits the finalizer.
+fn controller_state(case: &Case<'_>, finalizer: &Finalizer) -> Option<String> {
     let keywords = finalizers::keywords(finalizer);
-    let liveness = if known.is_some_and(|known| known.owner == CONTROLLER_MANAGER) {
-        controller_manager(case)
-    } else {
-        case.facts
-            .controllers
-            .as_ref()
-            .filter(|_| !keywords.is_empty())
-            .map(|controllers| {
-                let suspects: Vec<_> = controllers
-                    .iter()
-                    .filter(|controller| controller.resembles(&keywords))
-                    .collect();
-                Evidence::new(
-                    &source,
-                    match suspects.iter().max_by_key(|controller| controller.ready) {
-                        None => format!(
-                            "its controller seems to be gone: no workload's name has {} in it",
-                            keywords.join(" or ")
-                        ),
-                        Some(best) if best.ready == 0 => format!(
-                            "its controller seems to be down: {} has no ready pod",
-                            best.id
-                        ),
-                        Some(best) => format!(
-                            "its controller seems to be alive, so read its log: {} is ready",
-                            best.id
-                        ),
-                    },
-                )
-            })
-    };
-    [Evidence::new(source, owner)]
-        .into_iter()
-        .chain(liveness)
-        .collect()
+    if keywords.is_empty() {
+        return None;
+    }
+
+    let controllers = case.facts.controllers.iter().flatten();
+    let suspects = controllers.filter(|controller| controller.resembles(&keywords));
+    let words = keywords.join(" or ");
+    Some(match suspects.max_by_key(|controller| controller.ready) {
+        None if case.facts.controllers.is_none() => return None,
+        None => format!("its controller seems to be gone: no workload's name has {words} in it"),
+        Some(Controller { id, ready: 0 }) => {
+            format!("its controller seems to be down: {id} has no ready pod")
+        }
+        Some(Controller { id, .. }) => {
+            format!("its controller seems to be alive, so read its log: {id} is ready")
+        }
+    })
 }
 
 pub(super) fn controller_manager(case: &Case<'_>) -> Option<Evidence> {
@@ -211,7 +189,7 @@ pub(super) fn removal(case: &Case<'_>, finalizer: &Finalizer) -> Remedy {
     let purpose = format!("if its controller is gone for good, save the object and {step}");
     let node = case.node();
     let is_settled = Inert::check(case.object, node, false, case.facts.taken).is_some();
-    let mut remedy = Remedy::new("", purpose, [step]);
+    let mut remedy = Remedy::new(OptIn::RemoveFinalizer.name(), purpose, [step]);
     if !is_settled && node.is_some_and(|node| node.deleted && node.view().is_none()) {
         remedy
             .consents

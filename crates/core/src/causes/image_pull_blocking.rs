@@ -1,7 +1,7 @@
 //! The pod's worker is inside an image pull.
 
 use super::prelude::*;
-use crate::facts::{Message, State};
+use crate::facts::{Container, Deletion, Message, Pod, State};
 
 pub(super) const RULE: Rule = Rule {
     page: Page {
@@ -23,77 +23,81 @@ pub(super) const RULE: Rule = Rule {
     ),
 };
 
-/// Whether a container that waits for this reason may be inside a pull.
-pub(super) fn may_pull(reason: &str) -> bool {
-    [
+/// Whether a container waits for a reason that may hide a pull.
+pub(super) fn may_be_pulling(container: &Container) -> bool {
+    const REASONS: [&str; 4] = [
         "ContainerCreating",
         "PodInitializing",
         "ErrImagePull",
         "ImagePullBackOff",
-    ]
-    .contains(&reason)
+    ];
+    matches!(&container.state, State::Waiting(reason) if REASONS.contains(&reason.as_str()))
 }
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
-    // A kubelet that has begun to stop the pod is past the pull.
-    let began = case.object.deletion.map(crate::facts::Deletion::began);
-    let is_killing = case
-        .events("FailedKillPod")
-        .chain(case.events("Killing"))
-        .any(|event| event.last.is_none() || event.last >= began);
-    let pod = case.pod().filter(|pod| !pod.is_terminal() && !is_killing)?;
-    let is_open = |pull: &&Message| {
-        let image = pull
-            .text
-            .split('"')
-            .nth(1)
-            .unwrap_or_default()
-            .trim_end_matches('\\');
-        !case
-            .events("Pulled")
-            .chain(case.events("Failed"))
-            .any(|end| end.text.contains(image) && end.last >= pull.last)
-    };
-    let has_started = !pod.containers.is_empty()
-        && pod
-            .containers
-            .iter()
-            .all(|container| container.state == State::Running);
-    let pull = case
-        .events("Pulling")
-        .find(is_open)
-        .filter(|_| !has_started);
-    let sandbox = case.pod_view().and_then(|view| {
-        view.containers
-            .seen()
-            .find(|container| container.name.is_none() && container.running)
-    });
+    let pod = case.pod()?;
+    if pod.is_terminal() || is_being_killed(case) {
+        return None;
+    }
+
+    let pull = open_pull(case, pod);
+    let sandbox = empty_sandbox(case, pod);
+    if pull.is_none() && sandbox.is_none() {
+        return None;
+    }
+
+    let name = case.node_name();
+    let summary = format!(
+        "The kubelet on {name} waits for an image pull, and will not see the deletion until it \
+         returns."
+    );
+    let aftermath = format!(
+        "image pulls on {name} stay blocked until the registry answers; restart-kubelet ends \
+         that, as does, on the node: systemctl restart kubelet"
+    );
+    let verdict = case
+        .verdict(Likely, summary)
+        .since(pull.and_then(|pull| pull.last))
+        .evidence(pull.map(|pull| case.message_evidence(pull)))
+        .evidence(sandbox)
+        .remedies([case.restart(Daemon::Kubelet), case.release()]);
+    Some(verdict.leaving(aftermath))
+}
+
+/// A kubelet that has begun to stop the pod is past the pull.
+fn is_being_killed(case: &Case<'_>) -> bool {
+    let began = case.object.deletion.map(Deletion::began);
+    let mut kills = case.events("FailedKillPod").chain(case.events("Killing"));
+    kills.any(|event| event.last.is_none() || event.last >= began)
+}
+
+/// The event of a pull that has begun and not ended.
+fn open_pull<'a>(case: &Case<'a>, pod: &Pod) -> Option<&'a Message> {
+    let is_running = |container: &Container| container.state == State::Running;
+    if !pod.containers.is_empty() && pod.containers.iter().all(is_running) {
+        return None;
+    }
+
+    case.events("Pulling").find(|pull| {
+        let image = pull.text.split('"').nth(1).unwrap_or_default();
+        let image = image.trim_end_matches('\\');
+        let mut ends = case.events("Pulled").chain(case.events("Failed"));
+        !ends.any(|end| end.text.contains(image) && end.last >= pull.last)
+    })
+}
+
+/// Events expire within hours. A sandbox that is up with its container missing then tells the same story.
+fn empty_sandbox(case: &Case<'_>, pod: &Pod) -> Option<Evidence> {
+    let mut listed = case.pod_view()?.containers.seen();
+    let sandbox = listed.find(|listed| listed.name.is_none() && listed.running)?;
     let waiting = pod
         .containers
         .iter()
-        .find(|container| matches!(&container.state, State::Waiting(reason) if may_pull(reason)));
-    // Events expire within hours. A sandbox that is up with its container missing then tells the same story.
-    let in_sandbox = sandbox.zip(waiting).map(|(sandbox, container)| {
-        case.pod_evidence(format!(
-            "sandbox {} is up, but has no container from {}",
-            crate::text::short_id(&sandbox.id),
-            container.image
-        ))
-    });
-    if pull.is_none() && in_sandbox.is_none() {
-        return None;
-    }
-    let name = case.node_name();
-    let verdict = case
-        .verdict(
-            Likely,
-            format!("The kubelet on {name} waits for an image pull, and will not see the deletion until it returns."),
-        )
-        .since(pull.and_then(|pull| pull.last))
-        .evidence(pull.map(|pull| case.message_evidence(pull)))
-        .evidence(in_sandbox)
-        .remedies([case.restart(Daemon::Kubelet), case.release()]);
-    Some(verdict.leaving(format!(
-        "image pulls on {name} stay blocked until the registry answers; restart-kubelet ends that, as does, on the node: systemctl restart kubelet"
+        .find(|container| may_be_pulling(container))?;
+
+    let id = crate::text::short_id(&sandbox.id);
+    let image = &waiting.image;
+    Some(case.pod_evidence(format!(
+        "sandbox {id} is up, but has no container from {image}"
     )))
 }

@@ -122,6 +122,10 @@ fn makers(case: &Case<'_>, mount: &Mount) -> String {
 impl Pod {
     /// The first of its host mounts that keeps private copies of other pods' mounts.
     pub fn unpropagated_mount(&self) -> Option<&HostMount> {
+        if self.is_terminal() {
+            return None;
+        }
+
         let keeps_copies = |mount: &&HostMount| {
             let path = mount
                 .path
@@ -133,10 +137,7 @@ impl Pod {
                     .iter()
                     .any(|farm| std::path::Path::new(farm).starts_with(path))
         };
-        self.host_mounts
-            .iter()
-            .find(keeps_copies)
-            .filter(|_| !self.is_terminal())
+        self.host_mounts.iter().find(keeps_copies)
     }
 }
 

@@ -28,11 +28,13 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
+    if !case.is_network_stuck() {
+        return None;
+    }
+
     let name = case.node_name();
     let summary = format!("The network plugin on {name} fails to take the pod's network down.");
-    let verdict = case
-        .verdict_from_sign(Cause::NetworkTeardownFailed, summary)
-        .filter(|_| case.is_network_stuck())?;
+    let verdict = case.verdict_from_sign(Cause::NetworkTeardownFailed, summary)?;
     let verdict = verdict
         .evidence(case.process_evidence())
         .remedies([case.release()]);

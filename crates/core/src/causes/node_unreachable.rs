@@ -1,7 +1,7 @@
 //! The API no longer hears from the node.
 
 use super::prelude::*;
-use crate::facts::Visit;
+use crate::facts::{NodeFacts, Visit};
 use crate::remedy::{Consent, Step};
 
 pub(super) const RULE: Rule = Rule {
@@ -33,47 +33,51 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     let name = case.node_name();
     let summary =
         format!("Node {name} has stopped reporting, so nothing confirms that its pods have ended.");
-    let mut fence = Remedy::new(
-        "fence",
-        "if you know that the machine is off, declare it so",
-        [Step::Wait(COLLECTOR_SECONDS)],
-    );
-    fence.consents.push(Consent::Fenced(name.to_owned()));
-    let Some(node) = case.node().filter(|_| case.is_node_silent()) else {
-        let is_heard = case
-            .node()
-            .is_some_and(|node| node.lease.is_some() || node.record.is_some());
-        return case
-            .verdict_without_visit(Cause::NodeUnreachable, summary)
-            .filter(|_| !is_heard)
-            .map(|verdict| verdict.remedies([fence]));
+    let node = match case.node() {
+        Some(node) if case.is_node_silent() => node,
+        Some(node) if node.lease.is_some() || node.record.is_some() => return None,
+        _ => {
+            let verdict = case.verdict_without_visit(Cause::NodeUnreachable, summary)?;
+            return Some(verdict.remedies([fence(name)]));
+        }
     };
-    let state = match (&node.record, node.lease) {
-        _ if node.deleted => "its Node object has been deleted".to_owned(),
-        (_, Some(lease)) => format!("its kubelet last renewed its lease at {:.0}", lease.renewed),
-        (record, None) => format!(
-            "it is not ready: {}",
-            record.as_ref().map_or("", |record| &record.ready_message)
-        ),
-    };
+
     let verdict = if node.view().is_some() {
-        let verdict = case.verdict(
-            Proven,
-            format!("Node {name} runs, but it is cut off from the API server."),
-        );
-        verdict
+        let summary = format!("Node {name} runs, but it is cut off from the API server.");
+        case.verdict(Proven, summary)
             .remedies([case.release()])
             .leaving(format!("node {name} is still cut off from the API server"))
     } else {
         let is_alive = node.has_answered || matches!(node.visit, Visit::WrongMachine(_));
         case.verdict(Likely, summary)
             .remedies([case.release()])
-            .remedies((!is_alive).then_some(fence))
+            .remedies((!is_alive).then(|| fence(name)))
     };
-    Some(
-        verdict
-            .since(node.last_heard())
-            .evidence([Evidence::new(format!("node {name}"), state)])
-            .evidence(case.process_evidence()),
-    )
+    let verdict = verdict
+        .since(node.last_heard())
+        .evidence([case.node_evidence(silence(node))])
+        .evidence(case.process_evidence());
+    Some(verdict)
+}
+
+fn fence(node: &str) -> Remedy {
+    let purpose = "if you know that the machine is off, declare it so";
+    let mut remedy = Remedy::new("fence", purpose, [Step::Wait(COLLECTOR_SECONDS)]);
+    remedy.consents.push(Consent::Fenced(node.to_owned()));
+    remedy
+}
+
+/// What the API shows of the node's silence.
+fn silence(node: &NodeFacts) -> String {
+    if node.deleted {
+        "its Node object has been deleted".to_owned()
+    } else if let Some(lease) = node.lease {
+        format!("its kubelet last renewed its lease at {:.0}", lease.renewed)
+    } else {
+        let message = node
+            .record
+            .as_ref()
+            .map_or("", |record| &record.ready_message);
+        format!("it is not ready: {message}")
+    }
 }

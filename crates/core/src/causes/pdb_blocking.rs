@@ -42,14 +42,14 @@ pub(super) const RULE: Rule = Rule {
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     let Some(Refusal::Exhausted(budget)) = eviction::refusal(case.object, &case.facts.budgets)
     else {
-        let verdict = case.verdict_from_sign(
-            Cause::PdbBlocking,
-            "A disruption budget keeps refusing the eviction.",
-        );
-        return verdict.filter(|_| {
-            case.latest_sign(Cause::EvictionRefusedNamespaceTerminating)
-                .is_none()
-        });
+        if case
+            .latest_sign(Cause::EvictionRefusedNamespaceTerminating)
+            .is_some()
+        {
+            return None;
+        }
+        let summary = "A disruption budget keeps refusing the eviction.";
+        return case.verdict_from_sign(Cause::PdbBlocking, summary);
     };
     let summary = format!(
         "The disruption budget {} allows no eviction, so the node cannot be drained.",

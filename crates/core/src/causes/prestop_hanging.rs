@@ -43,11 +43,14 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
                 .remedies([shorten]),
         );
     }
+    if case.is_node_silent() {
+        return None;
+    }
+
     let deletion = case.object.deletion?;
     let container = case
         .object
-        .lingering_hook(case.facts.taken, case.facts.overdue)
-        .filter(|_| !case.is_node_silent())?;
+        .lingering_hook(case.facts.taken, case.facts.overdue)?;
     let hook = case
         .processes()
         .find(|process| process.joined && process.container == container.id);

@@ -35,9 +35,10 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
             .messages
             .iter()
             .any(|message| message.sign == Some(Cause::CgroupFrozen));
-        return case
-            .verdict_without_visit(Cause::ProcessUnkillable, summary)
-            .filter(|_| !is_frozen);
+        if is_frozen {
+            return None;
+        }
+        return case.verdict_without_visit(Cause::ProcessUnkillable, summary);
     }
     let pid = case
         .processes()
@@ -58,11 +59,12 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
 
 /// The processes that have been killed and sleep on. In a frozen cgroup they only wait for the thaw.
 pub(super) fn sleepers(case: &Case<'_>) -> Vec<Evidence> {
+    if !case.frozen().is_empty() {
+        return Vec::new();
+    }
+
     let describe = |process: &unwedge_protocol::view::Process| {
-        let blocked = process
-            .blocked
-            .as_ref()
-            .filter(|_| process.dying && case.frozen().is_empty())?;
+        let blocked = process.blocked.as_ref()?;
         let channel = blocked.wait_channel.as_deref().unwrap_or("the kernel");
         let filesystem = blocked
             .filesystem
@@ -73,5 +75,8 @@ pub(super) fn sleepers(case: &Case<'_>) -> Vec<Evidence> {
             "{process} has been killed, but sleeps in {channel}{filesystem}"
         )))
     };
-    case.processes().filter_map(describe).collect()
+    case.processes()
+        .filter(|process| process.dying)
+        .filter_map(describe)
+        .collect()
 }

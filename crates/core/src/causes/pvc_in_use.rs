@@ -34,12 +34,13 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         _ => return None,
     };
     let Some(user) = users.first() else {
-        return case
-            .verdict_from_sign(
-                Cause::PvcInUse,
-                "The claim is protected, so some pod still names it.",
-            )
-            .filter(|_| !case.is_waiting);
+        if case.is_waiting {
+            return None;
+        }
+        return case.verdict_from_sign(
+            Cause::PvcInUse,
+            "The claim is protected, so some pod still names it.",
+        );
     };
     let command = format!(
         "kubectl delete {} {}{}",

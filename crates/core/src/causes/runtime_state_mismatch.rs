@@ -1,6 +1,9 @@
 //! The runtime's records disagree with what runs.
 
+use unwedge_protocol::view::{Container, PodView, Process};
+
 use super::prelude::*;
+use crate::report::Confidence;
 use crate::text::short_id;
 
 pub(super) const RULE: Rule = Rule {
@@ -36,60 +39,54 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         "The runtime on {} has lost track of a container, so it cannot stop it.",
         case.node_name()
     );
-    let remedies = [
+    let verdict = match case.pod_view() {
+        None => case.verdict_from_sign(Cause::RuntimeStateMismatch, summary)?,
+        Some(view) => {
+            let (confidence, evidence) = mismatch(case, view)?;
+            case.verdict(confidence, summary)
+                .evidence([evidence])
+                .evidence(case.process_evidence())
+        }
+    };
+    Some(verdict.remedies([
         Remedy::stop(),
         case.restart(Daemon::Runtime),
         case.release(),
-    ];
-    let Some(view) = case.pod_view() else {
-        return Some(
-            case.verdict_from_sign(Cause::RuntimeStateMismatch, summary)?
-                .remedies(remedies),
-        );
+    ]))
+}
+
+/// Where the runtime's list disagrees with what the node shows.
+fn mismatch(case: &Case<'_>, view: &PodView) -> Option<(Confidence, Evidence)> {
+    let is_running = |container: &&Container| container.running && container.name.is_some();
+    let running: Vec<&Container> = view.containers.seen().filter(is_running).collect();
+    let listed_but = |container: &Container, fact: &str| {
+        let id = short_id(&container.id);
+        case.pod_evidence(format!("container {id} is listed as running, but {fact}"))
     };
-    let running = || {
-        view.containers
-            .seen()
-            .filter(|container| container.running && container.name.is_some())
-    };
-    let (confidence, evidence) = if let Some((id, lost)) =
-        running().find_map(|container| Some((&container.id, container.lost_state.as_ref()?)))
-    {
-        (
-            Proven,
-            case.pod_evidence(format!(
-                "container {} is listed as running, but its state in {lost} is gone",
-                short_id(id)
-            )),
-        )
-    } else if view.shims.iter().any(|shim| shim.hung) {
-        return None;
-    } else {
-        let processes = view.processes.known()?;
-        let is_empty = |id: &String| {
-            processes
-                .iter()
-                .all(|process| process.container.as_ref().is_some_and(|other| other != id))
-        };
-        match running().find(|container| is_empty(&container.id)) {
-            Some(container) => (
-                Likely,
-                case.pod_evidence(format!(
-                    "container {} is listed as running, but has no process",
-                    short_id(&container.id)
-                )),
-            ),
-            None => (
-                Likely,
-                case.sign_evidence(Cause::RuntimeStateMismatch)
-                    .filter(|_| running().next().is_some())?,
-            ),
+
+    for container in &running {
+        if let Some(state) = &container.lost_state {
+            return Some((
+                Proven,
+                listed_but(container, &format!("its state in {state} is gone")),
+            ));
         }
-    };
-    Some(
-        case.verdict(confidence, summary)
-            .evidence([evidence])
-            .evidence(case.process_evidence())
-            .remedies(remedies),
-    )
+    }
+    if running.is_empty() || view.shims.iter().any(|shim| shim.hung) {
+        return None;
+    }
+
+    let processes = view.processes.known()?;
+    for container in &running {
+        let may_be_its = |process: &Process| {
+            process
+                .container
+                .as_ref()
+                .is_none_or(|id| *id == container.id)
+        };
+        if !processes.iter().any(may_be_its) {
+            return Some((Likely, listed_but(container, "has no process")));
+        }
+    }
+    Some((Likely, case.sign_evidence(Cause::RuntimeStateMismatch)?))
 }

@@ -1,8 +1,10 @@
 //! The container runtime is down.
 
-use unwedge_protocol::view::Health;
+use jiff::Timestamp;
+use unwedge_protocol::view::{Health, NodeView, Runtime};
 
 use super::prelude::*;
+use crate::facts::{Message, NodeRecord};
 
 pub(super) const RULE: Rule = Rule {
     page: Page {
@@ -32,59 +34,75 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
-    let name = case.node_name();
-    let summary =
-        format!("The container runtime on {name} is down, so the kubelet cannot stop its pods.");
-    let record = case
-        .node()
-        .and_then(|node| node.record.as_ref())
-        .filter(|record| record.ready == "False");
-    let first_sign = || {
-        case.signs_on_node(Cause::RuntimeUnreachable)
-            .filter_map(|(_, message)| message.first)
-            .min()
-    };
-    let verdict = if let Some(view) = case.node_view() {
-        let runtime = &view.runtime;
-        let Health::Unreachable(error) = &runtime.health else {
-            return None;
-        };
-        case.verdict(Proven, summary)
-            .since(runtime.failing_since.or_else(first_sign).or(record.and_then(|record| record.ready_since)))
-            .evidence([case.node_evidence(format!("{}: {error}", runtime.socket))])
-            .evidence(
-                view.full_disks
-                    .iter()
-                    .map(|directory| case.node_evidence(format!("the filesystem of {directory} is full"))),
-            )
-            .evidence(case.process_evidence())
-            .leaving(format!(
-                "the container runtime on {name} is still down; start it there with: systemctl start {}",
-                runtime.service
-            ))
-    } else if let Some(record) = record.filter(|record| {
-        Cause::signalled_by(&record.ready_message) == Some(Cause::RuntimeUnreachable)
-    }) {
-        case.verdict(Likely, summary)
-            .since(first_sign().or(record.ready_since))
-            .evidence([case.node_evidence(&record.ready_message)])
-    } else {
-        // One pod's error speaks for all on its node, unless this one has an error of its own.
-        let (object, message) = case
-            .signs_on_node(Cause::RuntimeUnreachable)
-            .min_by_key(|(other, _)| other.id != case.object.id)?;
-        if object.id != case.object.id
-            && case
-                .object
-                .messages
-                .iter()
-                .any(|message| !message.unlinked && message.sign.is_some_and(Cause::is_on_node))
-        {
-            return None;
-        }
-        case.verdict(Likely, summary)
-            .since(first_sign())
-            .evidence([Case { object, ..*case }.message_evidence(message)])
+    let summary = format!(
+        "The container runtime on {} is down, so the kubelet cannot stop its pods.",
+        case.node_name()
+    );
+    let verdict = match case.node_view() {
+        Some(view) => from_visit(case, view, summary)?,
+        None => from_signs(case, summary)?,
     };
     Some(verdict.remedies([case.restart(Daemon::Runtime), case.release()]))
+}
+
+fn from_visit(case: &Case<'_>, view: &NodeView, summary: String) -> Option<Verdict> {
+    let Runtime {
+        socket,
+        service,
+        health,
+        failing_since,
+    } = &view.runtime;
+    let Health::Unreachable(error) = health else {
+        return None;
+    };
+
+    let unready_since = unready_node(case).and_then(|record| record.ready_since);
+    let full =
+        |directory: &String| case.node_evidence(format!("the filesystem of {directory} is full"));
+    let aftermath = format!(
+        "the container runtime on {} is still down; start it there with: systemctl start {service}",
+        case.node_name()
+    );
+    let verdict = case
+        .verdict(Proven, summary)
+        .since(failing_since.or(first_sign(case)).or(unready_since))
+        .evidence([case.node_evidence(format!("{socket}: {error}"))])
+        .evidence(view.full_disks.iter().map(full))
+        .evidence(case.process_evidence());
+    Some(verdict.leaving(aftermath))
+}
+
+fn from_signs(case: &Case<'_>, summary: String) -> Option<Verdict> {
+    let verdict = case.verdict(Likely, summary);
+    if let Some(record) = unready_node(case)
+        && Cause::signalled_by(&record.ready_message) == Some(Cause::RuntimeUnreachable)
+    {
+        let verdict = verdict.since(first_sign(case).or(record.ready_since));
+        return Some(verdict.evidence([case.node_evidence(&record.ready_message)]));
+    }
+
+    // One pod's error speaks for all on its node, unless this one has an error of its own.
+    let signs = case.signs_on_node(Cause::RuntimeUnreachable);
+    let (object, message) = signs.min_by_key(|(other, _)| other.id != case.object.id)?;
+    let is_own_error =
+        |message: &Message| !message.unlinked && message.sign.is_some_and(Cause::is_on_node);
+    if object.id != case.object.id && case.object.messages.iter().any(is_own_error) {
+        return None;
+    }
+
+    let evidence = Case { object, ..*case }.message_evidence(message);
+    Some(verdict.since(first_sign(case)).evidence([evidence]))
+}
+
+/// The pod's node, if its kubelet is alive and says that it is not ready.
+fn unready_node<'a>(case: &Case<'a>) -> Option<&'a NodeRecord> {
+    case.node()?
+        .record
+        .as_ref()
+        .filter(|record| record.ready == "False")
+}
+
+fn first_sign(case: &Case<'_>) -> Option<Timestamp> {
+    let signs = case.signs_on_node(Cause::RuntimeUnreachable);
+    signs.filter_map(|(_, message)| message.first).min()
 }

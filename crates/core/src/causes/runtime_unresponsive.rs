@@ -1,6 +1,6 @@
 //! The runtime, or the pod's shim, accepts calls and never answers.
 
-use unwedge_protocol::view::Health;
+use unwedge_protocol::view::{Health, PodView, Runtime};
 
 use super::prelude::*;
 
@@ -36,53 +36,68 @@ pub(super) const RULE: Rule = Rule {
 const STOP: &str = r"(?i)Kill(?:Container|PodSandbox)|Stop(?:Container|PodSandbox)|stopping the (?:container|pod)|(?:stop|kill) (?:container|sandbox)|error killing pod|termination failed";
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
-    let name = case.node_name();
-    let whole = format!("The container runtime on {name} accepts calls and does not answer them.");
-    let without_daemon = [case.restart(Daemon::Runtime), case.release()];
-    let Some(node) = case.node_view() else {
-        let record = case.node()?.record.as_ref()?;
-        let is_hung = record.ready == "False"
-            && Cause::signalled_by(&record.ready_message) == Some(Cause::RuntimeUnresponsive);
-        let verdict = case
-            .verdict(Likely, whole)
-            .since(record.ready_since)
-            .evidence([case.node_evidence(&record.ready_message)]);
-        return is_hung.then(|| verdict.remedies(without_daemon));
+    let summary = format!(
+        "The container runtime on {} accepts calls and does not answer them.",
+        case.node_name()
+    );
+    let verdict = match (case.node_view(), case.pod_view()) {
+        (None, _) => from_condition(case, summary)?,
+        (Some(_), None) => return None,
+        (Some(node), Some(_)) if node.runtime.health == Health::Unresponsive => {
+            hung_daemon(case, &node.runtime, summary)
+        }
+        (Some(_), Some(view)) => hung_shim(case, view)?,
     };
-    let view = case.pod_view()?;
-    let verdict = if node.runtime.health == Health::Unresponsive {
-        case.verdict(Proven, whole)
-            .evidence([case.node_evidence(format!("{} let a call time out", node.runtime.socket))])
-            .leaving(format!(
-                "the container runtime on {name} still hangs; restart it there with: systemctl restart {}",
-                node.runtime.service
-            ))
-    } else {
-        let (confidence, evidence) = match view.shims.iter().find(|shim| shim.hung) {
-            Some(shim) => (
-                Proven,
-                case.pod_evidence(format!("its shim, {}, does not answer", shim.process)),
-            ),
-            None => (
-                Likely,
-                case.sign_evidence(Cause::RuntimeUnresponsive)
-                    .filter(|_| view.containers.seen().any(|container| container.running))?,
-            ),
-        };
-        case.verdict(
-            confidence,
-            format!("The shim that looks after the pod on {name} does not answer."),
+    let remedies = [case.restart(Daemon::Runtime), case.release()];
+    Some(verdict.evidence(case.process_evidence()).remedies(remedies))
+}
+
+fn from_condition(case: &Case<'_>, summary: String) -> Option<Verdict> {
+    let record = case.node()?.record.as_ref()?;
+    let sign = Cause::signalled_by(&record.ready_message);
+    if record.ready != "False" || sign != Some(Cause::RuntimeUnresponsive) {
+        return None;
+    }
+
+    let verdict = case.verdict(Likely, summary).since(record.ready_since);
+    Some(verdict.evidence([case.node_evidence(&record.ready_message)]))
+}
+
+fn hung_daemon(case: &Case<'_>, runtime: &Runtime, summary: String) -> Verdict {
+    let Runtime {
+        socket, service, ..
+    } = runtime;
+    let aftermath = format!(
+        "the container runtime on {} still hangs; restart it there with: systemctl restart \
+         {service}",
+        case.node_name()
+    );
+    case.verdict(Proven, summary)
+        .evidence([case.node_evidence(format!("{socket} let a call time out"))])
+        .leaving(aftermath)
+}
+
+fn hung_shim(case: &Case<'_>, view: &PodView) -> Option<Verdict> {
+    let (confidence, evidence) = if let Some(shim) = view.shims.iter().find(|shim| shim.hung) {
+        (
+            Proven,
+            case.pod_evidence(format!("its shim, {}, does not answer", shim.process)),
         )
-        .evidence([evidence])
-        .remedies([Remedy::unblock(
-            "end-shim",
-            "stop the pod, then end its shim",
-            [Action::Stop, Action::EndShim],
-        )])
+    } else if view.containers.seen().any(|container| container.running) {
+        (Likely, case.sign_evidence(Cause::RuntimeUnresponsive)?)
+    } else {
+        return None;
     };
+
+    let summary = format!(
+        "The shim that looks after the pod on {} does not answer.",
+        case.node_name()
+    );
+    let actions = [Action::Stop, Action::EndShim];
+    let remedy = Remedy::unblock("end-shim", "stop the pod, then end its shim", actions);
     Some(
-        verdict
-            .evidence(case.process_evidence())
-            .remedies(without_daemon),
+        case.verdict(confidence, summary)
+            .evidence([evidence])
+            .remedies([remedy]),
     )
 }

@@ -28,13 +28,15 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
+    if case.is_stopped() {
+        return None;
+    }
+
     let summary = format!(
         "A security profile on {} keeps the runtime from signalling the container.",
         case.node_name()
     );
-    let verdict = case
-        .verdict_from_sign(Cause::SignalDenied, summary)
-        .filter(|_| !case.is_stopped())?;
+    let verdict = case.verdict_from_sign(Cause::SignalDenied, summary)?;
     Some(
         verdict
             .evidence(case.process_evidence())

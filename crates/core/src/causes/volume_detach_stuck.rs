@@ -1,7 +1,7 @@
 //! A volume stays attached to a node.
 
 use super::prelude::*;
-use crate::facts::Detail;
+use crate::facts::{Detail, Object};
 
 pub(super) const RULE: Rule = Rule {
     page: Page {
@@ -29,56 +29,43 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
-    let attachments = || case.live_blockers().chain([case.object]);
-    let attached = attachments()
-        .filter(|_| !case.is_waiting)
-        .find_map(|object| match &object.detail {
-            Detail::Attachment {
-                node,
-                volume,
-                driver,
-            } if !node.is_empty() => Some((object, node, volume, driver)),
-            _ => None,
-        });
-    let Some((attachment, node, volume, driver)) = attached else {
-        let verdict = case.verdict_from_sign(
-            Cause::VolumeDetachStuck,
-            "The deletion waits for a volume that is still attached to the node.",
-        )?;
-        return Some(Verdict {
-            node: case.object.node().map(str::to_owned),
-            ..verdict
-        });
+    if !case.is_waiting {
+        let mut objects = case.live_blockers().chain([case.object]);
+        if let Some(verdict) = objects.find_map(|object| attached(case, object)) {
+            return Some(verdict);
+        }
+    }
+
+    let summary = "The deletion waits for a volume that is still attached to the node.";
+    let mut verdict = case.verdict_from_sign(Cause::VolumeDetachStuck, summary)?;
+    verdict.node = case.object.node().map(str::to_owned);
+    Some(verdict)
+}
+
+/// The verdict that `attachment` gives, if it is one and names its node.
+fn attached(case: &Case<'_>, attachment: &Object) -> Option<Verdict> {
+    let Detail::Attachment { volume, driver, .. } = &attachment.detail else {
+        return None;
     };
-    let is_own = attachment.id == case.object.id;
-    let verdict = case
-        .verdict(
-            if attachment.messages.is_empty() {
-                Likely
-            } else {
-                Proven
-            },
-            format!("The CSI driver {driver} has not detached a volume from {node}."),
-        )
-        .evidence([Evidence::new(
-            attachment.id.to_string(),
-            format!("attaches {volume} to {node}"),
-        )])
-        .evidence(
-            attachment
-                .messages
-                .iter()
-                .map(|message| case.message_evidence(message)),
-        )
-        .remedies(
-            case.object
-                .finalizers
-                .iter()
-                .filter(|_| is_own)
-                .map(|finalizer| super::finalizer_pending::removal(case, finalizer)),
-        );
-    Some(Verdict {
-        node: Some(node.clone()),
-        ..verdict
-    })
+    let node = attachment.node()?;
+    let errors = &attachment.messages;
+
+    let summary = format!("The CSI driver {driver} has not detached a volume from {node}.");
+    let fact = Evidence::new(
+        attachment.id.to_string(),
+        format!("attaches {volume} to {node}"),
+    );
+    let mut verdict = case
+        .verdict(if errors.is_empty() { Likely } else { Proven }, summary)
+        .evidence([fact])
+        .evidence(errors.iter().map(|error| case.message_evidence(error)));
+    verdict.node = Some(node.to_owned());
+
+    if attachment.id == case.object.id {
+        let removal = |finalizer| super::finalizer_pending::removal(case, finalizer);
+        verdict
+            .remedies
+            .extend(attachment.finalizers.iter().map(removal));
+    }
+    Some(verdict)
 }

@@ -45,99 +45,102 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     let name = case.node_name();
     let sign = case.latest_sign(Cause::VolumeUnmountFailed);
     let lacks_driver = sign.is_some_and(|message| message.text.contains("registered CSI drivers"));
-    let summary = match lacks_driver {
-        true => format!(
-            "A volume cannot be unmounted, because its CSI driver is not running on {name}."
-        ),
-        false => format!("The kubelet on {name} cannot unmount a volume."),
+    let summary = if lacks_driver {
+        format!("A volume cannot be unmounted, because its CSI driver is not running on {name}.")
+    } else {
+        format!("The kubelet on {name} cannot unmount a volume.")
     };
+
     if case.pod_view().is_none() {
-        return Some(
-            case.verdict_from_sign(Cause::VolumeUnmountFailed, summary)?
-                .remedies([case.release()]),
-        );
+        let verdict = case.verdict_from_sign(Cause::VolumeUnmountFailed, summary)?;
+        return Some(verdict.remedies([case.release()]));
     }
-    let mounts: Vec<&Mount> = case
-        .mounts()
-        .filter(|mount| mount.foreign.is_none() && mount.role == Role::Volume)
-        .collect();
-    let held: Vec<&Mount> = mounts
-        .iter()
-        .copied()
-        .filter(|mount| !mount.holders.is_empty())
-        .collect();
-    let holders = |mount: &Mount| {
-        few(mount
-            .holders
-            .iter()
-            .map(|holder| case.describe_holder(holder)))
-    };
-    let verdict = if !case.is_stopped() {
+    if !case.is_stopped() {
         return None;
-    } else if let Some(dead) = mounts.iter().find(|mount| mount.dead) {
-        let purpose = "bring the server back, or else give up the unwritten data";
-        case.verdict(
-            Proven,
-            format!("A volume on {name} cannot be unmounted, because its server does not answer."),
-        )
-        .evidence([case.pod_evidence(format!(
-            "{} ({} from {}) fails or hangs",
-            dead.path, dead.fs_type, dead.source
-        ))])
-        .remedies([case.command_on_node(
-            "force-unmount",
-            purpose,
-            format!("umount -f {}", quote(&dead.path)),
-        )])
-    } else if !held.is_empty() {
-        let is_memory = held.iter().all(|mount| !mount.persistent);
-        let detach = Remedy::unblock(
-            "detach",
-            "detach the memory volume; its holder runs on",
-            [Action::Unmount(MountSet::Memory)],
-        );
-        case.verdict(
-            Proven,
-            format!("A process on {name} keeps one of the pod's volumes busy."),
-        )
-        .evidence(held.iter().map(|mount| {
-            case.pod_evidence(format!(
-                "{} has something open in {}",
-                holders(mount),
-                mount.path
-            ))
-        }))
-        .remedies(
-            is_memory
-                .then(|| [detach, case.release()])
-                .into_iter()
-                .flatten(),
-        )
-        .remedies(case.stop_holders())
-    } else if lacks_driver
-        || (!mounts.is_empty() && (sign.is_some() || case.pod().is_some_and(Pod::is_terminal)))
-    {
-        let mounted = mounts
-            .iter()
-            .map(|mount| case.pod_evidence(format!("{} is still mounted", mount.path)));
-        // An unmount that propagates to a busy copy fails too.
-        let copies = case
-            .mounts()
-            .filter(|mount| mount.foreign.is_some() && !mount.holders.is_empty());
-        let copies = copies.map(|mount| {
-            case.pod_evidence(format!(
-                "{} has something open in its copy, {}",
-                holders(mount),
-                mount.path
-            ))
-        });
-        // The kubelet's next attempt can be two minutes away, and with the obstacle gone it would succeed.
-        case.verdict(Likely, summary)
-            .evidence(mounted)
-            .evidence(copies)
-            .remedies([Remedy::patience(), case.release()])
+    }
+
+    let is_volume = |mount: &&Mount| mount.foreign.is_none() && mount.role == Role::Volume;
+    let mounts: Vec<&Mount> = case.mounts().filter(is_volume).collect();
+    let has_tried = sign.is_some() || case.pod().is_some_and(Pod::is_terminal);
+    let verdict = if let Some(dead) = mounts.iter().find(|mount| mount.dead) {
+        dead_server(case, dead)
+    } else if mounts.iter().any(|mount| is_held(mount)) {
+        busy(case, &mounts)
+    } else if lacks_driver || (has_tried && !mounts.is_empty()) {
+        still_mounted(case, &mounts, summary)
     } else {
         return None;
     };
     Some(verdict.evidence(case.sign_evidence(Cause::VolumeUnmountFailed)))
+}
+
+fn dead_server(case: &Case<'_>, mount: &Mount) -> Verdict {
+    let Mount {
+        path,
+        fs_type,
+        source,
+        ..
+    } = mount;
+    let summary = format!(
+        "A volume on {} cannot be unmounted, because its server does not answer.",
+        case.node_name()
+    );
+    let evidence = case.pod_evidence(format!("{path} ({fs_type} from {source}) fails or hangs"));
+
+    let purpose = "bring the server back, or else give up the unwritten data";
+    let remedy = case.command_on_node(
+        "force-unmount",
+        purpose,
+        format!("umount -f {}", quote(path)),
+    );
+    case.verdict(Proven, summary)
+        .evidence([evidence])
+        .remedies([remedy])
+}
+
+fn busy(case: &Case<'_>, mounts: &[&Mount]) -> Verdict {
+    let held = || mounts.iter().filter(|mount| is_held(mount));
+    let summary = format!(
+        "A process on {} keeps one of the pod's volumes busy.",
+        case.node_name()
+    );
+    let mut verdict = case
+        .verdict(Proven, summary)
+        .evidence(held().map(|mount| open_in(case, mount, "")));
+
+    if held().all(|mount| !mount.persistent) {
+        let purpose = "detach the memory volume; its holder runs on";
+        let detach = Remedy::unblock("detach", purpose, [Action::Unmount(MountSet::Memory)]);
+        verdict = verdict.remedies([detach, case.release()]);
+    }
+    verdict.remedies(case.stop_holders())
+}
+
+fn still_mounted(case: &Case<'_>, mounts: &[&Mount], summary: String) -> Verdict {
+    let mounted = |mount: &&Mount| case.pod_evidence(format!("{} is still mounted", mount.path));
+    // An unmount that propagates to a busy copy fails too.
+    let copies = case
+        .mounts()
+        .filter(|mount| mount.foreign.is_some() && is_held(mount));
+
+    // The kubelet's next attempt can be two minutes away, and with the obstacle gone it would succeed.
+    case.verdict(Likely, summary)
+        .evidence(mounts.iter().map(mounted))
+        .evidence(copies.map(|mount| open_in(case, mount, "its copy, ")))
+        .remedies([Remedy::patience(), case.release()])
+}
+
+fn is_held(mount: &Mount) -> bool {
+    !mount.holders.is_empty()
+}
+
+fn open_in(case: &Case<'_>, mount: &Mount, lead: &str) -> Evidence {
+    let holders = few(mount
+        .holders
+        .iter()
+        .map(|holder| case.describe_holder(holder)));
+    case.pod_evidence(format!(
+        "{holders} has something open in {lead}{}",
+        mount.path
+    ))
 }

@@ -37,42 +37,18 @@ pub(super) const RULE: Rule = Rule {
 const KUBELET_RETRY_SECONDS: u64 = 30;
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
-    let sign = case.latest_sign(Cause::WebhookBlocking);
-    let is_on_node = case.stage() == Stage::Node;
-    let is_next = match is_on_node {
-        true => case.is_stopped() || case.pod().is_some_and(Pod::is_terminal),
-        false => !case.is_waiting && !case.object.finalizers.is_empty(),
-    };
-    let is_named = |webhook: &&Webhook| {
-        sign.is_some_and(|message| {
-            message
-                .text
-                .replace('\\', "")
-                .contains(&format!("\"{}\"", webhook.name))
-        })
-    };
-    let dead = case
-        .webhooks(if is_on_node { "DELETE" } else { "UPDATE" })
-        .filter(|webhook| is_next && is_dead(webhook));
-    let Some(webhook) = case
-        .facts
-        .webhooks
-        .iter()
-        .filter(is_named)
-        .chain(dead)
-        .next()
-    else {
+    let named = named_in_error(case);
+    let Some(webhook) = named.or_else(|| dead_in_the_way(case)) else {
         // On a node that was read, an error that names no webhook of today's is one that has passed.
-        let verdict = case.verdict_without_visit(
-            Cause::WebhookBlocking,
-            "A webhook fails or refuses a request that the deletion needs.",
-        )?;
+        let summary = "A webhook fails or refuses a request that the deletion needs.";
+        let verdict = case.verdict_without_visit(Cause::WebhookBlocking, summary)?;
         return Some(Verdict {
             node: None,
             ..verdict.settling()
         });
     };
-    let confidence = if is_named(&webhook) || !webhook.has_conditions {
+
+    let confidence = if named.is_some() || !webhook.has_conditions {
         Proven
     } else {
         Likely
@@ -82,37 +58,56 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     } else {
         "refuses"
     };
-    let step = SharedStep::RemoveWebhook(Box::new(webhook.clone()));
-    let patience = if case.pod().is_some() {
-        KUBELET_RETRY_SECONDS
-    } else {
-        NAMESPACE_PATIENCE_SECONDS
-    };
-    // A finalizer's controller may be gone too, and then there is nothing to wait for.
-    let wait = (is_on_node || case.object.finalizers.is_empty()).then_some(Step::Wait(patience));
-    let remove = Remedy::new(
-        "",
-        format!("if it is gone for good, {step}"),
-        [Step::Shared(step)].into_iter().chain(wait),
-    )
-    .needing(
-        OptIn::RemoveWebhook,
-        [webhook.configuration.name.clone(), webhook.name.clone()],
+    let summary = format!(
+        "The webhook {} {how} the last step of the deletion.",
+        webhook.name
     );
-    let verdict = case.verdict(
-        confidence,
-        format!(
-            "The webhook {} {how} the last step of the deletion.",
-            webhook.name
-        ),
-    );
+    let verdict = case
+        .verdict(confidence, summary)
+        .evidence(backend(webhook))
+        .evidence(case.sign_evidence(Cause::WebhookBlocking))
+        .remedies([removal(case, webhook)]);
     Some(Verdict {
         node: None,
         ..verdict
-            .evidence(backend(webhook))
-            .evidence(case.sign_evidence(Cause::WebhookBlocking))
-            .remedies([remove])
     })
+}
+
+fn named_in_error<'a>(case: &Case<'a>) -> Option<&'a Webhook> {
+    let error = case
+        .latest_sign(Cause::WebhookBlocking)?
+        .text
+        .replace('\\', "");
+    let is_named = |webhook: &&Webhook| error.contains(&format!("\"{}\"", webhook.name));
+    case.facts.webhooks.iter().find(is_named)
+}
+
+/// A dead webhook that is asked about the request which the deletion needs next.
+fn dead_in_the_way<'a>(case: &Case<'a>) -> Option<&'a Webhook> {
+    let has_ended = case.is_stopped() || case.pod().is_some_and(Pod::is_terminal);
+    let operation = match case.stage() {
+        Stage::Node if has_ended => "DELETE",
+        Stage::Api if !case.is_waiting && !case.object.finalizers.is_empty() => "UPDATE",
+        _ => return None,
+    };
+    case.webhooks(operation).find(|webhook| is_dead(webhook))
+}
+
+fn removal(case: &Case<'_>, webhook: &Webhook) -> Remedy {
+    let step = SharedStep::RemoveWebhook(Box::new(webhook.clone()));
+    let purpose = format!("if it is gone for good, {step}");
+    let mut steps = vec![Step::Shared(step)];
+
+    // A finalizer's controller may be gone too, and then there is nothing to wait for.
+    if case.stage() == Stage::Node || case.object.finalizers.is_empty() {
+        steps.push(Step::Wait(match case.pod() {
+            Some(_) => KUBELET_RETRY_SECONDS,
+            None => NAMESPACE_PATIENCE_SECONDS,
+        }));
+    }
+
+    let names = [webhook.configuration.name.clone(), webhook.name.clone()];
+    Remedy::opt_in(OptIn::RemoveWebhook, names, purpose, steps)
 }
 
 fn is_dead(webhook: &Webhook) -> bool {
@@ -120,14 +115,12 @@ fn is_dead(webhook: &Webhook) -> bool {
 }
 
 fn backend(webhook: &Webhook) -> Option<Evidence> {
-    let service = webhook.service.as_ref().filter(|_| is_dead(webhook))?;
-    Some(Evidence::new(
-        webhook.configuration.to_string(),
-        format!(
-            "{} fails closed, and {service} has no ready endpoint",
-            webhook.name
-        ),
-    ))
+    let service = webhook.service.as_ref()?;
+    let text = format!(
+        "{} fails closed, and {service} has no ready endpoint",
+        webhook.name
+    );
+    is_dead(webhook).then(|| Evidence::new(webhook.configuration.to_string(), text))
 }
 
 fn hazards(facts: &Facts) -> Vec<(Reference, Verdict)> {

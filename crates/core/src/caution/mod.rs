@@ -55,7 +55,7 @@ pub enum Withheld {
         "it still runs, and {budget} needs {needed} pods, where only {others} others are serving"
     )]
     Budget {
-        /// The budget.
+        /// The budget that would be broken.
         budget: Reference,
         /// How many pods it needs.
         needed: i64,

@@ -1,4 +1,6 @@
 //! kubectl's filters, with its own words, since scripts look for them.
+//!
+//! See <https://github.com/kubernetes/kubectl/blob/v0.34.3/pkg/drain/filters.go>.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -44,7 +46,7 @@ impl Object {
 }
 
 impl Filters {
-    /// `orphans` holds the UIDs of the pods whose DaemonSet no longer exists.
+    /// Decides what a drain does with each pod. `orphans` holds the UIDs of the pods whose DaemonSet no longer exists.
     pub fn sort(
         self,
         pods: impl IntoIterator<Item = Object>,
@@ -77,10 +79,13 @@ impl Filters {
     }
 
     fn fate(self, object: &Object, is_orphan: bool, now: Timestamp) -> Fate {
-        let Some(pod) = object.pod().filter(|_| !self.skips(object, now)) else {
-            return Fate::Leave(None);
+        let pod = match object.pod() {
+            Some(pod) if !self.skips(object, now) => pod,
+            _ => return Fate::Leave(None),
         };
-        match object.daemon_set().filter(|_| !pod.is_terminal()) {
+
+        match object.daemon_set() {
+            Some(_) if pod.is_terminal() => {}
             Some(owner) if is_orphan && !self.force => {
                 return Fate::Refuse(format!("daemonsets.apps {:?} not found", owner.name));
             }

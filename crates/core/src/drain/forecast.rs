@@ -32,103 +32,64 @@ impl Forecast {
         let mut charged: BTreeMap<&Reference, (&Budget, Vec<&Object>)> = BTreeMap::new();
         for (node, sorting) in &self.nodes {
             for (reason, pods) in &sorting.refused {
-                let verdict = verdict(
-                    Cause::DrainPrecheckRefused,
-                    format!("The drain would not start: cannot delete {reason}."),
-                );
-                let flag = reason
-                    .split(' ')
-                    .find(|word| word.starts_with("--"))
-                    .unwrap_or("--force");
-                let remedy = Remedy::manual(
-                    "override",
-                    "if these pods may go, say so",
-                    format!("unwedge drain {} {flag}", quote(node)),
-                );
-                diagnosis.hazards.extend(pods.iter().map(|pod| {
-                    (
-                        pod.clone(),
-                        Verdict {
-                            node: Some(node.clone()),
-                            ..verdict.clone()
-                        }
-                        .remedies([remedy.clone()]),
-                    )
-                }));
+                let verdict = precheck_refused(node, reason);
+                diagnosis
+                    .hazards
+                    .extend(pods.iter().map(|pod| (pod.clone(), verdict.clone())));
             }
+
             for pod in &sorting.taken {
                 match eviction::charge(pod, &self.budgets) {
-                    Ok(Some(budget)) => charged
-                        .entry(&budget.id)
-                        .or_insert((budget, Vec::new()))
-                        .1
-                        .push(pod),
-                    Err(Refusal::Overlap(budgets)) => {
-                        let summary = format!(
-                            "The disruption budgets {} overlap, so the eviction would fail.",
-                            few(budgets.iter().map(|budget| budget.id.path()))
-                        );
-                        diagnosis.hazards.push((
-                            pod.id.clone(),
-                            verdict(Cause::PdbOverlap, summary).remedies([list_budgets(&pod.id)]),
-                        ));
+                    Ok(Some(budget)) => {
+                        let (_, pods) = charged.entry(&budget.id).or_insert((budget, Vec::new()));
+                        pods.push(pod);
                     }
+                    Err(Refusal::Overlap(budgets)) => diagnosis
+                        .hazards
+                        .push((pod.id.clone(), overlap(&pod.id, &budgets))),
                     Ok(None) | Err(Refusal::Exhausted(_)) => {}
                 }
             }
         }
+
         for (budget, pods) in charged.into_values() {
-            match self.obstacle(budget, &pods) {
-                Some(why) => {
-                    let verdict = verdict(
-                        Cause::PdbBlocking,
-                        format!(
-                            "The disruption budget {} would block the drain: {why}.",
-                            budget.id.path()
-                        ),
-                    )
-                    .evidence([Evidence::new(budget.id.to_string(), budget.state())])
-                    .remedies([list_budgets(&budget.id)]);
-                    diagnosis
-                        .hazards
-                        .extend(pods.iter().map(|pod| (pod.id.clone(), verdict.clone())));
-                }
-                None if pods.len() > usize::try_from(budget.allowed).unwrap_or(0) => {
-                    diagnosis.notes.push(format!(
-                        "{} lets its {} go only as their replacements become ready",
-                        budget.id,
-                        count(pods.len(), "pod")
-                    ));
-                }
-                None => {}
+            if let Some(why) = self.obstacle(budget, &pods) {
+                let verdict = blocking(budget, &why);
+                diagnosis
+                    .hazards
+                    .extend(pods.iter().map(|pod| (pod.id.clone(), verdict.clone())));
+            } else if pods.len() > usize::try_from(budget.allowed).unwrap_or(0) {
+                diagnosis.notes.push(format!(
+                    "{} lets its {} go only as their replacements become ready",
+                    budget.id,
+                    count(pods.len(), "pod")
+                ));
             }
         }
     }
 
+    /// Why `budget` would not let all of `pods` go.
     fn obstacle(&self, budget: &Budget, pods: &[&Object]) -> Option<String> {
-        let extra = pods
-            .iter()
-            .any(|pod| self.surged.contains(&pod.id.uid) && self.is_replaced(pod));
-        let allowed = usize::try_from(budget.allowed).unwrap_or(0) + usize::from(extra);
+        let is_surged = |pod: &&Object| self.surged.contains(&pod.id.uid) && self.is_replaced(pod);
+        let extra = usize::from(pods.iter().any(is_surged));
+        let allowed = usize::try_from(budget.allowed).unwrap_or(0) + extra;
+
+        // Each pod that nothing replaces uses up a disruption for good, and the others need one to take turns with.
         let lost = pods.iter().filter(|pod| !self.is_replaced(pod)).count();
-        if allowed == 0 {
-            Some(
-                if budget.never_allows() {
-                    "it can never allow an eviction"
-                } else {
-                    "it allows no eviction until its other pods are ready"
-                }
-                .to_owned(),
-            )
+        let needed = lost + usize::from(lost < pods.len());
+
+        if allowed == 0 && budget.never_allows() {
+            Some("it can never allow an eviction".to_owned())
+        } else if allowed == 0 {
+            Some("it allows no eviction until its other pods are ready".to_owned())
+        } else if needed > allowed {
+            Some(format!(
+                "it allows {allowed}, and the drain takes {}, of which {lost} would not come back \
+                 on another node",
+                count(pods.len(), "pod")
+            ))
         } else {
-            // Each pod that nothing replaces uses up a disruption for good, and the others need one to take turns with.
-            let needed = lost + usize::from(lost < pods.len());
-            (needed > allowed).then(|| {
-                format!(
-                    "it allows {allowed}, and the drain takes {}, of which {lost} would not come back on another node",
-                    count(pods.len(), "pod")
-                )
-            })
+            None
         }
     }
 
@@ -138,6 +99,36 @@ impl Forecast {
                 self.sites.iter().any(|site| placement.suits(site).is_ok())
             })
     }
+}
+
+fn precheck_refused(node: &str, reason: &str) -> Verdict {
+    let summary = format!("The drain would not start: cannot delete {reason}.");
+    let flag = reason.split(' ').find(|word| word.starts_with("--"));
+    let command = format!(
+        "unwedge drain {} {}",
+        quote(node),
+        flag.unwrap_or("--force")
+    );
+    let remedy = Remedy::manual("override", "if these pods may go, say so", command);
+
+    Verdict {
+        node: Some(node.to_owned()),
+        ..verdict(Cause::DrainPrecheckRefused, summary).remedies([remedy])
+    }
+}
+
+fn overlap(pod: &Reference, budgets: &[&Budget]) -> Verdict {
+    let names = few(budgets.iter().map(|budget| budget.id.path()));
+    let summary = format!("The disruption budgets {names} overlap, so the eviction would fail.");
+    verdict(Cause::PdbOverlap, summary).remedies([list_budgets(pod)])
+}
+
+fn blocking(budget: &Budget, why: &str) -> Verdict {
+    let name = budget.id.path();
+    let summary = format!("The disruption budget {name} would block the drain: {why}.");
+    verdict(Cause::PdbBlocking, summary)
+        .evidence([Evidence::new(budget.id.to_string(), budget.state())])
+        .remedies([list_budgets(&budget.id)])
 }
 
 fn verdict(cause: Cause, summary: String) -> Verdict {

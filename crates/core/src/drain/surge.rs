@@ -65,37 +65,20 @@ impl Surge {
         budget: &Budget,
         node: &str,
     ) -> Result<Self, Unsuitable> {
-        let metadata = &deployment["metadata"];
         let scales_it = |autoscaler: &&Value| {
-            autoscaler["spec"]["scaleTargetRef"]["kind"] == "Deployment"
-                && autoscaler["spec"]["scaleTargetRef"]["name"] == metadata["name"]
+            let target = &autoscaler["spec"]["scaleTargetRef"];
+            target["kind"] == "Deployment" && target["name"] == deployment["metadata"]["name"]
         };
-        let keys = ["labels", "annotations"]
-            .into_iter()
-            .flat_map(|field| metadata[field].string_map().into_keys());
-        let mut marks = keys.chain(
-            metadata["managedFields"]
-                .items()
-                .map(|entry| entry["manager"].string()),
-        );
-        let owner = metadata["ownerReferences"]
-            .items()
-            .find(|owner| owner["controller"] == true)
-            .map(|owner| format!("{} {}", owner["kind"].string(), owner["name"].string()));
-        let manager = marks
-            .find(|mark| GITOPS_MARKS.iter().any(|known| mark.contains(known)))
-            .map(|mark| format!("a GitOps controller ({mark})"));
         let is_single = |claim: &&Value| {
-            claim["spec"]["accessModes"]
-                .strings()
-                .iter()
-                .all(|mode| mode.starts_with("ReadWriteOnce"))
+            let modes = claim["spec"]["accessModes"].strings();
+            modes.iter().all(|mode| mode.starts_with("ReadWriteOnce"))
         };
+
         if let Some(autoscaler) = autoscalers.iter().find(scales_it) {
             Err(Unsuitable::Autoscaled(
                 autoscaler["metadata"]["name"].string(),
             ))
-        } else if let Some(manager) = manager.or(owner) {
+        } else if let Some(manager) = manager(&deployment["metadata"]) {
             Err(Unsuitable::Managed(manager))
         } else if let Some(claim) = claims.iter().find(is_single) {
             Err(Unsuitable::SingleWriter(claim["metadata"]["name"].string()))
@@ -118,6 +101,31 @@ impl Surge {
             .ok()
             .filter(|surge: &Self| surge.version <= Self::VERSION)
     }
+}
+
+/// The controller that would put a Deployment's replicas back.
+fn manager(metadata: &Value) -> Option<String> {
+    let mut marks: Vec<String> = metadata["labels"].string_map().into_keys().collect();
+    marks.extend(metadata["annotations"].string_map().into_keys());
+    marks.extend(
+        metadata["managedFields"]
+            .items()
+            .map(|entry| entry["manager"].string()),
+    );
+
+    let is_gitops = |mark: &&String| GITOPS_MARKS.iter().any(|known| mark.contains(known));
+    if let Some(mark) = marks.iter().find(is_gitops) {
+        return Some(format!("a GitOps controller ({mark})"));
+    }
+
+    let owner = metadata["ownerReferences"]
+        .items()
+        .find(|owner| owner["controller"] == true)?;
+    Some(format!(
+        "{} {}",
+        owner["kind"].string(),
+        owner["name"].string()
+    ))
 }
 
 #[cfg(test)]

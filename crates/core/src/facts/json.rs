@@ -13,7 +13,7 @@ pub trait Json {
     fn string(&self) -> String {
         self.text().unwrap_or_default()
     }
-    /// A time.
+    /// A time in the form of RFC 3339.
     fn time(&self) -> Option<Timestamp> {
         self.text()?.parse().ok()
     }

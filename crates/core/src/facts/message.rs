@@ -44,7 +44,7 @@ const TELLING_REASONS: [&str; 6] = [
 ];
 
 impl Message {
-    /// The only way in for foreign text, so that all of it is redacted.
+    /// Redacts a text, and finds the cause that it is a sign of.
     pub fn new(source: impl Into<String>, text: &str, at: Option<Timestamp>) -> Self {
         Self {
             source: source.into(),

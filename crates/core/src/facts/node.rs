@@ -40,7 +40,7 @@ pub struct NodeFacts {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct NodeRecord {
-    /// Its UID.
+    /// Its `metadata.uid`.
     pub uid: String,
     /// The status of its Ready condition: `True`, `False` or `Unknown`.
     pub ready: String,
@@ -66,7 +66,7 @@ pub struct NodeRecord {
     pub boot_id: Option<String>,
 }
 
-/// A lease.
+/// The last renewal of a Lease.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Lease {
     /// When it was last renewed.
@@ -78,7 +78,7 @@ pub struct Lease {
 /// Another pod on a stuck pod's node.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Neighbour {
-    /// Which one.
+    /// The pod's name and UID.
     pub id: Reference,
     /// The node's directories that it mounts.
     pub host_mounts: Vec<HostMount>,

@@ -26,9 +26,9 @@ pub enum Interest {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Object {
-    /// Which one it is.
+    /// Its kind, name and UID.
     pub id: Reference,
-    /// Its type.
+    /// Its type, as the API's paths name it.
     pub resource: Resource,
     /// Why it was read.
     pub interest: Interest,
@@ -36,12 +36,12 @@ pub struct Object {
     pub deletion: Option<Deletion>,
     /// Its `metadata.finalizers`.
     pub finalizers: Vec<Finalizer>,
-    /// Its owners.
+    /// Its `metadata.ownerReferences`.
     pub owners: Vec<Owner>,
     /// Whether it asks the controller to keep away.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_opted_out: bool,
-    /// Its labels.
+    /// Its labels, by which budgets and webhooks select it.
     pub labels: BTreeMap<String, String>,
     /// What events, conditions, logs and refused requests say about it.
     pub messages: Vec<Message>,
@@ -84,7 +84,7 @@ impl Deletion {
 /// One entry of `metadata.finalizers`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finalizer {
-    /// Its name.
+    /// Its `name`.
     pub name: String,
     /// The field manager that added it.
     pub manager: Option<String>,
@@ -96,11 +96,11 @@ pub struct Finalizer {
 pub struct Owner {
     /// The owner's `apiVersion`.
     pub api_version: String,
-    /// Its kind.
+    /// The owner's `kind`.
     pub kind: String,
-    /// Its name.
+    /// Its `name`.
     pub name: String,
-    /// Its UID.
+    /// The owner's `uid`.
     pub uid: String,
     /// Whether it is the controller.
     pub controller: bool,
@@ -112,9 +112,9 @@ pub struct Owner {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Detail {
-    /// A pod.
+    /// A pod, with its spec and status.
     Pod(Box<Pod>),
-    /// A namespace.
+    /// A namespace, with what is left in it.
     Namespace {
         /// Its `spec.finalizers`.
         finalizers: Vec<String>,
@@ -130,7 +130,7 @@ pub enum Detail {
     },
     /// A `VolumeAttachment`.
     Attachment {
-        /// The node.
+        /// The name of the node that the volume is attached to.
         node: String,
         /// The `PersistentVolume`.
         volume: String,
@@ -142,6 +142,56 @@ pub enum Detail {
     /// Anything else.
     #[default]
     Other,
+}
+
+impl Owner {
+    fn from_json(json: &Value) -> Self {
+        Self {
+            api_version: json["apiVersion"].string(),
+            kind: json["kind"].string(),
+            name: json["name"].string(),
+            uid: json["uid"].string(),
+            controller: json["controller"] == true,
+            blocked: json["blockOwnerDeletion"] == true,
+        }
+    }
+}
+
+impl Detail {
+    fn from_json(resource: &Resource, json: &Value) -> Self {
+        let spec = &json["spec"];
+        match (resource.group.as_str(), resource.kind.as_str()) {
+            ("", "Pod") => Self::Pod(Box::new(Pod::from_json(json))),
+            ("", "Namespace") => Self::Namespace {
+                finalizers: spec["finalizers"].strings(),
+                content: BTreeMap::new(),
+                content_is_whole: false,
+            },
+            ("", "PersistentVolume") => Self::Volume {
+                claim: bound_claim(json),
+            },
+            ("storage.k8s.io", "VolumeAttachment") => Self::Attachment {
+                node: spec["nodeName"].string(),
+                volume: spec["source"]["persistentVolumeName"].string(),
+                driver: spec["attacher"].string(),
+            },
+            ("apiextensions.k8s.io", "CustomResourceDefinition") => Self::Definition,
+            _ => Self::Other,
+        }
+    }
+}
+
+fn bound_claim(volume: &Value) -> Option<Reference> {
+    if volume["status"]["phase"] != "Bound" {
+        return None;
+    }
+    let claim = &volume["spec"]["claimRef"];
+    Some(Reference {
+        kind: "PersistentVolumeClaim".to_owned(),
+        namespace: claim["namespace"].text(),
+        name: claim["name"].text()?,
+        uid: claim["uid"].string(),
+    })
 }
 
 impl Object {
@@ -156,51 +206,15 @@ impl Object {
     /// Reads an object of this type.
     pub fn from_json(resource: &Resource, json: &Value) -> Self {
         let metadata = &json["metadata"];
-        let spec = &json["spec"];
+
         let deletion = metadata["deletionTimestamp"]
             .time()
             .map(|deadline| Deletion {
                 deadline,
                 grace_seconds: metadata["deletionGracePeriodSeconds"].as_u64().unwrap_or(0),
             });
-        let owner = |owner: &Value| Owner {
-            api_version: owner["apiVersion"].string(),
-            kind: owner["kind"].string(),
-            name: owner["name"].string(),
-            uid: owner["uid"].string(),
-            controller: owner["controller"] == true,
-            blocked: owner["blockOwnerDeletion"] == true,
-        };
-        let detail = match (resource.group.as_str(), resource.kind.as_str()) {
-            ("", "Pod") => Detail::Pod(Box::new(Pod::from_json(json))),
-            ("", "Namespace") => Detail::Namespace {
-                finalizers: spec["finalizers"].strings(),
-                content: BTreeMap::new(),
-                content_is_whole: false,
-            },
-            ("", "PersistentVolume") => {
-                let claim = &spec["claimRef"];
-                let reference = |name| Reference {
-                    kind: "PersistentVolumeClaim".to_owned(),
-                    namespace: claim["namespace"].text(),
-                    name,
-                    uid: claim["uid"].string(),
-                };
-                Detail::Volume {
-                    claim: claim["name"]
-                        .text()
-                        .filter(|_| json["status"]["phase"] == "Bound")
-                        .map(reference),
-                }
-            }
-            ("storage.k8s.io", "VolumeAttachment") => Detail::Attachment {
-                node: spec["nodeName"].string(),
-                volume: spec["source"]["persistentVolumeName"].string(),
-                driver: spec["attacher"].string(),
-            },
-            ("apiextensions.k8s.io", "CustomResourceDefinition") => Detail::Definition,
-            _ => Detail::Other,
-        };
+        let detail = Detail::from_json(resource, json);
+
         Self {
             id: Reference::from_json(&resource.kind, json),
             resource: resource.clone(),
@@ -211,7 +225,10 @@ impl Object {
                 .into_iter()
                 .map(|name| finalizer(metadata, name))
                 .collect(),
-            owners: metadata["ownerReferences"].items().map(owner).collect(),
+            owners: metadata["ownerReferences"]
+                .items()
+                .map(Owner::from_json)
+                .collect(),
             is_opted_out: metadata["annotations"][crate::restraint::OPT_OUT] == "false",
             labels: metadata["labels"].string_map(),
             messages: status_messages(&detail, &json["status"]),

@@ -45,7 +45,7 @@ pub struct Pod {
     pub disruption: Option<String>,
     /// Whether its `restartPolicy` is `Never`.
     pub runs_once: bool,
-    /// Its priority.
+    /// Its `spec.priority`, which decides when a drain takes it.
     pub priority: i64,
     /// Whether it is Ready.
     pub ready: bool,
@@ -77,11 +77,11 @@ pub struct Pod {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Container {
-    /// Its name.
+    /// Its name in the pod's spec.
     pub name: String,
     /// The runtime's id for it.
     pub id: Option<String>,
-    /// Its image.
+    /// The image that its spec names.
     pub image: String,
     /// Whether it is an init container that keeps running.
     pub sidecar: bool,
@@ -138,9 +138,9 @@ pub struct HostMount {
 pub enum Propagation {
     /// Neither: the container keeps copies of the mounts that were there when it started.
     None,
-    /// Inwards.
+    /// The node's mounts and unmounts reach the container.
     HostToContainer,
-    /// Both.
+    /// The container's also reach the node.
     Bidirectional,
 }
 
@@ -155,106 +155,42 @@ impl Pod {
     pub(super) fn from_json(json: &Value) -> Self {
         let spec = &json["spec"];
         let status = &json["status"];
-        let containers = |specs: &str, statuses: &str| -> Vec<Container> {
-            let status_of = |spec: &Value| {
-                status[statuses]
-                    .items()
-                    .find(|container| container["name"] == spec["name"])
-            };
-            let read = |spec| {
-                Container::from_json(
-                    spec,
-                    status_of(spec).unwrap_or(&Value::Null),
-                    specs == "initContainers",
-                )
-            };
-            spec[specs].items().map(read).collect()
+        let annotations = &json["metadata"]["annotations"];
+        let volumes = || spec["volumes"].items();
+
+        let target = json.condition("DisruptionTarget").unwrap_or(&Value::Null);
+        let disruption = if target["status"] == "True" {
+            Some(target["reason"].string())
+        } else {
+            annotations.get(DRAINED).map(|_| DRAINED.to_owned())
         };
-        let claim = |volume: &Value| {
-            let generated = || {
-                format!(
-                    "{}-{}",
-                    json["metadata"]["name"].string(),
-                    volume["name"].string()
-                )
-            };
-            volume["persistentVolumeClaim"]["claimName"]
-                .text()
-                .or_else(|| volume.get("ephemeral").map(|_| generated()))
-        };
-        let is_staged = |volume: &Value| {
-            volume
-                .as_object()
-                .into_iter()
-                .flatten()
-                .any(|(key, _)| !UNSTAGED.contains(&key.as_str()))
-        };
-        let mounts = spec["containers"]
-            .items()
-            .chain(spec["initContainers"].items())
-            .flat_map(|container| container["volumeMounts"].items());
-        let host_mount = |mount: &Value| {
-            let volume = spec["volumes"]
-                .items()
-                .find(|volume| volume["name"] == mount["name"])?;
-            let path =
-                Path::new(&volume["hostPath"]["path"].text()?).join(mount["subPath"].string());
-            let path: std::path::PathBuf = path.components().collect();
-            let propagation =
-                Propagation::deserialize(&mount["mountPropagation"]).unwrap_or(Propagation::None);
-            Some(HostMount {
-                path: path.to_string_lossy().replace('\\', "/"),
-                propagation,
-            })
-        };
+        let grace_seconds = spec["terminationGracePeriodSeconds"].as_u64();
+
         Self {
             node: spec["nodeName"].text(),
             phase: status["phase"].string(),
             ready: json
                 .condition("Ready")
                 .is_some_and(|ready| ready["status"] == "True"),
-            grace_seconds: Some(
-                spec["terminationGracePeriodSeconds"]
-                    .as_u64()
-                    .unwrap_or(DEFAULT_GRACE_SECONDS),
-            ),
-            mirror_of: json["metadata"]["annotations"]
+            grace_seconds: Some(grace_seconds.unwrap_or(DEFAULT_GRACE_SECONDS)),
+            mirror_of: annotations
                 .get("kubernetes.io/config.mirror")
                 .map(Json::string),
             ghost: false,
             is_on_some_node: false,
             priority: spec["priority"].as_i64().unwrap_or(0),
-            is_written_off: json
-                .condition("DisruptionTarget")
-                .is_some_and(|condition| condition["reason"] == "DeletionByPodGC"),
-            disruption: json
-                .condition("DisruptionTarget")
-                .filter(|condition| condition["status"] == "True")
-                .map(|condition| condition["reason"].string())
-                .or_else(|| {
-                    json["metadata"]["annotations"]
-                        .get(DRAINED)
-                        .map(|_| DRAINED.to_owned())
-                }),
+            is_written_off: target["reason"] == "DeletionByPodGC",
+            disruption,
             runs_once: spec["restartPolicy"] == "Never",
-            containers: [
-                containers("initContainers", "initContainerStatuses"),
-                containers("containers", "containerStatuses"),
-            ]
-            .concat(),
-            claims: spec["volumes"].items().filter_map(claim).collect(),
+            containers: containers(spec, status),
+            claims: volumes().filter_map(|volume| claim(json, volume)).collect(),
             volumes: Vec::new(),
-            has_unidentified_volumes: spec["volumes"]
-                .items()
-                .any(|volume| claim(volume).is_none() && is_staged(volume)),
-            has_empty_dir: spec["volumes"]
-                .items()
-                .any(|volume| volume.get("emptyDir").is_some()),
-            has_device_claims: spec["resourceClaims"].items().next().is_some()
-                // The scheduler makes a claim for an extended resource that a driver serves, and records it only here.
-                || status["extendedResourceClaimStatus"].is_object(),
+            has_unidentified_volumes: volumes()
+                .any(|volume| claim(json, volume).is_none() && is_staged(volume)),
+            has_empty_dir: volumes().any(|volume| volume.get("emptyDir").is_some()),
+            has_device_claims: has_device_claims(spec, status),
             runtime_handler: spec["runtimeClassName"].text(),
-            host_mounts: mounts.filter_map(host_mount).collect(),
+            host_mounts: host_mounts(spec),
         }
     }
 
@@ -271,7 +207,8 @@ impl Pod {
     /// Whether it never had a node, or its own kubelet saw it end and so will never start it again.
     ///
     /// The phase alone does not show that. The pod garbage collector sets `Failed` for the pods of a lost node, and leaves
-    /// their containers as they were last reported.
+    /// their containers as they were last reported. See `markFailedAndDeletePodWithCondition` in
+    /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/controller/podgc/gc_controller.go>.
     pub fn has_ended(&self, is_node_silent: bool) -> bool {
         let states = || self.containers.iter().map(|container| &container.state);
         let has_exited = states().any(|state| *state == State::Exited)
@@ -281,6 +218,72 @@ impl Pod {
             self.phase == "Succeeded" || (!self.is_written_off && !is_node_silent);
         !self.is_scheduled() || (self.is_terminal() && has_exited && (is_spent || is_kubelets_word))
     }
+}
+
+/// A pod's containers, those that initialise it first.
+fn containers(spec: &Value, status: &Value) -> Vec<Container> {
+    let mut containers = Vec::new();
+    for (specs, statuses) in [
+        ("initContainers", "initContainerStatuses"),
+        ("containers", "containerStatuses"),
+    ] {
+        for container in spec[specs].items() {
+            let own = status[statuses]
+                .items()
+                .find(|own| own["name"] == container["name"]);
+            let is_init = specs == "initContainers";
+            containers.push(Container::from_json(
+                container,
+                own.unwrap_or(&Value::Null),
+                is_init,
+            ));
+        }
+    }
+    containers
+}
+
+/// The name of the claim behind one of a pod's volumes. An ephemeral one is named after both.
+fn claim(pod: &Value, volume: &Value) -> Option<String> {
+    if volume.get("ephemeral").is_some() {
+        return Some(format!(
+            "{}-{}",
+            pod["metadata"]["name"].string(),
+            volume["name"].string()
+        ));
+    }
+    volume["persistentVolumeClaim"]["claimName"].text()
+}
+
+fn is_staged(volume: &Value) -> bool {
+    let mut fields = volume.as_object().into_iter().flatten();
+    fields.any(|(key, _)| !UNSTAGED.contains(&key.as_str()))
+}
+
+fn has_device_claims(spec: &Value, status: &Value) -> bool {
+    // The scheduler makes a claim for an extended resource that a driver serves, and records it only in the status.
+    spec["resourceClaims"].items().next().is_some()
+        || status["extendedResourceClaimStatus"].is_object()
+}
+
+fn host_mounts(spec: &Value) -> Vec<HostMount> {
+    let host_mount = |mount: &Value| {
+        let volume = spec["volumes"]
+            .items()
+            .find(|volume| volume["name"] == mount["name"])?;
+        let path = Path::new(&volume["hostPath"]["path"].text()?).join(mount["subPath"].string());
+        let path: std::path::PathBuf = path.components().collect();
+        let propagation = Propagation::deserialize(&mount["mountPropagation"]);
+        Some(HostMount {
+            path: path.to_string_lossy().replace('\\', "/"),
+            propagation: propagation.unwrap_or(Propagation::None),
+        })
+    };
+
+    let containers = spec["containers"]
+        .items()
+        .chain(spec["initContainers"].items());
+    let mounts = containers.flat_map(|container| container["volumeMounts"].items());
+    mounts.filter_map(host_mount).collect()
 }
 
 impl Container {

@@ -62,7 +62,7 @@ impl Selector {
 pub struct Webhook {
     /// The configuration that holds it.
     pub configuration: Reference,
-    /// Its name.
+    /// Its own name, which the API server's errors give.
     pub name: String,
     /// Whether a request fails when the webhook does.
     pub fails_closed: bool,
@@ -201,7 +201,7 @@ impl DeadApi {
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Budget {
-    /// Which one.
+    /// Its kind, name and UID.
     pub id: Reference,
     /// The pods that it covers. A budget with no selector covers none.
     pub selector: Option<Selector>,
@@ -263,7 +263,7 @@ impl Budget {
 /// A workload that may be a finalizer's controller.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Controller {
-    /// Which one.
+    /// Its kind, name and UID.
     pub id: Reference,
     /// How many of its pods are ready.
     pub ready: u64,

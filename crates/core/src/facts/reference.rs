@@ -11,12 +11,12 @@ use crate::text::quote;
 /// Which object is meant.
 #[derive(Debug, Clone, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Reference {
-    /// Its kind.
+    /// Its kind, such as `Pod`.
     pub kind: String,
     /// Its namespace, if it has one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
-    /// Its name.
+    /// Its `metadata.name`.
     pub name: String,
     /// Its UID, or the empty string if that is not known.
     #[serde(default, skip_serializing_if = "String::is_empty")]
@@ -24,7 +24,7 @@ pub struct Reference {
 }
 
 impl Reference {
-    /// The items of a list do not say their kind, so it is given.
+    /// Reads an object's metadata. The items of a list do not say their kind, so it is given.
     pub fn from_json(kind: &str, json: &Value) -> Self {
         let metadata = &json["metadata"];
         Self {
@@ -71,11 +71,11 @@ impl fmt::Display for Reference {
 pub struct Resource {
     /// Its group, which is empty for the core group.
     pub group: String,
-    /// Its version.
+    /// Its version, such as `v1`.
     pub version: String,
     /// Its plural, in lower case.
     pub plural: String,
-    /// Its kind.
+    /// Its kind, such as `Pod`.
     pub kind: String,
 }
 
@@ -90,42 +90,42 @@ impl Resource {
         }
     }
 
-    /// Pods.
+    /// The type `Pod`.
     pub fn pods() -> Self {
         Self::v1("", "pods", "Pod")
     }
 
-    /// Namespaces.
+    /// The type `Namespace`.
     pub fn namespaces() -> Self {
         Self::v1("", "namespaces", "Namespace")
     }
 
-    /// Nodes.
+    /// The type `Node`.
     pub fn nodes() -> Self {
         Self::v1("", "nodes", "Node")
     }
 
-    /// Claims.
+    /// The type `PersistentVolumeClaim`.
     pub fn claims() -> Self {
         Self::v1("", "persistentvolumeclaims", "PersistentVolumeClaim")
     }
 
-    /// Persistent volumes.
+    /// The type `PersistentVolume`.
     pub fn volumes() -> Self {
         Self::v1("", "persistentvolumes", "PersistentVolume")
     }
 
-    /// Volume attachments.
+    /// The type `VolumeAttachment`.
     pub fn attachments() -> Self {
         Self::v1("storage.k8s.io", "volumeattachments", "VolumeAttachment")
     }
 
-    /// Events.
+    /// The type `Event` of the core group.
     pub fn events() -> Self {
         Self::v1("", "events", "Event")
     }
 
-    /// Leases.
+    /// The type `Lease`.
     pub fn leases() -> Self {
         Self::v1("coordination.k8s.io", "leases", "Lease")
     }

@@ -119,7 +119,7 @@ impl Placement {
         }
     }
 
-    /// The same without what matters only for moving it, which is most of its size.
+    /// Drops what matters only for moving it, which is most of its size.
     pub fn into_neighbour(self) -> Self {
         Self {
             tolerations: Vec::new(),

@@ -27,7 +27,7 @@ pub enum Grade {
 /// One `--allow NAME[=TARGET]`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Allow {
-    /// The remedy.
+    /// The kind of remedy that is permitted.
     pub remedy: OptIn,
     /// The only thing that it may be used on.
     pub target: Option<String>,
@@ -103,14 +103,13 @@ pub enum Consent {
 impl fmt::Display for Consent {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Allow(remedy, targets) => match targets.first().filter(|_| remedy.needs_target())
-            {
-                Some(target) => write!(
+            Self::Allow(remedy, targets) => match targets.first() {
+                Some(target) if remedy.needs_target() => write!(
                     out,
                     "--allow {}",
                     quote(&format!("{}={target}", remedy.name()))
                 ),
-                None => write!(out, "--allow {}", remedy.name()),
+                _ => write!(out, "--allow {}", remedy.name()),
             },
             Self::Fenced(node) => write!(out, "--fenced {}", quote(node)),
         }
@@ -134,7 +133,7 @@ pub struct Remedy {
     pub manual: Option<String>,
     /// What the user must grant.
     pub consents: Vec<Consent>,
-    /// Its steps.
+    /// Its steps, in the order of their phases. A manual remedy has none.
     pub steps: Vec<Step>,
 }
 
@@ -151,6 +150,16 @@ impl Remedy {
             consents: Vec::new(),
             steps: steps.into_iter().collect(),
         }
+    }
+
+    /// One that runs only with `--allow` for it, with no target or with one of `targets`.
+    pub(crate) fn opt_in(
+        opt_in: OptIn,
+        targets: impl IntoIterator<Item = String>,
+        purpose: impl Into<String>,
+        steps: impl IntoIterator<Item = Step>,
+    ) -> Self {
+        Self::new(opt_in.name(), purpose, steps).needing(opt_in, targets)
     }
 
     pub(crate) fn manual(

@@ -91,7 +91,7 @@ pub enum OptIn {
 }
 
 impl OptIn {
-    /// Every one.
+    /// Every opt-in, in the order of the help.
     pub const ALL: &[Self] = Self::VARIANTS;
 
     /// How it is given to `--allow`, and what it permits. Nothing is removed from the API without being named.
@@ -147,7 +147,7 @@ pub enum Phase {
     Shared,
     /// On the pod's node.
     Node,
-    /// The proof.
+    /// When the node is asked to show that the pod is dead.
     Proof,
     /// In the API, on the stuck object.
     Api,

@@ -86,7 +86,7 @@ spec:
                   description: A process, told apart from later ones with the same number.
                   properties:
                     pid:
-                      description: Its number.
+                      description: Its number in the node's own process namespace.
                       minimum: 0
                       type: integer
                     started:
@@ -100,11 +100,11 @@ spec:
                 maxItems: 256
                 type: array
               node:
-                description: The node.
+                description: The name of the node whose agent is asked.
                 maxLength: 253
                 type: string
               podUID:
-                description: The pod.
+                description: The UID of the pod, which must be deleted and past its grace period.
                 maxLength: 36
                 type: string
               steps:
