@@ -1,4 +1,7 @@
 //! Pod cgroups, in v1 and v2 and under the cgroupfs and systemd drivers.
+//!
+//! The kubelet names them in `GetPodContainerName` of
+//! <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/cm/pod_container_manager_linux.go>.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -91,11 +94,10 @@ impl Layout {
         let mut found = inside;
         for name in host.directories(hierarchy.join(below))? {
             let path = below.join(&name);
-            if let Some(uid) = pod_uid(&name).filter(|_| inside || name.contains("kubepods")) {
+            let is_kubepods = inside || name.contains("kubepods");
+            if is_kubepods && let Some(uid) = pod_uid(&name) {
                 self.pods.entry(uid).or_default().insert(path);
-            } else if container_id(&name).is_none()
-                && (inside || depth < 3 || name.contains("kubepods"))
-            {
+            } else if container_id(&name).is_none() && (is_kubepods || depth < 3) {
                 found |= self.search(host, hierarchy, &path, depth + 1)?;
             }
         }
@@ -242,7 +244,9 @@ impl PodCgroup {
             .file_name()
             .map(|name| name.to_string_lossy())
             .filter(|name| name.ends_with(".slice"));
-        if let Some(unit) = unit.filter(|_| self.host.exists("/run/systemd/system")) {
+        if let Some(unit) = unit
+            && self.host.exists("/run/systemd/system")
+        {
             // systemd writes its own value back on a reload. It refuses 0, and with 1 no runtime can start anything.
             let mut command = Command::new("systemctl");
             command.args(["set-property", "--runtime", "--", &unit, "TasksMax=1"]);

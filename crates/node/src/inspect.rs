@@ -38,6 +38,13 @@ struct Readings {
     open_files: OnceCell<OpenFiles>,
 }
 
+impl Readings {
+    /// The processes that could be seen.
+    fn tasks(&self) -> &[Task] {
+        self.census.as_ref().map_or(&[], |census| &census.tasks)
+    }
+}
+
 impl Node {
     /// The kubelet that `site` names. Its root must be one that [`crate::identify`] reports.
     pub fn open(host: Host, site: Site) -> Result<Self> {
@@ -140,7 +147,12 @@ impl Node {
             |health| health,
             |snapshot| Health::Answering(snapshot.version),
         );
-        let is_failing = matches!(health, Health::Unreachable(_));
+        let failing_since = match health {
+            Health::Unreachable(_) => {
+                log::failing_since(&self.host, &complaints, &self.kubelet.socket)
+            }
+            _ => None,
+        };
         let view = NodeView {
             kernel: self.kernel(),
             foreign_mounts_block: self.foreign_mounts_block(),
@@ -150,8 +162,7 @@ impl Node {
             runtime: Runtime {
                 socket: self.kubelet.socket.display().to_string(),
                 service: self.kubelet.flavour.service.to_owned(),
-                failing_since: log::failing_since(&self.host, &complaints, &self.kubelet.socket)
-                    .filter(|_| is_failing),
+                failing_since,
                 health,
             },
             full_disks: self.full_disks(),
@@ -161,6 +172,7 @@ impl Node {
         Ok(Inspection { view, log: lines })
     }
 
+    /// What is left of one pod, and the ids of its containers and sandboxes.
     fn view(
         &self,
         readings: &Readings,
@@ -169,82 +181,49 @@ impl Node {
     ) -> (PodView, BTreeSet<String>) {
         let host = &self.host;
         let census = readings.census.as_ref().map_err(Error::clone);
-        let cgroup = census
-            .clone()
-            .map(|census| census.layout.pod(host, &pod.uid));
-        let listed = readings
+        let notes = Notes::read(host, &pod.uid);
+        let answer = readings
             .runtime
             .as_ref()
-            .map(|runtime| runtime.of(&pod.uid))
-            .map_err(|_| "the runtime does not answer");
+            .map(|runtime| runtime.of(&pod.uid));
+        let listed = answer.as_deref().unwrap_or_default();
+
         let running = census
             .clone()
-            .and_then(|census| self.running(census, pod, listed.as_deref().unwrap_or_default()));
-        let ids = self.ids(
-            pod,
-            running.as_deref().unwrap_or_default(),
-            listed.as_deref().unwrap_or_default(),
-        );
-        let notes = Notes::read(host, &pod.uid);
-        let namespaces = census
-            .clone()
-            .and_then(|census| census.namespaces.as_deref().map_err(Error::clone));
-        let survey = namespaces.clone().and_then(|namespaces| {
-            self.survey(
-                pod,
-                &census.clone()?.tasks,
-                namespaces,
-                &notes.as_ref().map_err(Error::clone)?.volumes,
-                &ids,
-            )
+            .and_then(|census| self.running(census, pod, listed));
+        let seen_running = running.as_deref().unwrap_or_default();
+        let is_idle = running.as_ref().is_ok_and(Vec::is_empty);
+        let ids = self.ids(pod, seen_running, listed);
+
+        let survey = census.clone().and_then(|census| {
+            let namespaces = census.namespaces.as_deref().map_err(Error::clone)?;
+            let remembered = &notes.as_ref().map_err(Error::clone)?.volumes;
+            self.survey(pod, &census.tasks, namespaces, remembered, &ids)
         });
         let held_devices = survey.as_ref().map_err(Error::clone).and_then(|survey| {
-            let mut held = devices::raw(host, &self.kubelet.pod_directory(&pod.uid))?;
-            // An exclusive open could get in the way of a mount, so it is tried only as the last step of a proof.
-            if sealed.as_ref().is_ok_and(|sealed| *sealed)
-                && !survey.mounts.iter().any(|owned| owned.persistent)
-            {
-                held.extend(devices::held(host, pod, &survey.volumes, namespaces?)?);
-                held.extend(devices::unfinished_unmounts(host, &census.clone()?.tasks)?);
-            }
-            Ok(held)
+            self.held_devices(census.clone()?, pod, survey, matches!(sealed, Ok(true)))
         });
-        let is_idle = running.as_ref().is_ok_and(Vec::is_empty);
-        let is_hung = readings
-            .runtime
-            .as_ref()
-            .is_ok_and(|snapshot| snapshot.hung.contains(&pod.uid));
-        let shims = readings
-            .shims
-            .iter()
-            .filter(|(id, _)| ids.contains(id))
-            .filter_map(|(_, task)| {
-                let process = members::describe(host, std::slice::from_ref(task)).pop()?;
-                Some(Shim {
-                    process,
-                    hung: is_hung || matches!(task.state, 'T' | 't'),
-                })
-            });
-        let tasks = census.clone().map_or(&[][..], |census| &census.tasks);
-        let opaque_runtime =
-            self.opaque_runtime(&ids, listed.as_deref().unwrap_or_default(), tasks);
+        let cgroup = census.and_then(|census| {
+            let cgroup = census.layout.pod(host, &pod.uid);
+            cgroup.as_ref().map(PodCgroup::view).transpose()
+        });
+        let containers = match answer {
+            Ok(_) => Reading::Known(self.containers(listed)),
+            Err(_) => Reading::Unknown("the runtime does not answer".to_owned()),
+        };
+        let opaque_runtime = self.opaque_runtime(&ids, listed, readings.tasks());
+
         let view = PodView {
             log_blocked: sealed.into(),
             got_past_mounting: seal::had_log_directory(host, &self.kubelet, pod),
-            grace_seconds: self.grace_seconds(
-                pod,
-                running.as_deref().unwrap_or_default(),
-                listed.as_deref().unwrap_or_default(),
-            ),
-            cgroup: cgroup
-                .and_then(|cgroup| cgroup.as_ref().map(PodCgroup::view).transpose())
-                .into(),
+            grace_seconds: self.grace_seconds(pod, seen_running, listed),
+            cgroup: cgroup.into(),
             processes: running
                 .map(|running| members::describe(host, &running))
                 .into(),
             unlisted_processes: 0,
-            containers: listed.map(|listed| self.containers(&listed)).into(),
-            shims: shims.collect(),
+            containers,
+            shims: self.shims(readings, pod, &ids),
             opaque_runtime: opaque_runtime.or(notes.ok().and_then(|notes| notes.opaque_runtime)),
             mounts: survey
                 .map(|survey| self.mounts(readings, &survey, is_idle))
@@ -252,6 +231,41 @@ impl Node {
             held_devices: held_devices.into(),
         };
         (view, ids)
+    }
+
+    fn held_devices(
+        &self,
+        census: &Census,
+        pod: &PodTarget,
+        survey: &Survey<'_>,
+        is_sealed: bool,
+    ) -> Result<Vec<String>> {
+        let host = &self.host;
+        let mut held = devices::raw(host, &self.kubelet.pod_directory(&pod.uid))?;
+
+        // An exclusive open could get in the way of a mount, so it is tried only as the last step of a proof.
+        if is_sealed && !survey.mounts.iter().any(|owned| owned.persistent) {
+            let namespaces = census.namespaces.as_deref().map_err(Error::clone)?;
+            held.extend(devices::held(host, pod, &survey.volumes, namespaces)?);
+            held.extend(devices::unfinished_unmounts(host, &census.tasks)?);
+        }
+        Ok(held)
+    }
+
+    fn shims(&self, readings: &Readings, pod: &PodTarget, ids: &BTreeSet<String>) -> Vec<Shim> {
+        let snapshot = readings.runtime.as_ref();
+        let has_timed_out = snapshot.is_ok_and(|snapshot| snapshot.hung.contains(&pod.uid));
+        let describe = |(_, task): &(String, Task)| {
+            let process = members::describe(&self.host, std::slice::from_ref(task)).pop()?;
+            let is_stopped = matches!(task.state, 'T' | 't');
+            Some(Shim {
+                process,
+                hung: has_timed_out || is_stopped,
+            })
+        };
+
+        let own = readings.shims.iter().filter(|(id, _)| ids.contains(id));
+        own.filter_map(describe).collect()
     }
 
     /// The pod's processes, in its cgroup or outside, and if it shows none, any that may be its own.
@@ -380,8 +394,11 @@ impl Node {
             name: container.name.clone(),
             running: container.running,
             // CRI-O may run a sandbox with no process, and so with no state.
-            lost_state: runtime::lost_state(&self.host, &container.id, &siblings)
-                .filter(|_| container.running && container.name.is_some()),
+            lost_state: if container.running && container.name.is_some() {
+                runtime::lost_state(&self.host, &container.id, &siblings)
+            } else {
+                None
+            },
         };
         listed.iter().map(describe).collect()
     }
@@ -389,10 +406,10 @@ impl Node {
     /// Holders are looked for only once the pod itself has stopped using its mounts.
     fn mounts(&self, readings: &Readings, survey: &Survey<'_>, is_idle: bool) -> Vec<Mount> {
         let mut holders = BTreeMap::new();
-        if let (true, Ok(census)) = (is_idle && !survey.mounts.is_empty(), &readings.census) {
+        if is_idle && !survey.mounts.is_empty() {
             let files = readings
                 .open_files
-                .get_or_init(|| OpenFiles::read(&self.host, &census.tasks).unwrap_or_default());
+                .get_or_init(|| OpenFiles::read(&self.host, readings.tasks()).unwrap_or_default());
             holders = files.holders(&survey.mounts);
         }
         let describe = |(index, owned): (usize, &mounts::Owned<'_>)| {
@@ -495,7 +512,7 @@ impl Snapshot {
     }
 }
 
-/// These all become parts of paths.
+/// Fails unless the pod's names and ids are fit to be parts of paths.
 pub(crate) fn validate(pod: &PodTarget) -> Result<()> {
     let is_plain = |text: &&String| {
         text.starts_with(|c: char| c.is_ascii_alphanumeric())

@@ -236,7 +236,7 @@ impl Kubelet {
         self.root.join("pods").join(uid)
     }
 
-    /// The file also holds the private key, which must not leave the node.
+    /// Its client certificate alone. The file also holds the private key, which must not leave the node.
     fn certificate(&self, host: &Host) -> Option<String> {
         const END: &str = "-----END CERTIFICATE-----";
         let text = self.certificates.iter().find_map(|path| host.hint(path))?;

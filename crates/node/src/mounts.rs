@@ -93,7 +93,7 @@ pub(crate) struct Context<'a> {
     pub sandbox_directories: &'a [PathBuf],
 }
 
-/// `namespaces` starts with the kubelet's.
+/// Finds a pod's mounts in `namespaces`, which starts with the kubelet's.
 pub(crate) fn survey<'a>(context: Context<'_>, namespaces: &'a [Namespace]) -> Result<Survey<'a>> {
     let Some(Namespace { table: own, .. }) = namespaces.first() else {
         return Ok(Survey::default());
@@ -265,7 +265,8 @@ fn staging(context: &Context<'_>, own: &Table, volumes: &mut Vec<Volume>) -> Res
     Ok(paths)
 }
 
-/// Whether the staging mount at `path` is that volume's.
+/// Whether the staging mount at `path` is that volume's. For a CSI volume, see `MountDevice` in
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/volume/csi/csi_attacher.go>.
 fn stages(context: &Context<'_>, path: &Path, volume: &VolumeRef) -> bool {
     let plugins = context.root.join("plugins/kubernetes.io");
     let Some((driver, handle)) = &volume.csi else {

@@ -9,75 +9,65 @@ use crate::host::{Error, Result};
 use crate::install::KUBELET_UNITS;
 use crate::{Node, deadline};
 
+const LIMIT: Duration = Duration::from_secs(120);
+
 impl Node {
     /// Restarts a daemon with `command`, in which `{service}` stands for its name, or else through systemd.
     pub fn restart(&self, daemon: Daemon, command: Option<&str>) -> Result<String> {
-        let limit = Duration::from_secs(120);
-        let service = if daemon == Daemon::Kubelet {
-            "kubelet"
-        } else {
-            self.kubelet.flavour.service
+        let service = match daemon {
+            Daemon::Kubelet => "kubelet",
+            Daemon::Runtime => self.kubelet.flavour.service,
         };
         if let Some(command) = command {
             let script = command.replace("{service}", service);
             deadline::run(
-                limit,
+                LIMIT,
                 "the restart command",
                 Command::new("sh").args(["-c", &script]),
             )?;
             return Ok(format!("ran the restart command for {service}"));
         }
+
+        let refuse = |why: String| Error::Refused(format!("{why}; give --restart-command"));
         if !self.host.exists("/run/systemd/system") {
-            return Err(Error::Refused(format!(
-                "this node has no systemd to restart {service} with; give --restart-command"
+            return Err(refuse(format!(
+                "this node has no systemd to restart {service} with"
             )));
         }
-        // k3s, RKE2 and k0s run both daemons in one unit, whose name depends on the node's role.
-        let is_loaded = |unit: &&&str| {
-            let state = deadline::run(
-                limit,
-                "systemctl show",
-                Command::new("systemctl").args(["show", "--property=LoadState", unit]),
-            );
-            state.is_ok_and(|state| state.trim_ascii() == b"LoadState=loaded")
-        };
-        let is_active = |unit: &&&str| {
-            deadline::run(
-                limit,
-                "systemctl",
-                Command::new("systemctl").args(["is-active", unit]),
-            )
-            .is_ok()
-        };
-        let is_enabled = |unit: &&&str| {
-            deadline::run(
-                limit,
-                "systemctl",
-                Command::new("systemctl").args(["is-enabled", unit]),
-            )
-            .is_ok()
-        };
-        let bundled = daemon == Daemon::Kubelet || ["k3s", "rke2", "k0sworker"].contains(&service);
-        let units = if bundled {
-            &KUBELET_UNITS[..]
-        } else {
-            &[service][..]
-        };
-        let unit = units
-            .iter()
-            .find(is_active)
-            .or_else(|| units.iter().find(is_enabled))
-            .or_else(|| units.iter().find(is_loaded));
-        let unit = unit.ok_or_else(|| {
-            Error::Refused(format!(
-                "systemd has no unit for {service}; give --restart-command"
-            ))
-        })?;
-        deadline::run(
-            limit,
-            "systemctl restart",
-            Command::new("systemctl").args(["restart", unit]),
-        )?;
+        let unit =
+            unit_of(service).ok_or_else(|| refuse(format!("systemd has no unit for {service}")))?;
+
+        systemctl("restart", &[unit])?;
         Ok(format!("restarted {unit}"))
     }
+}
+
+/// The unit that runs a service on this node.
+fn unit_of(service: &'static str) -> Option<&'static str> {
+    // k3s, RKE2 and k0s run both daemons in one unit, whose name depends on the node's role.
+    let is_bundled = ["kubelet", "k3s", "rke2", "k0sworker"].contains(&service);
+    let units = if is_bundled {
+        &KUBELET_UNITS[..]
+    } else {
+        &[service]
+    };
+    let first = |holds: fn(&str) -> bool| units.iter().copied().find(|unit| holds(unit));
+
+    first(|unit| systemctl("is-active", &[unit]).is_ok())
+        .or_else(|| first(|unit| systemctl("is-enabled", &[unit]).is_ok()))
+        .or_else(|| first(is_loaded))
+}
+
+fn is_loaded(unit: &str) -> bool {
+    let state = systemctl("show", &["--property=LoadState", unit]);
+    state.is_ok_and(|state| state.trim_ascii() == b"LoadState=loaded")
+}
+
+fn systemctl(verb: &str, arguments: &[&str]) -> Result<Vec<u8>> {
+    let mut command = Command::new("systemctl");
+    deadline::run(
+        LIMIT,
+        &format!("systemctl {verb}"),
+        command.arg(verb).args(arguments),
+    )
 }

@@ -19,6 +19,8 @@ use crate::host::{At, Error, Host, Result, unless_gone};
 use crate::install::Kubelet;
 use crate::mounts::Volume;
 
+const MOST_ATTEMPTS: usize = 8;
+
 /// What one run must tell the next about a pod. It is kept in `/run`, because none of it holds after a reboot.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -70,7 +72,8 @@ impl Notes {
     }
 }
 
-/// The kubelet removes this directory itself in the end, as it would have the original, since its name ends in the UID.
+/// Where the pod's logs go. The kubelet removes this directory itself in the end, as it would have the original, since its name ends in the UID. See `evictPodLogsDirectories` in
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/kuberuntime/kuberuntime_gc.go>.
 fn aside(kubelet: &Kubelet, uid: &str) -> PathBuf {
     kubelet.pod_logs.join(format!(".unwedge_sealed_{uid}"))
 }
@@ -96,6 +99,21 @@ pub(crate) fn is_blocked(host: &Host, kubelet: &Kubelet, pod: &PodTarget) -> Res
 }
 
 /// Moves the log directory aside and puts a file in its place. Returns whether that was still to do.
+///
+/// # Guarantees
+///
+/// Once this returns, no sandbox and no container of the pod can start, also after a power cut. Its logs are kept.
+///
+/// # Assumptions
+///
+/// The kubelet makes that directory first, and gives up if it cannot. See `createPodSandbox` in
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/kuberuntime/kuberuntime_sandbox.go>
+/// and `generateContainerConfig` in
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/kuberuntime/kuberuntime_container.go>.
+///
+/// # Errors
+///
+/// If the pod runs and its logs are not where they were expected, since a file there would block nothing.
 pub(crate) fn block(
     host: &Host,
     kubelet: &Kubelet,
@@ -109,6 +127,7 @@ pub(crate) fn block(
     if found.as_ref().is_some_and(fs::Metadata::is_file) {
         return Ok(false);
     }
+
     let is_plausible =
         host.exists(&kubelet.pod_logs) && (kubelet.pod_logs_confirmed || !has_processes);
     if found.is_none() && !is_plausible && !aside.exists() {
@@ -117,43 +136,57 @@ pub(crate) fn block(
             shown.display()
         )));
     }
+
     let known = host.exists(kubelet.pod_directory(&pod.uid));
     Notes::update(host, &pod.uid, |notes| notes.known_to_kubelet |= known)?;
-
-    // An exchange leaves no moment in which the kubelet could make the directory anew.
-    let exchanged = found.is_some()
-        && fs::OpenOptions::new()
-            .append(true)
-            .create(true)
-            .open(&aside)
-            .is_ok()
-        && renameat_with(CWD, &aside, CWD, &place, RenameFlags::EXCHANGE).is_ok();
-    if !exchanged {
-        if aside.is_file() {
-            fs::remove_file(&aside).at("remove", &aside)?;
-        }
-        let mut attempts = 0..8;
-        while let Err(error) = fs::File::create_new(&place) {
-            let (Some(attempt), true) = (attempts.next(), place.is_dir()) else {
-                return if place.is_file() {
-                    Ok(false)
-                } else {
-                    Err(error).at("create", &shown)
-                };
-            };
-            let spare = aside.with_file_name(format!(".unwedge_sealed{attempt}_{}", pod.uid));
-            unless_gone(fs::rename(
-                &place,
-                if aside.exists() { &spare } else { &aside },
-            ))
-            .at("move aside", &shown)?;
-        }
+    let is_exchanged = found.is_some() && exchange(&place, &aside).is_ok();
+    if !is_exchanged && !replace(&place, &aside, &pod.uid)? {
+        return Ok(false);
     }
+
     // The seal has to outlast a power cut that comes after the release.
     let folder = host.path(&kubelet.pod_logs);
     fs::File::open(&folder)
         .and_then(|folder| folder.sync_all())
         .at("flush", &folder)?;
+    Ok(true)
+}
+
+/// Swaps the directory for a file, with no moment in which the kubelet could make it anew.
+fn exchange(place: &Path, aside: &Path) -> std::io::Result<()> {
+    fs::OpenOptions::new()
+        .append(true)
+        .create(true)
+        .open(aside)?;
+    Ok(renameat_with(
+        CWD,
+        aside,
+        CWD,
+        place,
+        RenameFlags::EXCHANGE,
+    )?)
+}
+
+/// Puts a file at `place` where no exchange is possible. The kubelet may make the directory again in between. Returns `false` if another run was quicker.
+fn replace(place: &Path, aside: &Path, uid: &str) -> Result<bool> {
+    if aside.is_file() {
+        fs::remove_file(aside).at("remove", aside)?;
+    }
+
+    let mut attempt = 0;
+    while let Err(error) = fs::File::create_new(place) {
+        if place.is_file() {
+            return Ok(false);
+        }
+        if attempt == MOST_ATTEMPTS || !place.is_dir() {
+            return Err(error).at("create", place);
+        }
+
+        let spare = aside.with_file_name(format!(".unwedge_sealed{attempt}_{uid}"));
+        let free = if aside.exists() { &spare } else { aside };
+        unless_gone(fs::rename(place, free)).at("move aside", place)?;
+        attempt += 1;
+    }
     Ok(true)
 }
 
@@ -191,7 +224,7 @@ pub(crate) fn clear(host: &Host, seal: &Path, uid: &str) -> Result<()> {
     Ok(())
 }
 
-/// The kubelet's own clean-up of logs may take a seal away before [`clear`] does.
+/// Removes the notes on pods whose seal the kubelet's own clean-up of logs has taken away.
 pub(crate) fn clear_spent_notes(
     host: &Host,
     kubelet: &Kubelet,

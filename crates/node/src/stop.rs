@@ -1,4 +1,9 @@
 //! Safety rule 5: how a pod's processes are ended.
+//!
+//! It follows `killContainer` in
+//! <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/kuberuntime/kuberuntime_container.go>
+//! and, for sidecars,
+//! <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/kuberuntime/kuberuntime_termination_order.go>.
 
 use std::time::{Duration, Instant};
 
@@ -39,7 +44,7 @@ pub(crate) enum Shutdown {
     Needless,
     /// The signal has just been sent, and the pod is using its grace period.
     Begun,
-    /// The same, after an earlier call sent it.
+    /// An earlier call has sent the signal, and the pod is using its grace period.
     Continues,
     /// The containers have ended.
     Ended,

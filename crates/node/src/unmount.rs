@@ -9,11 +9,11 @@ use crate::helper::Job;
 use crate::mounts::Owned;
 
 /// Whether a mount is among those that were asked for.
-pub(crate) fn is_chosen(owned: &Owned<'_>, which: MountSet, foreign_mounts_block: bool) -> bool {
+pub(crate) fn is_chosen(owned: &Owned<'_>, set: MountSet, foreign_mounts_block: bool) -> bool {
     let is_copy = owned.namespace.foreign.is_some();
     // A copy of a memory volume harms nobody on a modern kernel, and goes when its mount point is removed.
     let matters = !is_copy || owned.persistent || foreign_mounts_block;
-    match which {
+    match set {
         _ if owned.role == Role::Bystander => false,
         MountSet::All => matters,
         MountSet::Leaked => {

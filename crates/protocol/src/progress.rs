@@ -16,7 +16,7 @@ pub struct Abilities {
 }
 
 impl Abilities {
-    /// Those of this release.
+    /// The abilities of this release.
     pub const ALL: Self = Self { advance: true };
 }
 

@@ -80,11 +80,11 @@ pub struct PodDirectory {
 /// A pod, with what the API knows about it and the node may not.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PodTarget {
-    /// Its UID.
+    /// Its UID, which is in the names of its directories and its cgroup.
     pub uid: String,
-    /// Its namespace.
+    /// Its namespace, for the name of its log directory.
     pub namespace: String,
-    /// Its name.
+    /// Its name, for the name of its log directory.
     pub name: String,
     /// Container names by container id.
     pub containers: BTreeMap<String, String>,
@@ -133,16 +133,16 @@ pub struct LogLine {
     pub source: String,
     /// When it was written.
     pub at: Option<Timestamp>,
-    /// The line.
+    /// The line, cut short if it is very long.
     pub text: String,
 }
 
 /// The actions for one pod. They run in order and end at the first failure.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Order {
-    /// The pod.
+    /// The pod to act on.
     pub pod: PodTarget,
-    /// What to do.
+    /// The changes to make to it.
     pub actions: Vec<Action>,
 }
 
@@ -188,7 +188,7 @@ pub struct Outcome {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Daemon {
-    /// The kubelet.
+    /// The kubelet, or the service that contains it.
     Kubelet,
     /// The container runtime.
     Runtime,

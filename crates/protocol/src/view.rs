@@ -79,7 +79,7 @@ pub struct PodView {
     pub unlisted_processes: usize,
     /// Its sandboxes and containers, as the runtime lists them.
     pub containers: Reading<Vec<Container>>,
-    /// Its shims.
+    /// The shims that look after it.
     pub shims: Vec<Shim>,
     /// The runtime's name, if it keeps the workload where the node cannot see it.
     pub opaque_runtime: Option<String>,
@@ -112,7 +112,7 @@ pub struct Cgroup {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct ProcessId {
-    /// Its number.
+    /// Its number in the node's own process namespace.
     pub pid: u32,
     /// When it started, in clock ticks since boot.
     pub started: u64,
@@ -121,7 +121,7 @@ pub struct ProcessId {
 /// A process. Its command line is never read out.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Process {
-    /// Which one it is.
+    /// Its number and start time.
     #[serde(flatten)]
     pub id: ProcessId,
     /// The kernel's short name for it.
@@ -172,7 +172,7 @@ pub struct Container {
 /// The runtime's process that looks after one pod.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shim {
-    /// The process.
+    /// The shim's own process.
     pub process: Process,
     /// Whether it is stopped, or lets a call time out that the daemon answers for other pods.
     pub hung: bool,

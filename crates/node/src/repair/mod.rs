@@ -143,7 +143,7 @@ impl Repair<'_> {
             Action::Thaw => self.block_and_thaw(census).map(drop),
             Action::Stop => self.stop(census),
             Action::EndShim => self.end_shim(census),
-            Action::Unmount(which) => self.unmount(census, *which),
+            Action::Unmount(set) => self.unmount(census, *set),
             Action::StopHolders(holders) => self.stop_holders(census, holders),
         }
     }

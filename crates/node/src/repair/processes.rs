@@ -59,7 +59,7 @@ impl Repair<'_> {
         Ok((members, escaped))
     }
 
-    /// Blocking comes first, or the kubelet would start again whatever the thaw lets die.
+    /// Blocks the log directory and thaws the pod, and returns its processes. Blocking comes first, or the kubelet would start again whatever the thaw lets die.
     pub(super) fn block_and_thaw(&mut self, census: &Census) -> Result<(Vec<Task>, Vec<Escaped>)> {
         let Node { host, kubelet, .. } = self.node;
         let pod = self.pod;
@@ -141,7 +141,7 @@ impl Repair<'_> {
         ))
     }
 
-    /// Taking a shim or a mount from a running workload ends it with no warning.
+    /// Fails while the pod has a process. Taking a shim or a mount from a running workload ends it with no warning.
     pub(super) fn check_stopped(&self, census: &Census) -> Result<()> {
         let (members, escaped) = self.processes(census)?;
         if let Some(task) = members.first() {
