@@ -55,11 +55,9 @@ fn strip(value: &mut Value) -> bool {
                 .iter()
                 .find_map(|field| fields.get(*field)?.as_str())
                 .map(str::to_owned);
-            fields.retain(|name, value| {
-                !is_secret(
-                    setting.as_ref().filter(|_| name == "value").unwrap_or(name),
-                    value,
-                )
+            fields.retain(|name, value| match &setting {
+                Some(setting) if name == "value" => !is_secret(setting, value),
+                _ => !is_secret(name, value),
             });
             is_stripped = fields.len() < before;
             for value in fields.values_mut() {

@@ -2,7 +2,7 @@
 
 use unwedge_core::Cause;
 use unwedge_core::facts::{
-    Container, Deletion, Detail, Finalizer, Message, NodeRecord, Object, State,
+    Container, Deletion, Detail, Finalizer, Message, NodeRecord, Object, Pod, State,
 };
 use unwedge_core::finalizers::CLAIM_PROTECTION;
 
@@ -91,107 +91,36 @@ fn kind(block: &str) -> &str {
 
 fn describe(paste: &mut Paste<'_>, start: usize, name: &str, block: &str) -> Object {
     let kind = kind(block);
-    let source = paste.notebook.source(&paste.place(start));
-    let namespace =
-        capture(re!(r"^\s*Name:\s+\S+\s+Namespace:[ \t]+(<name>)"), block).unwrap_or_default();
-    let stamp = capture(re!(r"Deletion ?Timestamp:\s+(\S+)"), block);
-    let mut object = sketch(
-        kind,
-        namespace,
-        name,
-        stamp.is_some() || re!(r"(?:^|\s)Status:\s+Terminating").is_match(block),
-    );
-    object.resource = resource(
-        kind,
-        capture(
-            re!(r"\sAPI Version:\s+(\S+)\s+Kind:\s+\w+\s+Metadata:"),
-            block,
-        ),
-    );
-    if let Some(deletion) = &mut object.deletion {
-        deletion.deadline = stamp
-            .and_then(|stamp| stamp.parse().ok())
-            .unwrap_or(deletion.deadline);
-        deletion.grace_seconds = capture(re!(r"Termination Grace Period:\s+(\d+)s"), block)
-            .and_then(|seconds| seconds.parse().ok())
-            .unwrap_or(deletion.grace_seconds);
-        // kubectl cannot print the age of a deadline that has not come yet.
-        if re!(r"\(lasts (?:<invalid>|-)").is_match(block) {
-            deletion.deadline = Deletion::NOT_YET;
-        }
-    }
-    let finalizers = capture(
-        re!(r"\sFinalizers:\s+(\[[^\]]*\]|(?:[a-z][-\w./]*\s+)+)"),
+    let namespace = capture(re!(r"^\s*Name:\s+\S+\s+Namespace:[ \t]+(<name>)"), block);
+    let namespace = namespace.unwrap_or_default();
+    let api_version = capture(
+        re!(r"\sAPI Version:\s+(\S+)\s+Kind:\s+\w+\s+Metadata:"),
         block,
-    )
-    .unwrap_or_default();
-    object.finalizers = finalizers
-        .split([' ', '\n', '\t', '[', ']'])
-        .filter(|name| !name.is_empty())
-        .map(|name| Finalizer {
-            name: name.to_owned(),
-            manager: None,
-        })
-        .collect();
-    let hint = |cause, text: &str| Message {
-        sign: Some(cause),
-        ..Message::new(&source, text, None)
-    };
+    );
+
+    let mut object = sketch(kind, namespace, name, false);
+    object.resource = resource(kind, api_version);
+    object.deletion = deletion(block);
+    object.finalizers = finalizers(block);
+
+    let is_protected = object.has_finalizer(CLAIM_PROTECTION);
     match (kind, &mut object.detail) {
         (_, Detail::Pod(pod)) => {
-            pod.node = capture(re!(r"\sNode:\s+(<name>)"), block).map(str::to_owned);
-            capture(
-                re!(r"(?:^|\s)Status:\s+(Running|Pending|Succeeded|Failed)"),
-                block,
-            )
-            .unwrap_or_default()
-            .clone_into(&mut pod.phase);
-            pod.containers = re!(r"\sContainer ID:")
-                .split(block)
-                .skip(1)
-                .map(container)
-                .collect();
-            if !pod.containers.is_empty()
-                && pod
-                    .containers
-                    .iter()
-                    .all(|container| container.state == State::Exited)
-                && pod.phase.is_empty()
-            {
-                "Failed".clone_into(&mut pod.phase);
-            }
-            if re!(r"\sKilling\s").is_match(block) {
-                object.messages.push(Message {
-                    reason: Some("Killing".to_owned()),
-                    ..Message::new(&source, "the kubelet has begun to stop it", None)
-                });
-            }
-            object
-                .messages
-                .extend(re!(r"Reason:\s+NodeLost").is_match(block).then(|| {
-                    hint(
-                        Cause::NodeUnreachable,
-                        "its status gives the reason NodeLost",
-                    )
-                }));
+            read_pod(pod, block);
+            object.messages = pod_messages(&paste.notebook.source(&paste.place(start)), block);
         }
-        ("PersistentVolumeClaim", _)
-            if object
-                .finalizers
-                .iter()
-                .any(|finalizer| finalizer.name == CLAIM_PROTECTION) =>
-        {
+        ("PersistentVolumeClaim", _) if is_protected => {
             let users = capture(
                 re!(r"\s(?:Used|Mounted) By:\s+((?:<name>\s+)*<name>)"),
                 block,
-            )
-            .unwrap_or_default();
-            for user in users.split_whitespace() {
-                paste.notebook.users.push((
+            );
+            for user in users.unwrap_or_default().split_whitespace() {
+                let user = (
                     Key::pod(namespace, user),
                     name.to_owned(),
                     paste.place(start),
-                ));
+                );
+                paste.notebook.users.push(user);
             }
         }
         (_, Detail::Volume { claim }) => {
@@ -218,6 +147,78 @@ fn describe(paste: &mut Paste<'_>, start: usize, name: &str, block: &str) -> Obj
         _ => {}
     }
     object
+}
+
+fn deletion(block: &str) -> Option<Deletion> {
+    let stamp = capture(re!(r"Deletion ?Timestamp:\s+(\S+)"), block);
+    if stamp.is_none() && !re!(r"(?:^|\s)Status:\s+Terminating").is_match(block) {
+        return None;
+    }
+
+    let mut deletion = Deletion::UNDATED;
+    // kubectl cannot print the age of a deadline that has not come yet.
+    if re!(r"\(lasts (?:<invalid>|-)").is_match(block) {
+        deletion.deadline = Deletion::NOT_YET;
+    } else if let Some(Ok(deadline)) = stamp.map(str::parse) {
+        deletion.deadline = deadline;
+    }
+    if let Some(Ok(seconds)) =
+        capture(re!(r"Termination Grace Period:\s+(\d+)s"), block).map(str::parse)
+    {
+        deletion.grace_seconds = seconds;
+    }
+    Some(deletion)
+}
+
+fn finalizers(block: &str) -> Vec<Finalizer> {
+    let list = capture(
+        re!(r"\sFinalizers:\s+(\[[^\]]*\]|(?:[a-z][-\w./]*\s+)+)"),
+        block,
+    );
+    let words = list.unwrap_or_default().split([' ', '\n', '\t', '[', ']']);
+    let finalizer = |name: &str| Finalizer {
+        name: name.to_owned(),
+        manager: None,
+    };
+    words
+        .filter(|name| !name.is_empty())
+        .map(finalizer)
+        .collect()
+}
+
+fn read_pod(pod: &mut Pod, block: &str) {
+    pod.node = capture(re!(r"\sNode:\s+(<name>)"), block).map(str::to_owned);
+    pod.containers = re!(r"\sContainer ID:")
+        .split(block)
+        .skip(1)
+        .map(container)
+        .collect();
+
+    // A deleted pod shows `Terminating` in place of its phase.
+    let phase = capture(
+        re!(r"(?:^|\s)Status:\s+(Running|Pending|Succeeded|Failed)"),
+        block,
+    );
+    let has_exited = |container: &Container| container.state == State::Exited;
+    let has_ended = !pod.containers.is_empty() && pod.containers.iter().all(has_exited);
+    pod.phase = String::from(phase.unwrap_or(if has_ended { "Failed" } else { "" }));
+}
+
+fn pod_messages(source: &str, block: &str) -> Vec<Message> {
+    let mut messages = Vec::new();
+    if re!(r"\sKilling\s").is_match(block) {
+        messages.push(Message {
+            reason: Some("Killing".to_owned()),
+            ..Message::new(source, "the kubelet has begun to stop it", None)
+        });
+    }
+    if re!(r"Reason:\s+NodeLost").is_match(block) {
+        messages.push(Message {
+            sign: Some(Cause::NodeUnreachable),
+            ..Message::new(source, "its status gives the reason NodeLost", None)
+        });
+    }
+    messages
 }
 
 fn container(text: &str) -> Container {

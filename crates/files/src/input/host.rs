@@ -21,9 +21,11 @@ pub(super) fn read_member(paste: &mut Paste<'_>, name: &str) -> bool {
         };
         let process = Key::Process(root, pid);
         match &found[3] {
-            "cgroup" => pod_of(&text)
-                .into_iter()
-                .for_each(|pod| paste.note(0, Note::Link(process.clone(), pod))),
+            "cgroup" => {
+                if let Some(pod) = pod_of(&text) {
+                    paste.note(0, Note::Link(process, pod));
+                }
+            }
             "status" if re!(r"(?m)^State:\s+D").is_match(&text) => {
                 let short = capture(re!(r"(?m)^Name:\s+(\S+)"), &text).unwrap_or_default();
                 paste.note(
@@ -48,7 +50,7 @@ pub(super) fn read_member(paste: &mut Paste<'_>, name: &str) -> bool {
     }
     let is_freezer = name.ends_with("/freezer.state") && text.starts_with('F')
         || name.ends_with("/cgroup.freeze") && text.starts_with('1');
-    if let Some(pod) = pod_of(&name).filter(|_| is_freezer) {
+    if is_freezer && let Some(pod) = pod_of(&name) {
         paste.note(
             0,
             Note::Sign(
@@ -61,7 +63,9 @@ pub(super) fn read_member(paste: &mut Paste<'_>, name: &str) -> bool {
         return false;
     };
     // Most releases of sos save no cgroup of a process, so this is what ties a row of `ps` to its pod.
-    if let Some(pod) = pod_of(path).filter(|_| path.ends_with("/cgroup.procs")) {
+    if path.ends_with("/cgroup.procs")
+        && let Some(pod) = pod_of(path)
+    {
         for pid in text.lines().filter_map(|line| line.parse().ok()) {
             paste.note(
                 0,
@@ -107,62 +111,18 @@ fn note_capture(paste: &mut Paste<'_>, name: &str, text: &str) {
 
 pub(super) fn read(paste: &mut Paste<'_>, name: &str) {
     let text = paste.text.clone();
-    let root = name
-        .split_once("sos_commands/")
-        .map_or("", |(root, _)| root.trim_end_matches('/'));
-    // `ps aux`, `ps -el`, and a chosen set of columns with the state after the process's numbers.
-    let rows = re!(concat!(
-        r"\s(\d+)\s+\d+\.\d\s+\d+\.\d\s+\d+\s+\d+\s+\S+\s+(D[<NLsl+]*)\s|(?m:^)\s*\d (D) +\S+\s+(\d+)\s",
-        r"|(?:^|\s)(\d+)\s+(?:\d+\s+|\?\s+|pts/\d+\s+|[a-z]\w*\s+)?(D[<NLsl+]*)\s+[-\w/\[]|State:\s+(D) \(disk sleep\)|(?m:^)\s*(D[<NLsl+]*) +(\d+)\s",
-    ));
-    let is_listing =
+    let has_columns =
         re!(r"\b(?:STAT|WCHAN|COMMAND|CMD)\b|\bps +[-a-z]|disk sleep|\d\.\d +\d+\.\d ")
-            .is_match(&text)
-            && !paste
-                .notebook
-                .files
-                .last()
-                .is_some_and(|file| file.is_whole && !name.contains("ps_"));
-    for row in rows.captures_iter(&text).filter(|_| is_listing) {
-        let Some(whole) = row.get(0) else { continue };
-        let pid: Option<u32> = row
-            .iter()
-            .skip(1)
-            .flatten()
-            .find_map(|group| group.as_str().parse().ok());
-        let rest = text[whole.end() - 1..text.floor_char_boundary(whole.end() + 120)]
-            .lines()
-            .next()
-            .unwrap_or_default();
-        let channel = capture(
-            re!(
-                r"\s(_*(?:refrig|rpc_wait|nfs|io_sched|folio_|wait_on_|blk_|rbd_|ceph_|xfs_|jbd2_|fuse_|percpu_rw|rwsem_)\w*)"
-            ),
-            rest,
-        );
-        let cause = if channel.is_some_and(|channel| channel.contains("refrig")) {
-            Cause::CgroupFrozen
-        } else {
-            Cause::ProcessUnkillable
-        };
-        let who = pid.map_or_else(|| "a process".to_owned(), |pid| format!("process {pid}"));
-        let said = format!(
-            "{who} is in uninterruptible sleep{}",
-            channel
-                .map(|channel| format!(", in {channel}"))
-                .unwrap_or_default()
-        );
-        paste.note(
-            whole.start() + 1,
-            Note::Sign(
-                Sign::seen(
-                    pid.map_or(Key::Nobody, |pid| Key::Process(root.to_owned(), pid)),
-                    cause,
-                ),
-                said,
-            ),
-        );
+            .is_match(&text);
+    let is_long = paste
+        .notebook
+        .files
+        .last()
+        .is_some_and(|file| file.is_whole);
+    if has_columns && (!is_long || name.contains("ps_")) {
+        sleepers(paste, &text, name);
     }
+
     // `cat` and strace show the file in one line, and its content in a later one.
     for found in re!(r"(?s)(\S*freezer\.state).{0,300}?\b(FROZEN|FREEZING)\b").captures_iter(&text)
     {
@@ -170,27 +130,92 @@ pub(super) fn read(paste: &mut Paste<'_>, name: &str) {
             pod_of(&found[1]).unwrap_or(Key::Nobody),
             Cause::CgroupFrozen,
         );
+        let at = found.get(2).map_or(0, |group| group.start());
         paste.note(
-            found.get(2).map_or(0, |group| group.start()),
+            at,
             Note::Sign(sign, format!("freezer.state reads {}", &found[2])),
         );
     }
     mounts(paste, &text, None);
 }
 
+/// The processes that a listing shows in uninterruptible sleep.
+fn sleepers(paste: &mut Paste<'_>, text: &str, name: &str) {
+    let root = name
+        .split_once("sos_commands/")
+        .map_or("", |(root, _)| root.trim_end_matches('/'));
+    // `ps aux`, `ps -el`, and a chosen set of columns with the state after the process's numbers.
+    let rows = re!(concat!(
+        r"\s(\d+)\s+\d+\.\d\s+\d+\.\d\s+\d+\s+\d+\s+\S+\s+(D[<NLsl+]*)\s",
+        r"|(?m:^)\s*\d (D) +\S+\s+(\d+)\s",
+        r"|(?:^|\s)(\d+)\s+(?:\d+\s+|\?\s+|pts/\d+\s+|[a-z]\w*\s+)?(D[<NLsl+]*)\s+[-\w/\[]",
+        r"|State:\s+(D) \(disk sleep\)",
+        r"|(?m:^)\s*(D[<NLsl+]*) +(\d+)\s",
+    ));
+    let channels = re!(concat!(
+        r"\s(_*(?:refrig|rpc_wait|nfs|io_sched|folio_|wait_on_|blk_|rbd_|ceph_|xfs_|jbd2_|fuse_",
+        r"|percpu_rw|rwsem_)\w*)",
+    ));
+
+    for row in rows.captures_iter(text) {
+        let whole = row.get_match();
+        let mut groups = row.iter().skip(1).flatten();
+        let pid: Option<u32> = groups.find_map(|group| group.as_str().parse().ok());
+        let rest = &text[whole.end() - 1..text.floor_char_boundary(whole.end() + 120)];
+        let channel = capture(channels, rest.lines().next().unwrap_or_default());
+
+        let cause = match channel {
+            Some(channel) if channel.contains("refrig") => Cause::CgroupFrozen,
+            _ => Cause::ProcessUnkillable,
+        };
+        let subject = pid.map_or(Key::Nobody, |pid| Key::Process(root.to_owned(), pid));
+        let place = channel
+            .map(|channel| format!(", in {channel}"))
+            .unwrap_or_default();
+        let text = format!("{} is in uninterruptible sleep{place}", process(pid));
+        paste.note(
+            whole.start() + 1,
+            Note::Sign(Sign::seen(subject, cause), text),
+        );
+    }
+}
+
+fn process(pid: Option<u32>) -> String {
+    pid.map_or_else(|| "a process".to_owned(), |pid| format!("process {pid}"))
+}
+
 /// A pod's mount that shows below another path than the kubelet's is a copy, inside some container.
 fn mounts(paste: &mut Paste<'_>, text: &str, pid: Option<u32>) {
-    for row in re!(r"(?:/proc/(\d+)/mount\w+:)?\d+ \d+ \d+:\d+ \S+ ((\S*?)(?:/var/lib/kubelet|/var/lib/origin/\S+?)?/pods/(<uid>)/\S+|\S*/(?:containers|mnt|overlay2)/([0-9a-f]{64})\S*) ").captures_iter(text) {
-        let holder = pid.or_else(|| row.get(1)?.as_str().parse().ok());
-        let is_copy = row.get(3).is_some_and(|prefix| !prefix.is_empty()) || (pid.is_none() && holder.is_some_and(|pid| pid > 1));
-        let Some(subject) = row.get(4).map(|uid| Key::uid(uid.as_str())).or_else(|| Some(Key::container(row.get(5)?.as_str()))).filter(|_| is_copy) else { continue };
-        let said = format!("{} holds a copy of {}", holder.map_or_else(|| "a process".to_owned(), |pid| format!("process {pid}")), &row[2]);
-        let at = row.get(0).map_or(0, |whole| whole.start());
+    let rows = re!(concat!(
+        r"(?:/proc/(?<pid>\d+)/mount\w+:)?\d+ \d+ \d+:\d+ \S+ (?<path>",
+        r"(?<prefix>\S*?)(?:/var/lib/kubelet|/var/lib/origin/\S+?)?/pods/(?<pod><uid>)/\S+",
+        r"|\S*/(?:containers|mnt|overlay2)/(?<container>[0-9a-f]{64})\S*) ",
+    ));
+
+    for row in rows.captures_iter(text) {
+        let field = |name| row.name(name).map(|group| group.as_str());
+        let holder = pid.or_else(|| field("pid")?.parse().ok());
+        let has_prefix = field("prefix").is_some_and(|prefix| !prefix.is_empty());
+        let is_copy = has_prefix || (pid.is_none() && holder.is_some_and(|pid| pid > 1));
+        let subject = match field("pod")
+            .map(Key::uid)
+            .or(field("container").map(Key::container))
+        {
+            Some(subject) if is_copy => subject,
+            _ => continue,
+        };
+
+        let text = format!("{} holds a copy of {}", process(holder), &row["path"]);
+        let at = row.get_match().start();
         // A bundle has every mount table, and a copy is harmless on a modern kernel. A person pastes one for a reason.
         if pid.is_none() {
-            paste.note(at, Note::Sign(Sign { is_logged: true, ..Sign::seen(Key::Nobody, Cause::MountLeaked) }, said.clone()));
+            let sign = Sign {
+                is_logged: true,
+                ..Sign::seen(Key::Nobody, Cause::MountLeaked)
+            };
+            paste.note(at, Note::Sign(sign, text.clone()));
         }
-        let place = paste.place(at);
-        paste.notebook.copies.entry(subject).or_insert_with(|| Sighting::new(place, said));
+        let seen = Sighting::new(paste.place(at), text);
+        paste.notebook.copies.entry(subject).or_insert(seen);
     }
 }

@@ -129,22 +129,36 @@ fn rebuild(before: &str, after: &str, command: &str, namespace: &str) -> Value {
         .filter(|found| kind == "Namespace" && Cause::signalled_by(&found[1]).is_some())
         .map(|found| json!({"type": "of the namespace", "status": "True", "message": &found[1]}))
         .collect();
+
+    let api_version = re!(r"apiVersion: ([-a-z0-9./]+),? (?:kind: \w+,? )?metadata:");
+    let own_namespace = capture(re!(r"(?:^|[ {])namespace: (<name>)"), metadata);
+    let deadline = capture(re!(r"^deletionTimestamp: ?(\d[-\dT:.]+Z)"), after);
+    let grace = capture(re!(r"deletionGracePeriodSeconds: (\d+)"), metadata);
+    let containers: Vec<Value> = statuses
+        .iter()
+        .map(|status| json!({"name": status["name"]}))
+        .collect();
     json!({
-        "apiVersion": capture(re!(r"apiVersion: ([-a-z0-9./]+),? (?:kind: \w+,? )?metadata:"), before),
+        "apiVersion": capture(api_version, before),
         "kind": kind,
         "metadata": {
             "name": name,
-            "namespace": capture(re!(r"(?:^|[ {])namespace: (<name>)"), metadata).or(Some(namespace).filter(|_| kind != "Namespace")),
+            "namespace": own_namespace.or((kind != "Namespace").then_some(namespace)),
             "uid": uid,
-            "deletionTimestamp": capture(re!(r"^deletionTimestamp: ?(\d[-\dT:.]+Z)"), after).unwrap_or("1970-01-01T00:00:00Z"),
-            "deletionGracePeriodSeconds": capture(re!(r"deletionGracePeriodSeconds: (\d+)"), metadata).and_then(|seconds| seconds.parse::<u32>().ok()),
+            "deletionTimestamp": deadline.unwrap_or("1970-01-01T00:00:00Z"),
+            "deletionGracePeriodSeconds": grace.and_then(|seconds| seconds.parse::<u32>().ok()),
             "finalizers": finalizers,
         },
         "spec": {
             "nodeName": capture(re!(r"\bnodeName: (<name>)"), after),
             "attacher": capture(re!(r"\battacher: (<name>)"), after),
-            "containers": statuses.iter().map(|status| json!({"name": status["name"]})).collect::<Vec<_>>(),
+            "containers": containers,
         },
-        "status": {"phase": capture(re!(r"\bphase: (\w+)"), after), "reason": capture(re!(r"\breason: (NodeLost)"), after), "containerStatuses": statuses, "conditions": conditions},
+        "status": {
+            "phase": capture(re!(r"\bphase: (\w+)"), after),
+            "reason": capture(re!(r"\breason: (NodeLost)"), after),
+            "containerStatuses": statuses,
+            "conditions": conditions,
+        },
     })
 }

@@ -94,7 +94,9 @@ impl<'a> Reader<'a> {
             self.bundles
                 .push(assemble::facts(self.notebook, now, overdue));
         } else if let Some(facts) = self.bundles.first_mut() {
-            self.notebook.gaps.iter().for_each(|gap| facts.gap(gap));
+            for gap in &self.notebook.gaps {
+                facts.gap(gap);
+            }
         } else {
             return Err(Error::Unrecognised(
                 self.notebook

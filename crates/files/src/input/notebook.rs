@@ -187,7 +187,8 @@ pub(super) struct Notebook {
     pub events: Vec<Object>,
     /// The pods that a claim lists as its users, each with the claim's name.
     pub users: Vec<(Key, String, Place)>,
-    pub directories: Vec<(Key, String)>,
+    /// The pods that a node lists, each with the node's name.
+    pub placements: Vec<(Key, String)>,
     /// The nodes, budgets, webhooks and aggregated APIs.
     pub facts: Facts,
     /// The copies of each pod's mounts in other mount namespaces.
@@ -257,7 +258,9 @@ impl Notebook {
         match note {
             Note::Sign(sign, text) => match self.signs.get_mut(&sign) {
                 Some(known) => known.add(Sighting::new(place, text)),
-                None => drop(self.signs.insert(sign, Sighting::new(place, text))),
+                None => {
+                    self.signs.insert(sign, Sighting::new(place, text));
+                }
             },
             Note::Deleted {
                 pod,
@@ -286,12 +289,9 @@ impl Notebook {
                 }
             }
             Note::Grace(pod, seconds) => {
-                self.deletions
-                    .get_mut(&pod)
-                    .into_iter()
-                    .for_each(|deletion| {
-                        deletion.grace_seconds = deletion.grace_seconds.max(Some(seconds))
-                    })
+                if let Some(deletion) = self.deletions.get_mut(&pod) {
+                    deletion.grace_seconds = deletion.grace_seconds.max(Some(seconds));
+                }
             }
             Note::Mark(key, mark) => {
                 let known = self.marks.entry((key, mark)).or_insert(place);
@@ -299,14 +299,18 @@ impl Notebook {
                     *known = place;
                 }
             }
-            Note::Resides(pod, node) => self.directories.push((pod, node)),
-            Note::Link(part, whole) => drop(self.links.insert(part, whole)),
+            Note::Resides(pod, node) => self.placements.push((pod, node)),
+            Note::Link(part, whole) => {
+                self.links.insert(part, whole);
+            }
             Note::Pull {
                 pod,
                 image,
                 node,
                 is_open: true,
-            } => drop(self.pulls.insert((image, pod), (place, node))),
+            } => {
+                self.pulls.insert((image, pod), (place, node));
+            }
             Note::Pull { image, .. } => {
                 // CRI-O reports the end by digest, and without the tag.
                 let repository = |image: &str| {
@@ -321,7 +325,7 @@ impl Notebook {
                 });
             }
             Note::Drain { node, is_done } => {
-                self.files[place.file].drains.push((place, node, is_done))
+                self.files[place.file].drains.push((place, node, is_done));
             }
         }
     }
@@ -385,11 +389,12 @@ impl Notebook {
         let mut recovered: Vec<(Key, Place)> = Vec::new();
         signs.retain(|sign, seen| {
             let is_resolved = self.is_resolved(sign, &seen.last);
-            recovered.extend(
-                self.aliases(&sign.subject)
-                    .filter(|_| is_resolved)
-                    .map(|key| (key.clone(), seen.last)),
-            );
+            if is_resolved {
+                recovered.extend(
+                    self.aliases(&sign.subject)
+                        .map(|key| (key.clone(), seen.last)),
+                );
+            }
             !is_resolved
         });
         deletions.retain(|pod, deletion| !self.is_marked(pod, &Mark::Gone, &deletion.seen.last));

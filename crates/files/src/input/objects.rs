@@ -10,6 +10,7 @@ use unwedge_core::facts::{
     Budget, DeadApi, Deletion, Json, Message, NodeRecord, Object, Reference, Webhook,
 };
 
+use super::notebook::Notebook;
 use super::paste::{Paste, resource, sketch};
 use super::re;
 
@@ -50,9 +51,8 @@ pub(super) fn read(paste: &mut Paste<'_>) {
     let mut from = 0;
     let mut wasted = 0;
     // A document that fails late costs its length, so failures may cost only so much in all.
-    while let Some(start) = starts
-        .find_at(&text, from)
-        .filter(|_| wasted < 8 * text.len())
+    while wasted < 8 * text.len()
+        && let Some(start) = starts.find_at(&text, from)
     {
         let is_json = start.as_str().starts_with('{');
         let end = if is_json {
@@ -187,101 +187,120 @@ pub(super) fn add(
     json: &Value,
     listed_kind: Option<&str>,
 ) -> bool {
-    let Some(name) = json["metadata"]["name"].text() else {
+    if json["metadata"]["name"].text().is_none() {
         return false;
-    };
-    let kind = json["kind"]
-        .as_str()
-        .filter(|kind| kind.chars().all(|letter| letter.is_ascii_alphanumeric()))
-        .map(|kind| {
-            TELLING
-                .into_iter()
-                .find(|known| known.eq_ignore_ascii_case(kind))
-                .unwrap_or(kind)
-        })
-        .or(listed_kind.filter(|kind| !kind.is_empty()))
-        .or_else(|| kind_by_shape(json))
-        .unwrap_or("Object");
-    let kind = if kind == "Project" { "Namespace" } else { kind };
-    let api_version = json["apiVersion"].as_str().filter(|_| kind != "Namespace");
+    }
+    let kind = kind_of(json, listed_kind);
     let source = paste.notebook.source(&paste.place(offset));
-    let notebook = &mut *paste.notebook;
-    notebook.is_recognised = true;
+    paste.notebook.is_recognised = true;
+
+    if kind == "Event" {
+        paste.notebook.events.extend(event(json, &source));
+        return true;
+    }
+    add_context(paste.notebook, kind, json);
+
+    let object = object(kind, json, &source);
+    let is_awaited = object.owners.iter().any(|owner| owner.blocked);
+    if object.deletion.is_some() || TELLING.contains(&kind) || is_awaited {
+        paste.show(offset, object, false);
+    }
+    true
+}
+
+fn kind_of<'a>(json: &'a Value, listed_kind: Option<&'a str>) -> &'a str {
+    let is_word = |kind: &&str| kind.chars().all(|letter| letter.is_ascii_alphanumeric());
+    let in_its_case = |kind: &'a str| {
+        TELLING
+            .into_iter()
+            .find(|known| known.eq_ignore_ascii_case(kind))
+            .unwrap_or(kind)
+    };
+
+    let stated = json["kind"].as_str().filter(is_word).map(in_its_case);
+    let listed = listed_kind.filter(|kind| !kind.is_empty());
+    match stated.or(listed).or_else(|| kind_by_shape(json)) {
+        Some("Project") => "Namespace",
+        Some(kind) => kind,
+        None => "Object",
+    }
+}
+
+/// The object that an event is about, with that event as its one message.
+fn event(json: &Value, source: &str) -> Option<Object> {
+    let mut event = json.clone();
+    if let Some(note) = json.get("note") {
+        event["message"] = note.clone();
+    }
+    let mut message = Message::from_event(&event)?;
+    message.source = format!("{source}, {}", message.source);
+
+    let about = json.get("regarding").unwrap_or(&json["involvedObject"]);
+    let field = |name: &str| about[name].string();
+    let mut object = sketch(&field("kind"), &field("namespace"), &field("name"), false);
+    object.id.uid = field("uid");
+    object.messages = vec![message];
+    Some(object)
+}
+
+/// Notes the objects that can hold up a deletion, and those that show the cluster's clock.
+fn add_context(notebook: &mut Notebook, kind: &str, json: &Value) {
+    let facts = &mut notebook.facts;
     match kind {
-        "Event" => {
-            let about = json.get("regarding").unwrap_or(&json["involvedObject"]);
-            let mut event = json.clone();
-            if let (Some(note), Some(fields)) = (json.get("note"), event.as_object_mut()) {
-                fields.insert("message".to_owned(), note.clone());
-            }
-            if let Some(message) = Message::from_event(&event) {
-                let mut object = sketch(
-                    &about["kind"].string(),
-                    &about["namespace"].string(),
-                    &about["name"].string(),
-                    false,
-                );
-                object.id.uid = about["uid"].string();
-                object.messages = vec![Message {
-                    source: format!("{source}, {}", message.source),
-                    ..message
-                }];
-                notebook.events.push(object);
-            }
-            return true;
-        }
         "Lease" => notebook.heartbeat = notebook.heartbeat.max(json["spec"]["renewTime"].time()),
         "Node" => {
-            notebook.heartbeat = notebook.heartbeat.max(
-                json.condition("Ready")
-                    .and_then(|ready| ready["lastHeartbeatTime"].time()),
-            );
-            notebook.facts.nodes.entry(name).or_default().record =
-                Some(NodeRecord::from_json(json));
+            let ready = json.condition("Ready").unwrap_or(&Value::Null);
+            notebook.heartbeat = notebook.heartbeat.max(ready["lastHeartbeatTime"].time());
+            let node = facts
+                .nodes
+                .entry(json["metadata"]["name"].string())
+                .or_default();
+            node.record = Some(NodeRecord::from_json(json));
         }
         "PodDisruptionBudget" => {
             let id = Reference::from_json(kind, json);
-            notebook.facts.budgets.retain(|budget| budget.id != id);
-            notebook.facts.budgets.push(Budget::from_json(json));
+            facts.budgets.retain(|budget| budget.id != id);
+            facts.budgets.push(Budget::from_json(json));
         }
-        "APIService" => notebook
-            .facts
-            .dead_apis
-            .extend(DeadApi::from_json(json).filter(|api| !notebook.facts.dead_apis.contains(api))),
+        "APIService" => {
+            let new = DeadApi::from_json(json).filter(|api| !facts.dead_apis.contains(api));
+            facts.dead_apis.extend(new);
+        }
         "ValidatingWebhookConfiguration" | "MutatingWebhookConfiguration" => {
-            notebook
-                .facts
-                .webhooks
-                .extend(Webhook::all_from_json(kind, json));
+            facts.webhooks.extend(Webhook::all_from_json(kind, json));
         }
         _ => {}
     }
+}
+
+fn object(kind: &str, json: &Value, source: &str) -> Object {
+    // An OpenShift project is a namespace under another group's name.
+    let api_version = if kind == "Namespace" {
+        None
+    } else {
+        json["apiVersion"].as_str()
+    };
     let mut object = Object::from_json(&resource(kind, api_version), json);
     if kind == "Namespace" && json["status"]["phase"] == "Terminating" {
         object.deletion.get_or_insert(Deletion::UNDATED);
     }
-    object
-        .messages
-        .iter_mut()
-        .for_each(|message| message.source = format!("{source}, {}", message.source));
+    for message in &mut object.messages {
+        message.source = format!("{source}, {}", message.source);
+    }
+
     if let unwedge_core::facts::Detail::Pod(pod) = &mut object.detail {
         // People trim what they paste. A pod that no node has is deleted at once, with no grace.
-        pod.is_on_some_node = object.finalizers.is_empty()
-            || object
-                .deletion
-                .is_some_and(|deletion| deletion.grace_seconds > 0);
+        let has_grace = object
+            .deletion
+            .is_some_and(|deletion| deletion.grace_seconds > 0);
+        pod.is_on_some_node = object.finalizers.is_empty() || has_grace;
+
         if json["status"]["reason"] == "NodeLost" {
             object.add_sign(Message {
                 sign: Some(unwedge_core::Cause::NodeUnreachable),
-                ..Message::new(&source, "its status gives the reason NodeLost", None)
+                ..Message::new(source, "its status gives the reason NodeLost", None)
             });
         }
     }
-    if object.deletion.is_some()
-        || TELLING.contains(&kind)
-        || object.owners.iter().any(|owner| owner.blocked)
-    {
-        paste.show(offset, object, false);
-    }
-    true
+    object
 }

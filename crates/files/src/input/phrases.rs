@@ -52,10 +52,9 @@ impl Phrases {
             .min()
             .unwrap_or(GRAM);
         let mut uses: HashMap<&[u8], usize> = HashMap::default();
-        phrases
-            .iter()
-            .flat_map(|phrase| phrase.windows(GRAM))
-            .for_each(|gram| *uses.entry(gram).or_default() += 1);
+        for gram in phrases.iter().flat_map(|phrase| phrase.windows(GRAM)) {
+            *uses.entry(gram).or_default() += 1;
+        }
         let stride = anchor - GRAM + 1;
         let mut slots = vec![0; 1 << BITS];
         let mut clues = vec![Vec::new()];
@@ -113,9 +112,9 @@ impl Phrases {
                 count += usize::from(slots[slot(gram_at(bytes, at))] != 0);
                 at += self.stride;
             }
-            suspects[..count]
-                .iter()
-                .for_each(|at| self.confirm(bytes, *at, &mut hits));
+            for at in &suspects[..count] {
+                self.confirm(bytes, *at, &mut hits);
+            }
         }
         hits.sort_by_key(|hit| (hit.start + self.list[hit.phrase].len(), hit.start));
         hits

@@ -133,7 +133,7 @@ impl<'a> Record<'a> {
         }
     }
 
-    /// The same for one line whose time and host do not matter.
+    /// Reads one line whose time and host do not matter.
     pub fn without_header(bytes: &'a [u8], phrase: usize) -> Self {
         let plain = || Self {
             text: text_around(bytes, phrase),

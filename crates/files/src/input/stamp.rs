@@ -69,10 +69,11 @@ impl Stamp {
     }
 
     pub fn timestamp(self) -> Option<Timestamp> {
-        TimeZone::UTC
-            .to_timestamp(self.0)
-            .ok()
-            .filter(|_| self.has_year())
+        if self.has_year() {
+            TimeZone::UTC.to_timestamp(self.0).ok()
+        } else {
+            None
+        }
     }
 
     /// A time at the start of `text`, such as `2024-01-02T03:04:05.6+01:00` or `2024/01/02 03:04:05`, and what follows it.
@@ -158,7 +159,11 @@ fn number<T: std::str::FromStr>(text: &str, range: std::ops::Range<usize>) -> Op
 }
 
 fn clock(year: i16, month: i8, day: i8, text: &str) -> Option<(Stamp, &str)> {
-    let rest = text.get(8..).filter(|_| text.as_bytes()[2] == b':')?;
+    let rest = text.get(8..)?;
+    if text.as_bytes()[2] != b':' {
+        return None;
+    }
+
     let fraction = rest.strip_prefix('.').map_or("", |rest| {
         &rest[..rest.bytes().take_while(u8::is_ascii_digit).count()]
     });

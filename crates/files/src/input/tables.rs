@@ -103,10 +103,12 @@ impl Table<'_> {
                 }
             }
             let source = paste.notebook.source(&paste.place(at));
-            for cause in [Cause::NodeUnreachable, Cause::KubeletDown]
-                .into_iter()
-                .filter(|_| is_lost)
-            {
+            let causes: &[Cause] = if is_lost {
+                &[Cause::NodeUnreachable, Cause::KubeletDown]
+            } else {
+                &[]
+            };
+            for &cause in causes {
                 object.messages.push(Message {
                     sign: Some(cause),
                     unlinked: true,
@@ -130,9 +132,12 @@ impl Table<'_> {
         }
         let namespaces =
             re!(r"(?m)(?:^|\s|namespace/)(<name>)\s+(Active|Terminating)\s+(?:\d+[smhdy]\w*)\b");
-        let projects = re!(r"(?m)^(<name>) [^\n/]* (Active|Terminating) *$")
-            .captures_iter(self.text)
-            .filter(|_| self.text.contains("DISPLAY NAME"));
+        let projects = re!(r"(?m)^(<name>) [^\n/]* (Active|Terminating) *$");
+        let projects = projects.captures_iter(if self.text.contains("DISPLAY NAME") {
+            self.text
+        } else {
+            ""
+        });
         for row in namespaces.captures_iter(self.text).chain(projects) {
             paste.show(
                 start(&row),

@@ -127,10 +127,9 @@ pub(super) fn unflatten(text: &str) -> String {
                     .find_iter(line)
                     .map(|found| found.start() + 1),
             );
-            breaks
-                .iter()
-                .filter(|end| line.as_bytes()[**end] == b'n')
-                .for_each(|end| bytes[at + end - 1] = b' ');
+            for end in breaks.iter().filter(|end| line.as_bytes()[**end] == b'n') {
+                bytes[at + end - 1] = b' ';
+            }
         }
         let mut from = 0;
         while let Some(found) = starts.find_at(line, from) {
@@ -152,7 +151,9 @@ pub(super) fn unflatten(text: &str) -> String {
             }
             from = line.ceil_char_boundary(found.end() - 1);
         }
-        breaks.into_iter().for_each(|end| bytes[at + end] = b'\n');
+        for end in breaks {
+            bytes[at + end] = b'\n';
+        }
         at += line.len();
     }
     String::from_utf8(bytes).unwrap_or_else(|_| text.to_owned())

@@ -27,7 +27,7 @@ pub struct Limits {
     pub whole: u64,
     /// Unpacking may give this many bytes, and `ratio` more for each byte of input.
     pub expansion: u64,
-    /// See `expansion`.
+    /// How many bytes unpacking may give for each byte of input, beyond `expansion`.
     pub ratio: u64,
 }
 
@@ -296,7 +296,7 @@ impl<'a, 'b> Walk<'a, 'b> {
             );
             match archive.by_index(index) {
                 Ok(entry) if entry.is_file() => {
-                    self.member(&member, &mut self.unpacked(entry), depth + 1)
+                    self.member(&member, &mut self.unpacked(entry), depth + 1);
                 }
                 other => self.settle(&member, other.map(drop).map_err(Into::into)),
             }

@@ -29,26 +29,42 @@ fn may_be_same_node(one: Option<&str>, other: Option<&str>) -> bool {
     })
 }
 
+/// Whether an object is being deleted, and has no error that says more than a timeout does.
+fn is_unexplained(object: &Object) -> bool {
+    let is_telling = |cause: Cause| cause.is_on_node() && cause != Cause::RuntimeUnresponsive;
+    let explains = |message: &Message| !message.unlinked && message.sign.is_some_and(is_telling);
+    object.deletion.is_some() && !object.messages.iter().any(explains)
+}
+
+/// The sightings of each cause, by the object's index, with the linked and the unlinked apart.
+#[derive(Default)]
+struct Sightings(BTreeMap<(usize, Cause, bool), Sighting>);
+
+impl Sightings {
+    fn add(&mut self, at: usize, cause: Cause, unlinked: bool, seen: &Sighting) {
+        self.0
+            .entry((at, cause, unlinked))
+            .and_modify(|known| known.add(seen.clone()))
+            .or_insert_with(|| seen.clone());
+    }
+}
+
 impl Assembly<'_> {
     /// Gives each error to the object that it names. Returns those that name none of the stuck ones.
     pub(super) fn add_signs(&mut self, captured: Option<Timestamp>) -> Vec<(Sign, Sighting)> {
         let notes = self.notes;
         let mut loose = Vec::new();
-        let mut heard: BTreeMap<(usize, Cause, bool), Sighting> = BTreeMap::new();
+        let mut sightings = Sightings::default();
         let mut signs: Vec<_> = notes.signs.iter().collect();
         // Those that show a deletion come first, so that the others find it.
         signs.sort_by_key(|(sign, _)| !sign.is_deleting);
         for (sign, seen) in signs {
             let file = &notes.files[seen.last.file];
-            let end = file
-                .end
-                .filter(|_| file.is_whole)
-                .or(captured.map(Stamp::of).filter(|_| file.is_whole));
-            if end
+            let end = file.end.or(captured.map(Stamp::of));
+            let is_old = end
                 .zip(seen.last.at)
-                .is_some_and(|(end, last)| end.since(last) > SILENCE)
-                && sign.cause != Cause::ProcessUnkillable
-            {
+                .is_some_and(|(end, last)| end.since(last) > SILENCE);
+            if file.is_whole && is_old && sign.cause != Cause::ProcessUnkillable {
                 continue;
             }
             let is_named = self.has_name(&sign.subject);
@@ -59,10 +75,7 @@ impl Assembly<'_> {
                 }
                 _ => self.own(sign, seen),
             };
-            heard
-                .entry((at, sign.cause, sign.is_hint))
-                .and_modify(|known| known.add(seen.clone()))
-                .or_insert_with(|| seen.clone());
+            sightings.add(at, sign.cause, sign.is_hint, seen);
             // A full disk or a dead runtime that one pod meets is every pod's on that node.
             if sign.cause.is_node_wide() && self.objects[at].object.deletion.is_none() {
                 loose.push((
@@ -75,28 +88,26 @@ impl Assembly<'_> {
                 ));
             }
         }
-        for ((at, cause, is_hint), seen) in heard {
-            let message = self.message(cause, &seen, is_hint);
-            self.objects[at].object.messages.push(message);
-        }
+
+        self.add_messages(sightings);
         loose
     }
 
     /// The object of an error, updated with what the error shows of it.
     fn own(&mut self, sign: &Sign, seen: &Sighting) -> usize {
         let at = self.find_or_add(&sign.subject, seen.last);
-        let drains = self.notes.files[seen.last.file]
-            .drains
-            .iter()
-            .filter(|_| sign.cause.refuses_evictions());
+        let drains = self.notes.files[seen.last.file].drains.iter();
         let drained = drains
             .clone()
             .rfind(|(place, ..)| (place.line, place.offset) <= (seen.last.line, seen.last.offset))
             .or(drains.clone().next());
-        set_node(
-            &mut self.objects[at].object,
-            sign.node.as_ref().or(drained.map(|(_, node, _)| node)),
-        );
+        let node = match drained {
+            Some((_, node, _)) if sign.node.is_none() && sign.cause.refuses_evictions() => {
+                Some(node)
+            }
+            _ => sign.node.as_ref(),
+        };
+        set_node(&mut self.objects[at].object, node);
         if sign.is_deleting && !sign.cause.refuses_evictions() {
             self.mark_deleted(at, Deletion::UNDATED);
         }
@@ -105,105 +116,101 @@ impl Assembly<'_> {
 
     /// Evidence that no id links to a stuck object goes to those that have none of their own.
     pub(super) fn attach(&mut self, mut loose: Vec<(Sign, Sighting)>, facts: &mut Facts) {
-        let notes = self.notes;
-        for ((image, _), (place, node)) in notes
-            .pulls
-            .iter()
-            .filter(|((_, pod), _)| *pod == Key::Nobody)
-        {
-            let sign = Sign {
-                node: node.clone(),
-                ..Sign::seen(Key::Nobody, Cause::ImagePullBlocking)
-            };
-            loose.push((
-                sign,
-                Sighting::new(
-                    *place,
-                    format!("the pull of {image} has begun, and not ended"),
-                ),
-            ));
-        }
-        for (name, record) in facts.nodes.iter().filter_map(|(name, node)| {
-            Some((
-                name,
-                node.record
-                    .as_ref()
-                    .filter(|record| [NOT_READY, "Unknown"].contains(&record.ready.as_str()))?,
-            ))
-        }) {
-            let message = Message {
-                sign: Some(Cause::NodeUnreachable),
-                unlinked: true,
-                ..Message::new(format!("node {name}"), &record.ready_message, None)
-            };
-            self.objects
-                .iter_mut()
-                .filter(|shown| shown.object.pod().is_some_and(|pod| pod.node.is_none()))
-                .for_each(|shown| shown.object.messages.push(message.clone()));
-        }
-        let is_explained = |object: &Object| {
-            object.messages.iter().any(|message| {
-                !message.unlinked
-                    && message.sign.is_some_and(|cause| {
-                        cause.is_on_node() && cause != Cause::RuntimeUnresponsive
-                    })
-            })
-        };
-        let mut open: Vec<usize> = (0..self.objects.len())
-            .filter(|at| {
-                self.objects[*at].object.deletion.is_some()
-                    && !is_explained(&self.objects[*at].object)
-            })
+        self.attach_silent_nodes(facts);
+        loose.extend(self.loose_pulls());
+        loose.sort_by_key(|(sign, _)| !sign.is_deleting);
+
+        let shown = self.objects.len();
+        let mut open: Vec<usize> = (0..shown)
+            .filter(|at| is_unexplained(&self.objects[*at].object))
             .collect();
         let mut unused: BTreeMap<Cause, String> = BTreeMap::new();
-        let mut heard: BTreeMap<(usize, Cause, bool), Sighting> = BTreeMap::new();
-        loose.sort_by_key(|(sign, _)| !sign.is_deleting);
-        let shown = self.objects.len();
+        let mut sightings = Sightings::default();
         for (sign, seen) in loose {
-            let own = self.find(&sign.subject).filter(|at| *at >= shown);
-            let takers: Vec<usize> = open
-                .iter()
-                .copied()
-                .filter(|at| {
-                    own.is_none()
-                        && (*at < shown || !sign.is_deleting)
-                        && self.may_concern(&sign, &seen, &self.objects[*at].object)
-                })
-                .collect();
-            let mut hear = |at, unlinked| {
-                heard
-                    .entry((at, sign.cause, unlinked))
-                    .and_modify(|known| known.add(seen.clone()))
-                    .or_insert_with(|| seen.clone());
+            // An earlier error of this loop may have added the subject.
+            let is_added = self.find(&sign.subject).is_some_and(|at| at >= shown);
+            let may_take = |at: &usize| {
+                (*at < shown || !sign.is_deleting)
+                    && self.may_concern(&sign, &seen, &self.objects[*at].object)
             };
+            let takers: Vec<usize> = if is_added {
+                Vec::new()
+            } else {
+                open.iter().copied().filter(may_take).collect()
+            };
+
             // A dead API holds every namespace, so it needs no link to any.
-            takers
-                .iter()
-                .for_each(|at| hear(*at, sign.cause != Cause::ApiserviceUnavailable));
-            if own.is_some() || (takers.is_empty() && sign.is_deleting) {
+            let unlinked = sign.cause != Cause::ApiserviceUnavailable;
+            for at in &takers {
+                sightings.add(*at, sign.cause, unlinked, &seen);
+            }
+            if is_added || (takers.is_empty() && sign.is_deleting) {
                 let at = self.own(&sign, &seen);
-                hear(at, sign.is_hint);
-                open.extend(
-                    (sign.cause == Cause::RuntimeUnresponsive && own.is_none()).then_some(at),
-                );
+                sightings.add(at, sign.cause, sign.is_hint, &seen);
+                if sign.cause == Cause::RuntimeUnresponsive && !is_added {
+                    open.push(at);
+                }
             } else if takers.is_empty() && sign.cause != Cause::ImagePullBlocking {
                 unused
                     .entry(sign.cause)
-                    .or_insert_with(|| notes.source(&seen.last));
+                    .or_insert_with(|| self.notes.source(&seen.last));
             }
         }
-        for ((at, cause, unlinked), seen) in heard {
-            let message = self.message(cause, &seen, unlinked);
-            self.objects[at].object.messages.push(message);
-        }
+        self.add_messages(sightings);
+
         if self
             .objects
             .iter()
             .all(|shown| shown.object.deletion.is_none())
         {
             for (cause, source) in unused {
-                facts.gap(format!("{source} has a sign of {cause}, but the input shows no deletion that waits; add the output of `kubectl get pods,namespaces -A -o yaml`"));
+                facts.gap(format!(
+                    "{source} has a sign of {cause}, but the input shows no deletion that waits; \
+                     add the output of `kubectl get pods,namespaces -A -o yaml`"
+                ));
             }
+        }
+    }
+
+    /// The pulls that have not ended, and that name no pod.
+    fn loose_pulls(&self) -> Vec<(Sign, Sighting)> {
+        let mut pulls = Vec::new();
+        for ((image, pod), (place, node)) in &self.notes.pulls {
+            if *pod == Key::Nobody {
+                let mut sign = Sign::seen(Key::Nobody, Cause::ImagePullBlocking);
+                sign.node.clone_from(node);
+                let text = format!("the pull of {image} has begun, and not ended");
+                pulls.push((sign, Sighting::new(*place, text)));
+            }
+        }
+        pulls
+    }
+
+    /// A pod whose node is not shown may be on any that has stopped reporting.
+    fn attach_silent_nodes(&mut self, facts: &Facts) {
+        for (name, node) in &facts.nodes {
+            let Some(record) = &node.record else { continue };
+            if ![NOT_READY, "Unknown"].contains(&record.ready.as_str()) {
+                continue;
+            }
+
+            let message = Message {
+                sign: Some(Cause::NodeUnreachable),
+                unlinked: true,
+                ..Message::new(format!("node {name}"), &record.ready_message, None)
+            };
+            for shown in &mut self.objects {
+                if shown.object.pod().is_some_and(|pod| pod.node.is_none()) {
+                    shown.object.messages.push(message.clone());
+                }
+            }
+        }
+    }
+
+    fn add_messages(&mut self, sightings: Sightings) {
+        for ((at, cause, unlinked), seen) in sightings.0 {
+            let message = self.message(cause, &seen, unlinked);
+            self.objects[at].object.messages.push(message);
         }
     }
 

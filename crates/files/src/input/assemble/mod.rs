@@ -31,31 +31,11 @@ struct Assembly<'a> {
 pub(super) fn facts(mut notes: Notebook, now: Timestamp, overdue: SignedDuration) -> Facts {
     notes.tidy();
     let mut facts = std::mem::take(&mut notes.facts);
-    let captured = notes
-        .captured
-        .or(notes.heartbeat.filter(|_| notes.named_time.is_some()))
-        .or(notes.named_time);
-    let deadlines = notes
-        .shown
-        .iter()
-        .filter_map(|shown| shown.object.deletion?.dated_deadline());
-    let logged = notes
-        .signs
-        .values()
-        .filter_map(|seen| seen.last.at?.timestamp())
-        .chain(notes.files.iter().filter_map(|file| file.end?.timestamp()));
-    // The kubelet gives the full date of its next attempt.
-    let retry = || {
-        notes
-            .signs
-            .values()
-            .find_map(|seen| Stamp::dated(seen.text.split_once("permitted until ")?.1))
-            .map(|(at, _)| at)
-    };
-    let anchor = captured
-        .or(deadlines.chain(logged).max())
-        .map(Stamp::of)
-        .or_else(retry);
+    let captured = notes.captured.or(notes
+        .named_time
+        .map(|named| notes.heartbeat.unwrap_or(named)));
+    let anchor = anchor(&notes, captured);
+
     let mut assembly = Assembly {
         notes: &notes,
         objects: Vec::new(),
@@ -68,7 +48,10 @@ pub(super) fn facts(mut notes: Notebook, now: Timestamp, overdue: SignedDuration
     assembly.merge_views();
     assembly.add_deletions(overdue, &mut facts);
     let loose = assembly.add_signs(captured);
-    assembly.add_the_rest(&mut facts);
+    assembly.add_events();
+    assembly.add_pod_details();
+    assembly.add_storage_signs();
+    assembly.complete_node_names(&facts);
     assembly.attach(loose, &mut facts);
     assembly.add_copies();
 
@@ -85,7 +68,9 @@ pub(super) fn facts(mut notes: Notebook, now: Timestamp, overdue: SignedDuration
     facts.is_partial = notes.is_damaged;
     facts.is_from_files = true;
     set_clock(&mut facts, captured, notes.heartbeat);
-    notes.gaps.iter().for_each(|gap| facts.gap(gap));
+    for gap in &notes.gaps {
+        facts.gap(gap);
+    }
     if anchor.is_none()
         && facts
             .objects
@@ -98,15 +83,39 @@ pub(super) fn facts(mut notes: Notebook, now: Timestamp, overdue: SignedDuration
     facts
 }
 
+/// A time in the input that has a year.
+fn anchor(notes: &Notebook, captured: Option<Timestamp>) -> Option<Stamp> {
+    let deletions = notes.shown.iter().filter_map(|shown| shown.object.deletion);
+    let deadlines = deletions.filter_map(Deletion::dated_deadline);
+    let errors = notes.signs.values().filter_map(|seen| seen.last.at);
+    let ends = notes.files.iter().filter_map(|file| file.end);
+    let latest = deadlines
+        .chain(errors.chain(ends).filter_map(Stamp::timestamp))
+        .max();
+
+    // The kubelet gives the full date of its next attempt.
+    let next_attempt = |seen: &Sighting| {
+        let (_, date) = seen.text.split_once("permitted until ")?;
+        Stamp::dated(date).map(|(at, _)| at)
+    };
+    captured
+        .or(latest)
+        .map(Stamp::of)
+        .or_else(|| notes.signs.values().find_map(next_attempt))
+}
+
 /// With no time of capture, every deletion is overdue, unless a heartbeat shows the cluster's clock inside its grace.
 fn set_clock(facts: &mut Facts, captured: Option<Timestamp>, heartbeat: Option<Timestamp>) {
     facts.is_undated = captured.is_none();
     facts.taken = captured.unwrap_or(Deletion::NOT_YET - SignedDuration::from_hours(1));
+    if captured.is_some() {
+        return;
+    }
+
     for deletion in facts
         .objects
         .iter_mut()
         .filter_map(|object| object.deletion.as_mut())
-        .filter(|_| captured.is_none())
     {
         if heartbeat.is_some_and(|now| (deletion.began()..deletion.deadline).contains(&now)) {
             deletion.deadline = Deletion::NOT_YET;
@@ -133,7 +142,7 @@ fn settle_nodes(facts: &mut Facts) {
             .as_mut()
             .filter(|record| record.ready == NOT_READY)
         {
-            if has_errors { "False" } else { "Unknown" }.clone_into(&mut record.ready);
+            record.ready = String::from(if has_errors { "False" } else { "Unknown" });
         }
     }
 }
@@ -224,7 +233,7 @@ impl Assembly<'_> {
         matches!(self.notes.aliases(key).last(), Some(Key::Name { name, .. }) if !name.is_empty())
     }
 
-    /// The same, made from the best name that the key has if the input does not show it.
+    /// The object that a key leads to. If the input does not show it, it is made from the best name that the key has.
     fn find_or_add(&mut self, key: &Key, place: Place) -> usize {
         let uid = self.notes.aliases(key).find_map(|alias| {
             if let Key::Uid(uid) = alias {
@@ -269,7 +278,9 @@ impl Assembly<'_> {
         if let (Key::Name { namespace, .. }, None) = (&best, &id.namespace) {
             id.namespace = Some(namespace.to_string()).filter(|namespace| !namespace.is_empty());
         }
-        if let Some(uid) = uid.filter(|_| id.uid.is_empty()) {
+        if let Some(uid) = uid
+            && id.uid.is_empty()
+        {
             id.uid.clone_from(&uid);
             self.by_uid.insert(uid, at);
         }

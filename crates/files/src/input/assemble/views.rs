@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::SignedDuration;
 use unwedge_core::Cause;
-use unwedge_core::facts::{Deletion, Detail, Facts, Message, Object};
+use unwedge_core::facts::{Deletion, Detail, Facts, Message};
 use unwedge_core::finalizers::CLAIM_PROTECTION;
 use unwedge_protocol::DEFAULT_GRACE_SECONDS;
 
@@ -18,90 +18,32 @@ impl Assembly<'_> {
     /// Of several views of one object, the last says whether it is being deleted, and the fullest says the rest.
     pub(super) fn merge_views(&mut self) {
         for new in &self.notes.shown {
-            let key = key_of(&new.object);
             let id = &new.object.id;
-            let is_same = |old: &Object| {
-                old.id.kind == id.kind
-                    && (old.id.uid.is_empty() || id.uid.is_empty() || old.id.uid == id.uid)
-            };
-            let Some(at) = self
+            let found = self
                 .by_uid
                 .get(&id.uid)
                 .copied()
-                .or_else(|| self.find(&key))
-                .filter(|at| is_same(&self.objects[*at].object))
-            else {
+                .or_else(|| self.find(&key_of(&new.object)));
+            let is_same = |at: &usize| {
+                let old = &self.objects[*at].object.id;
+                old.kind == id.kind
+                    && (old.uid.is_empty() || id.uid.is_empty() || old.uid == id.uid)
+            };
+            let Some(at) = found.filter(is_same) else {
                 self.push(new.clone());
                 continue;
             };
-            let old = self.objects[at].clone();
-            let is_live_row = new.is_row
-                && new.object.deletion.is_none()
-                && new.object.pod().is_none_or(|pod| pod.ready)
-                && new.place.is_after(&old.place);
-            let deletion = [new.object.deletion, old.object.deletion]
-                .into_iter()
-                .flatten()
-                .max_by_key(|deletion| deletion.dated_deadline().is_some());
-            let is_ended = is_live_row
-                || (!new.is_row && new.object.deletion.is_none() && new.place.is_after(&old.place));
-            let (mut kept, other) =
-                if (old.is_row, old.object.id.uid.is_empty()) < (new.is_row, id.uid.is_empty()) {
-                    (old, new.clone())
-                } else {
-                    (new.clone(), old)
-                };
-            let is_late = new
-                .object
-                .deletion
-                .is_some_and(|deletion| deletion.deadline != Deletion::NOT_YET)
-                || deletion.is_none();
-            kept.object.deletion = if is_late {
-                deletion
-            } else {
-                new.object.deletion.or(deletion)
+
+            self.objects[at] = merge(self.objects[at].clone(), new.clone());
+            if !id.uid.is_empty() {
+                self.by_uid.insert(id.uid.clone(), at);
             }
-            .filter(|_| !is_ended);
-            kept.object.id.namespace = kept.object.id.namespace.or(other
-                .object
-                .id
-                .namespace
-                .clone());
-            set_node(
-                &mut kept.object,
-                other.object.pod().and_then(|pod| pod.node.as_ref()),
-            );
-            if let (Detail::Pod(pod), Some(earlier)) = (&mut kept.object.detail, other.object.pod())
-                && pod.containers.is_empty()
-            {
-                pod.containers.clone_from(&earlier.containers);
-            }
-            let more: Vec<Message> = other
-                .object
-                .messages
-                .into_iter()
-                .filter(|candidate| {
-                    kept.object
-                        .messages
-                        .iter()
-                        .all(|known| (known.sign, &known.text) != (candidate.sign, &candidate.text))
-                })
-                .collect();
-            kept.object.messages.extend(more);
-            self.by_uid
-                .extend((!id.uid.is_empty()).then(|| (id.uid.clone(), at)));
-            self.objects[at] = Shown {
-                place: new.place,
-                ..kept
-            };
         }
-        for shown in &mut self.objects {
-            if self
-                .notes
-                .is_marked(&key_of(&shown.object), &Mark::Gone, &shown.place)
-                && shown.object.id.uid.is_empty()
+
+        for Shown { object, place, .. } in &mut self.objects {
+            if object.id.uid.is_empty() && self.notes.is_marked(&key_of(object), &Mark::Gone, place)
             {
-                shown.object.deletion = None;
+                object.deletion = None;
             }
         }
     }
@@ -143,7 +85,11 @@ impl Assembly<'_> {
                 continue;
             }
             let at = self.find_or_add(pod, *last);
-            let began = self.time(first).filter(|_| !deletion.is_overdue);
+            let began = if deletion.is_overdue {
+                None
+            } else {
+                self.time(first)
+            };
             let dated = began
                 .and_then(|began| began.checked_add(allowed).ok())
                 .map(|deadline| Deletion {
@@ -167,15 +113,12 @@ impl Assembly<'_> {
             kind: "Pod",
             namespace,
             ..
-        }) = self
-            .notes
-            .aliases(key)
-            .last()
-            .filter(|_| self.notes.captured.is_some())
+        }) = self.notes.aliases(key).last()
         else {
             return false;
         };
-        self.find(key).is_none()
+        self.notes.captured.is_some()
+            && self.find(key).is_none()
             && self.objects.iter().any(|shown| {
                 !shown.is_row
                     && shown.object.pod().is_some()
@@ -183,111 +126,147 @@ impl Assembly<'_> {
             })
     }
 
-    pub(super) fn add_the_rest(&mut self, facts: &mut Facts) {
+    /// Gives each event to its object. A failed kill shows a deletion by itself.
+    pub(super) fn add_events(&mut self) {
         let notes = self.notes;
         for event in &notes.events {
-            let key = if event.id.uid.is_empty() || !self.by_uid.contains_key(&event.id.uid) {
-                key_of(event)
+            let uid = &event.id.uid;
+            let key = if self.by_uid.contains_key(uid) {
+                Key::uid(uid)
             } else {
-                Key::uid(&event.id.uid)
+                key_of(event)
             };
-            let is_kill = event
-                .messages
-                .iter()
-                .any(|message| message.reason.as_deref() == Some("FailedKillPod"))
-                && !self.is_absent_from_bundle(&key)
-                && notes.captured.is_none();
-            let at = if is_kill {
+            let is_kill = |message: &Message| message.reason.as_deref() == Some("FailedKillPod");
+            let shows_deletion = event.messages.iter().any(is_kill) && notes.captured.is_none();
+
+            let at = if shows_deletion {
                 Some(self.find_or_add(&key, notes.place(0, 0, None)))
             } else {
                 self.find(&key)
             };
-            if let Some(at) = at.filter(|at| {
-                [&event.id.uid, &self.objects[*at].object.id.uid]
-                    .iter()
-                    .any(|uid| uid.is_empty())
-                    || self.objects[*at].object.id.uid == event.id.uid
-            }) {
-                self.objects[at]
-                    .object
-                    .messages
-                    .extend(event.messages.iter().cloned());
-                if is_kill {
-                    self.mark_deleted(at, Deletion::UNDATED);
-                }
+            let Some(at) = at else { continue };
+            let object = &mut self.objects[at].object;
+            if !uid.is_empty() && !object.id.uid.is_empty() && object.id.uid != *uid {
+                continue;
+            }
+
+            object.messages.extend(event.messages.iter().cloned());
+            if shows_deletion {
+                self.mark_deleted(at, Deletion::UNDATED);
             }
         }
+    }
+
+    /// Gives each pod the claims, the node and the pulls that other parts of the input show.
+    pub(super) fn add_pod_details(&mut self) {
+        let notes = self.notes;
         for (pod, claim, place) in &notes.users {
             let at = self.find_or_add(pod, *place);
             if let Detail::Pod(pod) = &mut self.objects[at].object.detail {
                 pod.claims.push(claim.clone());
             }
         }
-        for (pod, node) in &notes.directories {
-            self.find(pod)
-                .into_iter()
-                .for_each(|at| set_node(&mut self.objects[at].object, Some(node)));
+
+        for (pod, node) in &notes.placements {
+            if let Some(at) = self.find(pod) {
+                set_node(&mut self.objects[at].object, Some(node));
+            }
         }
+
         for ((image, pod), (place, _)) in &notes.pulls {
-            let message = Message::new(
-                notes.source(place),
-                &format!("Pulling image \"{image}\""),
-                self.time(place),
-            );
-            self.find(pod).into_iter().for_each(|at| {
-                self.objects[at].object.messages.push(Message {
-                    reason: Some("Pulling".to_owned()),
-                    ..message.clone()
-                });
-            });
+            if let Some(at) = self.find(pod) {
+                let text = format!("Pulling image \"{image}\"");
+                let mut message = Message::new(notes.source(place), &text, self.time(place));
+                message.reason = Some("Pulling".to_owned());
+                self.objects[at].object.messages.push(message);
+            }
         }
+    }
+
+    /// Takes a storage finalizer for a sign that its user exists, which the input may not show.
+    pub(super) fn add_storage_signs(&mut self) {
+        let notes = self.notes;
         for Shown {
             object,
             place,
             is_row,
         } in &mut self.objects
         {
+            let sign = |cause, text| Message {
+                sign: Some(cause),
+                ..Message::new(notes.source(place), text, None)
+            };
+
+            let mut finalizers = object.finalizers.iter().map(|finalizer| &finalizer.name);
             if object.is("PersistentVolume")
-                && object
-                    .finalizers
-                    .iter()
-                    .any(|finalizer| finalizer.name.starts_with("external-attacher/"))
+                && finalizers.any(|name| name.starts_with("external-attacher/"))
             {
-                let message = Message::new(
-                    notes.source(place),
-                    "the attacher keeps the volume until no attachment is left",
-                    None,
-                );
-                object.add_sign(Message {
-                    sign: Some(Cause::VolumeDetachStuck),
-                    ..message
-                });
+                let text = "the attacher keeps the volume until no attachment is left";
+                object.add_sign(sign(Cause::VolumeDetachStuck, text));
             }
             if object.has_finalizer(CLAIM_PROTECTION) && (*is_row || notes.captured.is_none()) {
-                object.add_sign(Message {
-                    sign: Some(Cause::PvcInUse),
-                    ..Message::new(
-                        notes.source(place),
-                        "the claim is protected until no pod names it",
-                        None,
-                    )
-                });
+                let text = "the claim is protected until no pod names it";
+                object.add_sign(sign(Cause::PvcInUse, text));
             }
         }
-        // A log has a node's short name, and the API its full one.
+    }
+
+    /// A log has a node's short name, and the API its full one.
+    pub(super) fn complete_node_names(&mut self, facts: &Facts) {
         for Shown { object, .. } in &mut self.objects {
-            let full = facts
-                .nodes
-                .keys()
-                .find(|full| {
-                    object
-                        .node()
-                        .is_some_and(|node| full.starts_with(&format!("{node}.")))
-                })
-                .cloned();
-            if let (Some(full), Detail::Pod(pod)) = (full, &mut object.detail) {
-                pod.node = Some(full);
+            if let Detail::Pod(pod) = &mut object.detail
+                && let Some(prefix) = pod.node.as_ref().map(|short| format!("{short}."))
+                && let Some(full) = facts.nodes.keys().find(|full| full.starts_with(&prefix))
+            {
+                pod.node = Some(full.clone());
             }
+        }
+    }
+}
+
+/// Two views of one object as one.
+fn merge(old: Shown, new: Shown) -> Shown {
+    let deletion = merge_deletions(&old, &new);
+    let place = new.place;
+    let sketchiness = |shown: &Shown| (shown.is_row, shown.object.id.uid.is_empty());
+    let (kept, other) = if sketchiness(&old) < sketchiness(&new) {
+        (old, new.object)
+    } else {
+        (new, old.object)
+    };
+
+    let mut object = kept.object;
+    object.deletion = deletion;
+    object.id.namespace = object.id.namespace.or(other.id.namespace.clone());
+    if let (Detail::Pod(pod), Detail::Pod(other)) = (&mut object.detail, other.detail) {
+        pod.node = pod.node.take().or(other.node);
+        if pod.containers.is_empty() {
+            pod.containers = other.containers;
+        }
+    }
+
+    let mut more = other.messages;
+    more.retain(|message| {
+        let is_same = |known: &Message| known.sign == message.sign && known.text == message.text;
+        !object.messages.iter().any(is_same)
+    });
+    object.messages.extend(more);
+    Shown {
+        object,
+        place,
+        ..kept
+    }
+}
+
+fn merge_deletions(old: &Shown, new: &Shown) -> Option<Deletion> {
+    // A row may hide a deletion, unless it shows the pod to be ready.
+    let would_show_it = !new.is_row || new.object.pod().is_none_or(|pod| pod.ready);
+    match new.object.deletion {
+        None if would_show_it && new.place.is_after(&old.place) => None,
+        Some(deletion) if deletion.deadline == Deletion::NOT_YET => Some(deletion),
+        latest => {
+            let both = latest.into_iter().chain(old.object.deletion);
+            both.max_by_key(|deletion| deletion.dated_deadline().is_some())
         }
     }
 }

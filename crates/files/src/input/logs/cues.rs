@@ -1,0 +1,220 @@
+//! The messages that are no errors, but say how far a deletion has got.
+
+use super::{links, volume};
+use crate::input::mention::{self, Key, Mention};
+use crate::input::notebook::{Mark, Note};
+use crate::input::record::Record;
+use crate::input::{capture, re};
+
+/// A message that is no error, but says how far something has got.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Cue {
+    Deleted,
+    /// Somebody has waited for the pod in vain.
+    Overdue,
+    Gone,
+    Evicted,
+    Succeeded,
+    Unmounted,
+    Detached,
+    /// It only ties ids together.
+    Link,
+    Pull,
+    Drain,
+    Restart,
+}
+
+pub(super) const CUES: [(&str, Cue); 41] = [
+    ("SyncLoop DELETE", Cue::Deleted),
+    ("SyncLoop (DELETE", Cue::Deleted),
+    ("marked for graceful deletion", Cue::Deleted),
+    ("Delaying pod deletion", Cue::Deleted),
+    ("is terminated, but", Cue::Deleted),
+    ("when waiting for pod", Cue::Overdue),
+    ("podsWithDeletionTimestamp=", Cue::Overdue),
+    ("success waiting for node volumes", Cue::Detached),
+    ("NodeVolumesDetached", Cue::Detached),
+    ("SyncLoop REMOVE", Cue::Gone),
+    ("SyncLoop (REMOVE", Cue::Gone),
+    ("terminated and removed from etcd", Cue::Gone),
+    ("Cleaned up orphaned pod volumes", Cue::Gone),
+    ("Namespace has been deleted", Cue::Gone),
+    ("from server (NotFound)", Cue::Gone),
+    (" evicted", Cue::Gone),
+    ("Evicted pod", Cue::Evicted),
+    ("returns successfully", Cue::Succeeded),
+    ("Stopped container", Cue::Succeeded),
+    ("Stopped pod sandbox", Cue::Succeeded),
+    ("Removed container", Cue::Succeeded),
+    ("Removed pod sandbox", Cue::Succeeded),
+    ("TearDown succeeded", Cue::Unmounted),
+    ("event for pod", Cue::Link),
+    ("Killing container with", Cue::Link),
+    ("returns sandbox id", Cue::Link),
+    ("returns container id", Cue::Link),
+    ("Created container", Cue::Link),
+    ("Ran pod sandbox", Cue::Link),
+    ("PullImage", Cue::Pull),
+    ("Pulling image", Cue::Pull),
+    ("ulled image", Cue::Pull),
+    ("Failed to pull image", Cue::Pull),
+    (" cordoned", Cue::Drain),
+    (" drained", Cue::Drain),
+    ("to drain node", Cue::Drain),
+    ("initiating drain", Cue::Drain),
+    ("raining node", Cue::Drain),
+    ("tainted node", Cue::Drain),
+    ("Started kubelet", Cue::Restart),
+    ("containerd successfully booted", Cue::Restart),
+];
+
+/// Notes what a message with this cue says.
+pub(super) fn read(record: &Record<'_>, text: &str, cue: Cue, note: &mut impl FnMut(Note)) {
+    match cue {
+        Cue::Drain => {
+            if let Some(node) = mention::node(text) {
+                let is_done = re!(r"(?:^|[^e] )drained").is_match(text) && !text.contains("not ");
+                note(Note::Drain {
+                    node: node.to_owned(),
+                    is_done,
+                });
+            }
+        }
+        Cue::Restart => {
+            let node = Key::named("Node", "", record.host.as_deref().unwrap_or_default());
+            let mark = if text.contains("kubelet") {
+                Mark::KubeletStarted
+            } else {
+                Mark::RuntimeStarted
+            };
+            note(Note::Mark(node, mark));
+        }
+        Cue::Detached => {
+            let node = Key::named("Node", "", mention::node(text).unwrap_or_default());
+            note(Note::Mark(node, Mark::Stopped));
+        }
+        // containerd's lines fill a log, and name nothing but containers.
+        Cue::Succeeded if text.contains("returns successfully") => {
+            let mark = if text.contains("Remove") {
+                Mark::Gone
+            } else if text.contains("Stop") {
+                Mark::Stopped
+            } else {
+                return;
+            };
+            if let Some(container) = mention::containers(text).next() {
+                note(Note::Mark(container, mark));
+            }
+        }
+        Cue::Link if text.contains("returns container id") => {
+            let mut ids = mention::containers(text);
+            if let Some((sandbox, container)) = ids.next().zip(ids.next()) {
+                note(Note::Link(container, sandbox));
+            }
+        }
+        _ => read_about_pods(record, text, cue, note),
+    }
+}
+
+fn read_about_pods(record: &Record<'_>, text: &str, cue: Cue, note: &mut impl FnMut(Note)) {
+    let mention = Mention::of(text);
+    links(&mention, note);
+    let pods = if mention.names.is_empty() {
+        mention.uid.as_slice()
+    } else {
+        &mention.names
+    };
+    let host = || record.host.as_deref().map(str::to_owned);
+
+    match cue {
+        Cue::Overdue => {
+            let node = mention::node(&record.unescaped()).map(str::to_owned);
+            let listed = mention::listed(text, "podsWithDeletionTimestamp=");
+            for pod in if listed.is_empty() { pods } else { &listed } {
+                note(Note::Deleted {
+                    pod: pod.clone(),
+                    node: node.clone(),
+                    is_overdue: true,
+                });
+            }
+        }
+        Cue::Deleted => {
+            for pod in pods {
+                note(Note::Deleted {
+                    pod: pod.clone(),
+                    node: host(),
+                    is_overdue: false,
+                });
+            }
+        }
+        Cue::Gone => {
+            for key in gone(text, pods) {
+                note(Note::Mark(key, Mark::Gone));
+            }
+        }
+        Cue::Evicted => {
+            for pod in pods {
+                note(Note::Mark(pod.clone(), Mark::Evicted));
+            }
+        }
+        Cue::Succeeded => {
+            if let Some(container) = mention.containers.first() {
+                let mark = if text.contains("Remove") {
+                    Mark::Gone
+                } else {
+                    Mark::Stopped
+                };
+                note(Note::Mark(container.clone(), mark));
+            }
+        }
+        Cue::Unmounted => {
+            if let Some((uid, volume)) = mention.uid.zip(unmounted_volume(text)) {
+                note(Note::Mark(uid, Mark::Unmounted(Box::new(volume))));
+            }
+        }
+        Cue::Link if text.contains("gracePeriod=") => {
+            let seconds = mention::value!(text, "gracePeriod=").and_then(|word| word.parse().ok());
+            if let Some((pod, seconds)) = pods.first().zip(seconds) {
+                note(Note::Grace(pod.clone(), seconds));
+            }
+        }
+        Cue::Pull => {
+            if let Some(image) = image(text) {
+                note(Note::Pull {
+                    pod: mention.names.first().cloned().unwrap_or(Key::Nobody),
+                    image: image.to_owned(),
+                    node: host(),
+                    is_open: !re!("returns image|ulled image|[Ff]ailed").is_match(text),
+                });
+            }
+        }
+        Cue::Link | Cue::Drain | Cue::Restart | Cue::Detached => {}
+    }
+}
+
+/// The pods and the namespace that a message shows to have gone.
+fn gone(text: &str, pods: &[Key]) -> Vec<Key> {
+    if text.contains(" evicted") && !re!(r#"pod[/ ]"?<name>"? evicted"#).is_match(text) {
+        return Vec::new();
+    }
+
+    let mut keys = pods.to_vec();
+    if text.contains("amespace") {
+        keys.extend(mention::namespace(text).map(|name| Key::named("Namespace", "", name)));
+    }
+    keys
+}
+
+/// The kubelet names a volume by its unique name once it is unmounted, and by its name in the pod elsewhere.
+fn unmounted_volume(text: &str) -> Option<Key> {
+    match mention::value!(text, "OuterVolumeSpecName: ") {
+        Some(name) => Some(Key::named("Volume", "", name)),
+        None => volume(text),
+    }
+}
+
+/// The image that is pulled, without its digest.
+fn image(text: &str) -> Option<&str> {
+    let pattern = re!(r#"(?:[Ii]mage:? "?|image=")([a-z0-9][^\s"]*[:/][^\s"]*)|image "([^\s"]+)""#);
+    capture(pattern, text)?.split('@').next()
+}
