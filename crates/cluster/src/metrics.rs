@@ -1,5 +1,6 @@
 //! Health and Prometheus metrics, which is all that the agent and the controller serve. No label has an open set of values.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,7 +15,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
 use unwedge_core::Cause;
-use unwedge_core::report::{Confidence, Report};
+use unwedge_core::report::{Confidence, Finding, Report};
 
 type Label = [(&'static str, &'static str); 1];
 
@@ -32,7 +33,7 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    /// Those of a controller.
+    /// Registers the metrics of a controller, all at zero.
     pub fn of_controller() -> Self {
         let metrics = Self::default();
         let mut registry = Registry::with_prefix("unwedge");
@@ -55,7 +56,7 @@ impl Metrics {
         metrics.with_repairs(registry, &["succeeded", "failed", "withheld"])
     }
 
-    /// Those of an agent.
+    /// Registers the metrics of an agent, all at zero.
     pub fn of_agent() -> Self {
         let metrics = Self::default();
         let mut registry = Registry::with_prefix("unwedge_agent");
@@ -69,40 +70,42 @@ impl Metrics {
 
     fn with_repairs(self, mut registry: Registry, results: &[&'static str]) -> Self {
         registry.register("repairs", "Repairs, by result", self.repairs.clone());
-        results
-            .iter()
-            .for_each(|result| drop(self.repairs.get_or_create(&[("result", result)])));
+        // A counter that is absent until its first increment hides that from `rate`.
+        for result in results {
+            self.repairs.get_or_create(&[("result", result)]).inc_by(0);
+        }
         Self {
             registry: Arc::new(registry),
             ..self
         }
     }
 
-    /// An object whose cause is not settled counts once, as `unknown`.
+    /// Sets the gauges from a report. An object whose cause is not settled counts once, as `unknown`.
     pub(crate) fn show(&self, report: &Report) {
+        let shown_as = |finding: &Finding| match finding.confidence {
+            Confidence::Possible => Cause::Unknown,
+            Confidence::Likely | Confidence::Proven => finding.cause,
+        };
         for cause in Cause::ALL {
-            let counts = |finding: &&unwedge_core::report::Finding| if finding.confidence == Confidence::Possible { Cause::Unknown } else { finding.cause } == *cause;
-            let subjects: std::collections::BTreeSet<_> = report
+            let findings = report
                 .findings
                 .iter()
-                .filter(counts)
-                .flat_map(|finding| &finding.subjects)
-                .collect();
-            self.stuck
-                .get_or_create(&[("cause", cause.id())])
-                .set(subjects.len().try_into().unwrap_or(i64::MAX));
+                .filter(|finding| shown_as(finding) == *cause);
+            let subjects: BTreeSet<_> = findings.flat_map(|finding| &finding.subjects).collect();
+            let gauge = self.stuck.get_or_create(&[("cause", cause.id())]);
+            gauge.set(subjects.len().try_into().unwrap_or(i64::MAX));
         }
+
         let oldest = report
             .findings
             .iter()
             .filter_map(|finding| finding.since)
             .min();
-        self.oldest.set(
-            report
-                .taken
-                .zip(oldest)
-                .map_or(0, |(now, since)| now.duration_since(since).as_secs()),
-        );
+        let age = report
+            .taken
+            .zip(oldest)
+            .map(|(now, since)| now.duration_since(since));
+        self.oldest.set(age.unwrap_or_default().as_secs());
     }
 
     pub(crate) fn set_leader(&self, is_leader: bool) {

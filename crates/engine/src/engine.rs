@@ -69,7 +69,7 @@ enum Look {
     Fresh,
     /// A plan was made from them at this time, and nothing has ended since.
     Planned(Timestamp),
-    /// The same, but a treatment has ended since.
+    /// A plan was made from them at this time, and a treatment has ended since.
     Outdated(Timestamp),
 }
 
@@ -265,8 +265,10 @@ impl<'a, W: ControlPlane + NodeLink + Clock, G: Gate, O: Operator> Engine<'a, W,
         }
 
         self.look = Look::Planned(self.world.now());
-        for treatment in treatments.into_iter().filter(|_| !self.ending.was_declined) {
-            self.executor.start(treatment, &self.ending.facts);
+        if !self.ending.was_declined {
+            for treatment in treatments {
+                self.executor.start(treatment, &self.ending.facts);
+            }
         }
         Ok(())
     }

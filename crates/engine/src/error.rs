@@ -19,7 +19,7 @@ pub enum Error {
         "cannot reach the API server at {server}: {cause}; check the context, the network and the credentials"
     )]
     Unreachable {
-        /// Its URL.
+        /// The server's URL, without credentials.
         server: String,
         /// The innermost error.
         cause: String,

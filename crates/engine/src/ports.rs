@@ -60,7 +60,7 @@ pub trait Target {
     }
 }
 
-/// The time.
+/// The source of time, so that a test can choose it.
 pub trait Clock {
     /// By this machine's clock, which the age of a proof is judged by.
     fn now(&self) -> Timestamp;
@@ -74,7 +74,7 @@ pub trait Clock {
 #[derive(Debug, Clone, Copy)]
 #[non_exhaustive]
 pub struct Destination<'a> {
-    /// Its name.
+    /// The name of its Node.
     pub name: &'a str,
     /// Its object, which the machine is compared with.
     pub record: Option<&'a NodeRecord>,

@@ -44,40 +44,21 @@ pub(super) struct Published {
 
 impl<O: Operator> Agent<'_, O> {
     pub(super) async fn follow_pods(&self) {
+        let read = |json: &Value| Object::from_json(&Resource::pods(), json);
         let mut changes = self.cluster.api.follow(Query::pods_on(&self.node));
-        let read = |json: &Value| {
-            let pod = Object::from_json(&Resource::pods(), json);
-            self.opt_outs.borrow_mut().see(&pod);
-            pod.deletion.is_some().then(|| (pod.id.uid.clone(), pod))
-        };
+
         while let Some(change) = changes.next().await {
-            let mut leaving = self.leaving.borrow_mut();
             match change {
                 Change::Reset(all) => {
                     self.opt_outs.borrow_mut().reset();
-                    *leaving = all.iter().filter_map(read).collect();
+                    self.leaving.borrow_mut().clear();
                     self.may_have_ghosts.set(true);
+                    for json in &all {
+                        self.note_pod(read(json));
+                    }
                 }
-                Change::Put(json) => {
-                    let Some((uid, pod)) = read(&json) else {
-                        continue;
-                    };
-                    leaving.insert(uid, pod);
-                }
-                Change::Gone(json) => {
-                    let pod = Object::from_json(&Resource::pods(), &json);
-                    self.opt_outs.borrow_mut().lose(&pod);
-                    let was_late = leaving.remove(&pod.id.uid).is_some_and(|last| {
-                        last.deletion
-                            .is_some_and(|deletion| deletion.grace_seconds > 0)
-                            && self.is_late(&last)
-                    });
-                    self.may_have_ghosts.set(
-                        self.may_have_ghosts.get()
-                            || was_late
-                            || !pod.pod().is_some_and(Pod::is_terminal),
-                    );
-                }
+                Change::Put(json) => self.note_pod(read(&json)),
+                Change::Gone(json) => self.note_gone(&read(&json)),
                 Change::Trouble(error) => self
                     .operator
                     .warn(&format!("cannot watch the node's pods: {error}")),
@@ -86,7 +67,32 @@ impl<O: Operator> Agent<'_, O> {
         }
     }
 
-    /// A pod that its kubelet has just finished has a deadline of now, and is gone a moment later.
+    fn note_pod(&self, pod: Object) {
+        self.opt_outs.borrow_mut().see(&pod);
+        if pod.deletion.is_some() {
+            self.leaving.borrow_mut().insert(pod.id.uid.clone(), pod);
+        }
+    }
+
+    fn note_gone(&self, pod: &Object) {
+        self.opt_outs.borrow_mut().lose(pod);
+        let was_late = self
+            .leaving
+            .borrow_mut()
+            .remove(&pod.id.uid)
+            .is_some_and(|last| {
+                let had_grace = last
+                    .deletion
+                    .is_some_and(|deletion| deletion.grace_seconds > 0);
+                had_grace && self.is_late(&last)
+            });
+
+        if was_late || !pod.pod().is_some_and(Pod::is_terminal) {
+            self.may_have_ghosts.set(true);
+        }
+    }
+
+    /// Whether a deleted pod is worth a look. One that its kubelet has just finished has a deadline of now, and is gone a moment later.
     fn is_late(&self, pod: &Object) -> bool {
         let now = self.cluster.api.now();
         let has_ended = pod
@@ -147,8 +153,9 @@ impl<O: Operator> Agent<'_, O> {
     ) -> (Vec<Object>, NodeFacts) {
         let scope = Scope::everything(SignedDuration::ZERO);
         let mut reader = Reader::new(cluster, &scope);
-        pods.into_iter()
-            .for_each(|pod| _ = reader.add(pod, Interest::Named));
+        for pod in pods {
+            reader.add(pod, Interest::Named);
+        }
         reader.read_volumes().await;
         reader.read_nodes([self.node.clone()]).await;
         reader.facts.objects.retain(|object| object.pod().is_some());
@@ -228,7 +235,7 @@ impl<O: Operator> Agent<'_, O> {
         })
     }
 
-    /// Only the last report of the agent before this one knows which ghosts had the annotation.
+    /// Reads which ghosts had the annotation. Only the last report of the agent before this one knows.
     async fn recall_opt_outs(&self) -> Result<()> {
         let last = self
             .cluster
@@ -250,10 +257,18 @@ impl<O: Operator> Agent<'_, O> {
             .as_ref()
             .map(|record| json!({"apiVersion": "v1", "kind": "Node", "name": self.node, "uid": record.uid}));
         let object = json!({
-            "apiVersion": resource.api_version(), "kind": resource.kind,
-            "metadata": {"name": self.node, "labels": {HAS_GHOSTS: (!report.ghosts.is_empty()).to_string()}, "ownerReferences": Vec::from_iter(owner)},
-            "taken": self.cluster.api.now(), "pods": report.view.pods.len(), "report": report,
+            "apiVersion": resource.api_version(),
+            "kind": resource.kind,
+            "metadata": {
+                "name": self.node,
+                "labels": {HAS_GHOSTS: (!report.ghosts.is_empty()).to_string()},
+                "ownerReferences": Vec::from_iter(owner),
+            },
+            "taken": self.cluster.api.now(),
+            "pods": report.view.pods.len(),
+            "report": report,
         });
+
         let mut call = Call::with_body(
             Method::PATCH,
             format!(

@@ -51,7 +51,7 @@ fn failure(why: impl std::fmt::Display) -> Progress {
 }
 
 impl<O: Operator> Agent<'_, O> {
-    /// A long repair holds up neither another nor the question whether the agent is alive.
+    /// Carries out the node's requests for ever. A long repair holds up neither another nor the question whether the agent is alive.
     pub(super) async fn serve_repairs(&self) {
         let labels = Some(format!("{NODE}={}", label(&self.node)));
         let query = Query {
@@ -66,11 +66,10 @@ impl<O: Operator> Agent<'_, O> {
                 Change::Reset(all) => all,
                 Change::Put(json) => vec![json],
                 Change::Gone(json) => {
-                    return drop(
-                        begun
-                            .borrow_mut()
-                            .take(&Reference::from_json("Repair", &json)),
-                    );
+                    begun
+                        .borrow_mut()
+                        .remove(&Reference::from_json("Repair", &json));
+                    return;
                 }
                 Change::Trouble(error) => {
                     return self
@@ -170,7 +169,7 @@ impl<O: Operator> Agent<'_, O> {
                 }
                 Err(why) => {
                     self.conclude(job, failure(format!("refused: {why}")), None)
-                        .await
+                        .await;
                 }
             }
         }
@@ -363,7 +362,7 @@ impl<O: Operator> Agent<'_, O> {
 
         match crate::api::ride_out(async || api.send(&call).await).await {
             Err(error) if error.code() != Some(404) => {
-                self.operator.warn(&format!("cannot answer {id}: {error}"))
+                self.operator.warn(&format!("cannot answer {id}: {error}"));
             }
             _ => {}
         }

@@ -87,11 +87,13 @@ impl Kind {
         is_name && (group.starts_with(qualifier) || qualifier == format!("{version}.{group}"))
     }
 
+    /// `namespace`, if objects of this type have one.
+    pub fn namespace<'a>(&self, namespace: Option<&'a str>) -> Option<&'a str> {
+        if self.is_namespaced { namespace } else { None }
+    }
+
     pub fn query(&self, namespace: Option<&str>) -> Query {
-        Query::new(
-            self.resource.clone(),
-            namespace.filter(|_| self.is_namespaced),
-        )
+        Query::new(self.resource.clone(), self.namespace(namespace))
     }
 }
 
@@ -102,9 +104,9 @@ impl Catalogue {
         let (core, others) = try_join(api.json(&core), api.json(&others)).await?;
         let mut catalogue = Self::default();
         for group in core["items"].items().chain(others["items"].items()) {
-            group["versions"].items().for_each(|version| {
-                catalogue.add_aggregated(&group["metadata"]["name"].string(), version)
-            });
+            for version in group["versions"].items() {
+                catalogue.add_aggregated(&group["metadata"]["name"].string(), version);
+            }
         }
         // Before Kubernetes 1.27 each group has to be asked.
         let named = others["groups"]

@@ -72,7 +72,8 @@ impl Query {
     }
 }
 
-/// The part of an object's metadata that decides whether it is worth fetching.
+/// The part of an object's metadata that decides whether it is worth fetching. The field numbers are those of
+/// <https://github.com/kubernetes/apimachinery/blob/v0.34.3/pkg/apis/meta/v1/generated.proto>.
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Stub {
     #[prost(string, tag = "1")]
@@ -200,7 +201,7 @@ impl Api {
         Ok(self.list_at(query, keep).await?.0)
     }
 
-    /// The same, with the version that a watch can go on from.
+    /// Lists a collection, and gives the version that a watch can go on from.
     pub(crate) async fn list_at<T>(
         &self,
         query: &Query,
@@ -264,7 +265,7 @@ impl Api {
                 Err(error) if error.code() == Some(410) && restarts < MOST_RESTARTS => {
                     kept = Vec::new();
                     next = String::new();
-                    restarts = restarts + 1;
+                    restarts += 1;
                 }
                 result => {
                     next = read(result?, &mut kept)?;

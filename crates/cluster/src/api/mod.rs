@@ -166,7 +166,7 @@ impl Api {
         self.send_while(call, || true).await
     }
 
-    /// The same for a request whose justification can go stale. `is_justified` is asked before every attempt.
+    /// [`Self::send`], for a request whose justification can go stale. `is_justified` is asked before every attempt.
     pub(crate) async fn send_while(
         &self,
         call: &Call,
@@ -221,7 +221,9 @@ impl Api {
             let field = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
             retry_after = field(header::RETRY_AFTER).and_then(|seconds| seconds.parse().ok());
             // A proxied answer carries the node's clock.
-            if let Some(date) = field(header::DATE).filter(|_| !call.path.contains("/proxy/")) {
+            if let Some(date) = field(header::DATE)
+                && !call.path.contains("/proxy/")
+            {
                 self.set_clock(date);
             }
             let body = body

@@ -52,9 +52,14 @@ impl Api {
     ///
     /// The proof is fresh when each attempt is sent, however long the server has throttled the earlier ones.
     ///
+    /// # Assumptions
+    ///
+    /// With no grace the API server removes the object without asking the kubelet, and it keeps to the UID precondition. See `BeforeDelete` in
+    /// <https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/registry/rest/delete.go>.
+    ///
     /// # Errors
     ///
-    /// [`Error::Stale`] if it no longer is.
+    /// [`Error::Stale`] if the proof has grown too old.
     pub(crate) async fn release(&self, clearance: &Clearance) -> Result<()> {
         let pod = || clearance.pod(Timestamp::now());
         let call = Call::delete(&Resource::pods(), pod().ok_or(Error::Stale)?, Some(0));
@@ -184,12 +189,27 @@ impl Api {
     ) -> Result<()> {
         let now = format!("{:.0}", self.now());
         let namespace = id.namespace.as_deref().unwrap_or("default");
+        let metadata = match name {
+            Some(name) => json!({"name": name}),
+            None => json!({"generateName": "unwedge-"}),
+        };
         let event = json!({
-            "metadata": name.map_or_else(|| json!({"generateName": "unwedge-"}), |name| json!({"name": name})),
-            "involvedObject": {"apiVersion": resource.api_version(), "kind": id.kind, "namespace": id.namespace, "name": id.name, "uid": id.uid},
-            "type": "Warning", "reason": reason, "message": &message[..message.floor_char_boundary(1000)],
-            "source": {"component": "unwedge"}, "reportingComponent": "unwedge",
-            "firstTimestamp": now, "lastTimestamp": now, "count": 1,
+            "metadata": metadata,
+            "involvedObject": {
+                "apiVersion": resource.api_version(),
+                "kind": id.kind,
+                "namespace": id.namespace,
+                "name": id.name,
+                "uid": id.uid,
+            },
+            "type": "Warning",
+            "reason": reason,
+            "message": &message[..message.floor_char_boundary(1000)],
+            "source": {"component": "unwedge"},
+            "reportingComponent": "unwedge",
+            "firstTimestamp": now,
+            "lastTimestamp": now,
+            "count": 1,
         });
         let call = Call::with_body(
             Method::POST,

@@ -107,9 +107,11 @@ impl<O: Operator> Controller<'_, O> {
                 name: metadata.name.unwrap_or_default(),
                 uid: metadata.uid.unwrap_or_default(),
             };
-            match metadata.deletion_timestamp.filter(|_| exists) {
-                Some(deadline) => watched.leaving.insert((resource.clone(), id), deadline.0),
-                None => watched.leaving.remove(&(resource.clone(), id)),
+            match metadata.deletion_timestamp {
+                Some(deadline) if exists => {
+                    watched.leaving.insert((resource.clone(), id), deadline.0)
+                }
+                _ => watched.leaving.remove(&(resource.clone(), id)),
             };
         }
     }

@@ -148,7 +148,7 @@ impl<'a, O: Operator> Controller<'a, O> {
                 result
                     .inspect_err(|error| {
                         self.operator
-                            .warn(&format!("cannot examine the cluster: {error}"))
+                            .warn(&format!("cannot examine the cluster: {error}"));
                     })
                     .ok()
             };

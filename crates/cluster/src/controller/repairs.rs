@@ -16,7 +16,7 @@ use crate::repair::Ports;
 
 /// How long an object is left alone after a repair that did not finish it.
 const BACK_OFF: Duration = Duration::from_secs(120);
-/// The same, after the cluster could not be read.
+/// How long an object is left alone after the cluster could not be read.
 const RETRY: Duration = Duration::from_secs(5);
 
 /// The objects that one run of the engine is about.

@@ -65,7 +65,7 @@ pub struct Options {
     pub max_unavailable: Option<usize>,
 }
 
-/// Who pretends.
+/// Where a dry run stops.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum DryRun {
     /// No change is sent.
@@ -99,7 +99,7 @@ pub trait Audience: Operator {
 /// How one node's drain ended.
 #[derive(Debug, Clone, Default, Serialize)]
 pub struct NodeOutcome {
-    /// The node.
+    /// The node's name.
     pub name: String,
     /// Whether it is empty.
     pub drained: bool,
@@ -245,7 +245,7 @@ impl<'a, A: Audience> Drain<'a, A> {
                 match self.set_unschedulable(node, false).await {
                     Ok(()) => self.say(&format!("node/{} uncordoned", node.name)),
                     Err(error) => {
-                        problems.push(format!("unable to uncordon node {:?}: {error}", node.name))
+                        problems.push(format!("unable to uncordon node {:?}: {error}", node.name));
                     }
                 }
             }
@@ -286,13 +286,13 @@ impl<'a, A: Audience> Drain<'a, A> {
         self.audience.tell(Event::Complaint(line));
     }
 
-    /// On a node that still takes pods, each eviction could just bring the pod back.
+    /// Cordons a node, and returns whether it is cordoned. On one that still takes pods, each eviction could just bring the pod back.
     async fn cordon(&self, node: &Reference) -> bool {
         let name = &node.name;
         // Its turn may come hours after the drain began.
         if let Ok(Some(json)) = self.cluster.api.get_same(&Resource::nodes(), node).await {
             self.edit(name, |outcome| {
-                outcome.cordoned = json["spec"]["unschedulable"] == true
+                outcome.cordoned = json["spec"]["unschedulable"] == true;
             });
         }
         if self.edit(name, |outcome| outcome.cordoned) {
@@ -301,7 +301,7 @@ impl<'a, A: Audience> Drain<'a, A> {
         }
         // Noted first, so that an interruption in between cannot leave a cordon that nobody owns.
         self.edit(name, |outcome| {
-            outcome.owns_cordon = self.options.dry_run.is_none()
+            outcome.owns_cordon = self.options.dry_run.is_none();
         });
         let result = self.set_unschedulable(node, true).await;
         match &result {

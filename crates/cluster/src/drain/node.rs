@@ -105,14 +105,15 @@ impl<A: Audience> Drain<'_, A> {
             if !sorting.refused.is_empty() {
                 return Err(Failure::Refused(sorting.errors()));
             }
-            if let Some(warning) = sorting.warning().filter(|_| pass == 0) {
+            if pass == 0
+                && let Some(warning) = sorting.warning()
+            {
                 self.complain(format!("Warning: {warning}"));
             }
             if self.options.dry_run == Some(DryRun::Client) {
-                sorting
-                    .taken
-                    .iter()
-                    .for_each(|pod| self.say(&format!("evicting pod {}", pod.id.path())));
+                for pod in &sorting.taken {
+                    self.say(&format!("evicting pod {}", pod.id.path()));
+                }
                 return Ok(());
             }
             sorting
@@ -226,7 +227,7 @@ impl<A: Audience> Drain<'_, A> {
                 Ok(Some(Change::Reset(all))) => left = all.iter().filter_map(volume).collect(),
                 Ok(Some(Change::Put(json))) => left.extend(volume(&json)),
                 Ok(Some(Change::Gone(json))) => {
-                    left.retain(|name| volume(&json).as_ref() != Some(name))
+                    left.retain(|name| volume(&json).as_ref() != Some(name));
                 }
                 Ok(Some(Change::Trouble(error))) if !error.is_transient() => {
                     return Err(error.into());

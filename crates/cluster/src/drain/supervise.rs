@@ -201,15 +201,17 @@ impl<A: Audience> Drain<'_, A> {
             self.complain(format!("Warning: {text}"));
         }
         self.edit(node, |outcome| outcome.aftermath.extend(ending.aftermath));
-        reason.filter(|_| ledger.borrow().open().next().is_some())
+        let has_open = ledger.borrow().open().next().is_some();
+        if has_open { reason } else { None }
     }
 
-    /// A plain delete leaves no mark on a pod. Without one, an uncordon would leave it open to the controller.
+    /// Annotates the pods that this drain has deleted and left running. A plain delete leaves no mark on a pod, and without one an uncordon would leave it open to the controller.
     async fn mark_as_drained(&self, withheld: &[(Treatment, Withheld)]) {
-        let pods = withheld
-            .iter()
-            .map(|(treatment, _)| &treatment.object)
-            .filter(|_| self.options.deletes);
+        if !self.options.deletes {
+            return;
+        }
+
+        let pods = withheld.iter().map(|(treatment, _)| &treatment.object);
         for pod in pods.filter(|object| object.pod().is_some_and(|pod| pod.disruption.is_none())) {
             if let Err(error) = self
                 .cluster
@@ -326,7 +328,7 @@ impl<A: Audience> Drain<'_, A> {
             .await
         {
             Ok(facts) => self.edit(node, |outcome| {
-                outcome.report = Some(diagnose(&facts).report())
+                outcome.report = Some(diagnose(&facts).report());
             }),
             Err(error) => self.complain(format!("Warning: cannot tell why pods are left: {error}")),
         }

@@ -234,7 +234,12 @@ impl<A: Audience> Drain<'_, A> {
                     .record(&[entry(State::Intended)])
                     .map_err(|error| Error::Journal(error.to_string()))?;
             }
-            let metadata = json!({"uid": id.uid, "resourceVersion": current["metadata"]["resourceVersion"], "annotations": {Surge::KEY: record}, "labels": {Surge::KEY: label}});
+            let metadata = json!({
+                "uid": id.uid,
+                "resourceVersion": current["metadata"]["resourceVersion"],
+                "annotations": {Surge::KEY: record},
+                "labels": {Surge::KEY: label},
+            });
             let mut call = Call::with_body(
                 Method::PATCH,
                 path_of(&deployments(), id),

@@ -1,6 +1,6 @@
 //! `--via pod`: a short-lived privileged pod on the node.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use http::Method;
@@ -26,10 +26,17 @@ const END: Duration = Duration::from_secs(10);
 /// The kubelet ends the pod after this long, should `unwedge` be killed before it can.
 const LIFETIME_SECONDS: u32 = 3600;
 
-/// The pods that this run has made, as node, namespace and name. They are noted before they are created, so that an
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct DebugPod {
+    node: String,
+    namespace: String,
+    name: String,
+}
+
+/// The pods that this run has made. They are noted before they are created, so that an
 /// interruption in between loses none.
 #[derive(Debug, Default)]
-pub(crate) struct DebugPods(Mutex<Vec<(String, String, String)>>);
+pub(crate) struct DebugPods(Mutex<Vec<DebugPod>>);
 
 impl DebugPods {
     pub async fn open(
@@ -43,11 +50,12 @@ impl DebugPods {
             "unwedge-{:x}",
             std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), node)
         );
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).push((
-            node.to_owned(),
-            namespace.to_owned(),
-            name.clone(),
-        ));
+        self.pods().push(DebugPod {
+            node: node.to_owned(),
+            namespace: namespace.to_owned(),
+            name: name.clone(),
+        });
+
         let create = Call::with_body(
             Method::POST,
             path(&Resource::pods(), Some(namespace), None),
@@ -87,33 +95,33 @@ impl DebugPods {
         ))
     }
 
-    pub fn contains(&self, pod: &Reference) -> bool {
-        let pods = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        pods.iter().any(|(_, namespace, name)| {
-            pod.namespace.as_ref() == Some(namespace) && pod.name == *name
-        })
+    fn pods(&self) -> MutexGuard<'_, Vec<DebugPod>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn contains(&self, id: &Reference) -> bool {
+        let is_it =
+            |pod: &DebugPod| id.namespace.as_ref() == Some(&pod.namespace) && id.name == pod.name;
+        self.pods().iter().any(is_it)
     }
 
     /// Removes the pods on `node`, or all of them. Returns those that could not be removed.
     pub async fn remove(&self, api: &Api, node: Option<&str>) -> Vec<String> {
-        let pods = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let chosen: Vec<_> = pods()
+        let mut chosen = self.pods().clone();
+        chosen.retain(|pod| node.is_none_or(|node| node == pod.node));
+        let removals = chosen
             .iter()
-            .filter(|(on, ..)| node.is_none_or(|node| node == on))
-            .cloned()
-            .collect();
-        let results = together(
-            chosen
-                .iter()
-                .map(|(_, namespace, name)| remove(api, namespace, name)),
-        )
-        .await;
+            .map(|pod| remove(api, &pod.namespace, &pod.name));
+
         let mut left = Vec::new();
-        for (pod, result) in chosen.iter().zip(results) {
+        for (pod, result) in chosen.iter().zip(together(removals).await) {
+            let DebugPod {
+                namespace, name, ..
+            } = pod;
             match result {
-                Ok(()) => pods().retain(|other| other != pod),
+                Ok(()) => self.pods().retain(|other| other != pod),
                 Err(error) => {
-                    left.push(format!("could not remove pod {}/{}: {error}", pod.1, pod.2))
+                    left.push(format!("could not remove pod {namespace}/{name}: {error}"));
                 }
             }
         }
@@ -173,10 +181,8 @@ async fn wait_until_running(api: &Api, namespace: &str, name: &str) -> Result<()
             .get(&Resource::pods(), Some(namespace), name)
             .await?
             .unwrap_or_default();
-        let (status, state) = (
-            &json["status"],
-            &json["status"]["containerStatuses"][0]["state"],
-        );
+        let status = &json["status"];
+        let state = &status["containerStatuses"][0]["state"];
         let waiting = state["waiting"]["reason"].string();
         let why = match status["phase"].as_str() {
             _ if state.get("running").is_some() => return Ok(()),

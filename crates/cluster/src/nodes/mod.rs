@@ -4,7 +4,9 @@ pub(crate) mod agents;
 mod certificate;
 mod debug_pod;
 mod pods;
+pub(crate) mod programs;
 pub(crate) mod session;
+pub(crate) mod via;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, PoisonError};
@@ -23,13 +25,15 @@ use crate::api::Api;
 use crate::api::list::Query;
 use crate::error::{Error, Result};
 use crate::nodes::debug_pod::DebugPods;
-use crate::nodes::session::{Programs, Session, Via};
+use crate::nodes::programs::Programs;
+use crate::nodes::session::Session;
+use crate::nodes::via::Via;
 
 /// What a request that only reads gets.
 pub(crate) const READ: Duration = Duration::from_secs(45);
 /// How long a node that could not be reached is left alone, so that it costs its deadline only once in a while.
 const COOLING: Duration = Duration::from_secs(120);
-/// The same for a node that has been reached before, whose way has probably only dropped for a moment.
+/// How long a node is left alone that has been reached before, and whose way has probably only dropped for a moment.
 const BRIEF_COOLING: Duration = Duration::from_secs(1);
 
 /// The way to the nodes.
@@ -258,7 +262,9 @@ impl Nodes {
         };
 
         let result = work(session).await;
-        if let (true, Err(error)) = (session.is_broken(), &result) {
+        if let Err(error) = &result
+            && session.is_broken()
+        {
             *link = Link::Failed(error.clone(), Instant::now());
         }
         result

@@ -1,9 +1,6 @@
 //! Sending the node program to a shell on a node, and talking to it.
 
-use std::borrow::Cow;
-use std::path::Path;
 use std::process::{ExitStatus, Stdio};
-use std::str::FromStr;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -19,6 +16,7 @@ use unwedge_protocol::{
     Site,
 };
 
+use super::programs::{Programs, loader};
 use crate::error::{Error, Result};
 
 /// How long a shell gets to answer for the first time.
@@ -30,150 +28,6 @@ pub(crate) const REPAIR: Duration = Duration::from_secs(150);
 const LONGEST_COMPLAINT: usize = 16 << 10;
 /// No answer of an honest node comes near this.
 const LONGEST_LINE: u64 = 256 << 20;
-
-/// A way to a root shell on a node.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Via {
-    /// This machine is the node.
-    Local,
-    /// A command such as `ssh root@{node}`.
-    Command(Template),
-    /// A privileged pod.
-    Pod {
-        /// Any image with a shell.
-        image: String,
-        /// Where the pod is created.
-        namespace: String,
-    },
-}
-
-/// The words of a command, with `{node}` and `{address}` in them.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Template(Vec<String>);
-
-impl FromStr for Template {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let words = shlex::split(text).ok_or("a quote is not closed")?;
-        if words.is_empty() {
-            Err("the command is empty".to_owned())
-        } else {
-            Ok(Self(words))
-        }
-    }
-}
-
-impl Template {
-    pub(crate) fn fill(&self, node: &str, address: Option<&str>) -> Result<Vec<String>> {
-        // A kubelet chooses its own address, and ssh hands its words to a shell.
-        let is_plain = |text: &&str| {
-            text.starts_with(|c: char| c != '-')
-                && text
-                    .chars()
-                    .all(|c| c.is_ascii_alphanumeric() || "-.:_".contains(c))
-        };
-        let fill = |word: &String| {
-            [("{node}", Some(node)), ("{address}", address)]
-                .into_iter()
-                .try_fold(word.clone(), |word, (key, value)| {
-                    match value.filter(is_plain) {
-                        _ if !word.contains(key) => Ok(word),
-                        Some(value) => Ok(word.replace(key, value)),
-                        None => Err(Error::Node(format!(
-                            "the API gives no plain value for {key}"
-                        ))),
-                    }
-                })
-        };
-        self.0.iter().map(fill).collect()
-    }
-}
-
-/// The node programs that can be sent.
-#[derive(Debug, Clone, Default)]
-pub struct Programs(Vec<Cow<'static, [u8]>>);
-
-impl Programs {
-    /// The ones that were built in.
-    pub fn embedded(programs: &[&'static [u8]]) -> Self {
-        Self(programs.iter().copied().map(Cow::Borrowed).collect())
-    }
-
-    /// The one that `--node-binary` names.
-    pub fn from_file(path: &Path) -> Result<Self> {
-        let failed = |why: &dyn std::fmt::Display| {
-            Error::Usage(format!("--node-binary {}: {why}", path.display()))
-        };
-        let program = std::fs::read(path).map_err(|error| failed(&error))?;
-        architecture(&program)
-            .ok_or_else(|| failed(&"not a Linux program for a known processor"))?;
-        Ok(Self(vec![program.into()]))
-    }
-
-    fn suited_to(&self, machine: &str) -> Result<&[u8]> {
-        let have: Vec<&str> = self
-            .0
-            .iter()
-            .filter_map(|program| architecture(program))
-            .collect();
-        let have = if have.is_empty() {
-            "none is built in".to_owned()
-        } else {
-            format!("the one at hand is for {}", have.join(" and "))
-        };
-        let program = self
-            .0
-            .iter()
-            .find(|program| architecture(program) == Some(machine))
-            .map(AsRef::as_ref);
-        program.ok_or_else(|| {
-            Error::Node(format!(
-                "it needs a node program for {machine}, and {have}; build unwedge-node for it and give --node-binary"
-            ))
-        })
-    }
-}
-
-/// An ELF file's processor, as `uname -m` names it.
-fn architecture(program: &[u8]) -> Option<&'static str> {
-    match program.strip_prefix(b"\x7fELF")?.get(14..16)? {
-        [62, 0] => Some("x86_64"),
-        [183, 0] => Some("aarch64"),
-        [40, 0] => Some("armv7l"),
-        [21, 0] => Some("ppc64le"),
-        [243, 0] => Some("riscv64"),
-        [0, 22] => Some("s390x"),
-        _ => None,
-    }
-}
-
-/// Saves what follows on standard input in the first folder that has room and allows programs, and runs it from there
-/// with its name already removed. It is one line, so that the shell has read all of it before the program comes.
-fn loader(size: usize) -> String {
-    let steps = [
-        "umask 077",
-        "for d in /run /tmp /var/tmp /dev/shm /var/lib /dev \"$HOME\"",
-        "do f=\"$d/.unwedge-node.$$\"",
-        "if (set -C && echo >\"$f\") 2>/dev/null",
-        &format!(
-            "then (chmod 700 \"$f\" && \"$f\" && head -c {size} /dev/zero >\"$f\") </dev/null 2>/dev/null && break"
-        ),
-        "rm -f \"$f\"",
-        "fi",
-        "f=",
-        "done",
-        "[ -n \"$f\" ] || { echo 'no folder on it has room for a program and allows it to run' >&2; exit 2; }",
-        "trap 'rm -f \"$f\"' EXIT HUP INT TERM PIPE",
-        "echo unwedge-ready",
-        &format!("head -c {size} >\"$f\""),
-        &format!("[ $(wc -c <\"$f\") -eq {size} ] || exit 2"),
-        "exec 3<\"$f\"",
-        "rm -f \"$f\"",
-        "exec /proc/self/fd/3\n",
-    ];
-    steps.join("; ")
-}
 
 /// What a node gets to carry out these orders, if it waits out their grace periods.
 pub(crate) fn repair_deadline(orders: &[Order]) -> Duration {
@@ -238,13 +92,13 @@ impl Session {
         mut errors: impl AsyncRead + Unpin + Send + 'static,
     ) -> Self {
         let complaints = Arc::new(Mutex::new(Vec::new()));
-        let heard = complaints.clone();
+        let kept = complaints.clone();
         let listener = tokio::spawn(async move {
             let mut chunk = vec![0; 4096];
             while let Ok(length @ 1..) = errors.read(&mut chunk).await {
-                let mut heard = heard.lock().unwrap_or_else(PoisonError::into_inner);
-                if heard.len() < LONGEST_COMPLAINT {
-                    heard.extend(&chunk[..length]);
+                let mut kept = kept.lock().unwrap_or_else(PoisonError::into_inner);
+                if kept.len() < LONGEST_COMPLAINT {
+                    kept.extend(&chunk[..length]);
                 }
             }
         });
@@ -452,27 +306,5 @@ impl Session {
             advice
         };
         Error::Link(contact, format!("{what}{separator}{said}{advice}"))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_template_is_split_before_it_is_filled() {
-        let template: Template = "ssh -o 'A b' core@{address} {node}".parse().unwrap();
-        assert_eq!(
-            template.fill("a", Some("fd00::1")).unwrap(),
-            ["ssh", "-o", "A b", "core@fd00::1", "a"]
-        );
-    }
-
-    #[test]
-    fn an_address_cannot_become_an_option_or_a_command() {
-        let template: Template = "ssh {address}".parse().unwrap();
-        for address in [Some("-oProxyCommand=x"), Some("a;reboot"), Some(""), None] {
-            assert!(template.fill("a", address).is_err(), "{address:?}");
-        }
     }
 }

@@ -80,7 +80,7 @@ impl Reader<'_> {
         };
         let late: Vec<Object> = self.facts.objects.iter().filter(is_late).cloned().collect();
         if self.scope.hazards {
-            self.read_hoarders().await;
+            self.read_pods_that_keep_copies().await;
         }
         if self.scope.hazards
             || self
@@ -153,9 +153,14 @@ impl Reader<'_> {
         };
         let result = self.api.list(&nodes, draining).await;
         let nodes = self.or_gap("nodes", result).unwrap_or_default();
-        if !nodes.is_empty() {
-            self.read_budgets().await;
+        if nodes.is_empty() {
+            return;
         }
+        self.read_budgets().await;
+        if self.facts.budgets.is_empty() {
+            return;
+        }
+
         let api = self.api;
         let scope = self.scope;
         let budgets = self.facts.budgets.clone();
@@ -171,7 +176,7 @@ impl Reader<'_> {
             })
             .await
         };
-        for result in together(nodes.iter().filter(|_| !budgets.is_empty()).map(refused)).await {
+        for result in together(nodes.iter().map(refused)).await {
             for pod in self.or_gap("pods", result).unwrap_or_default() {
                 self.add(pod, Interest::Selected);
             }
@@ -189,7 +194,7 @@ impl Reader<'_> {
         self.facts.budgets = self.or_gap(Budget::resource(), result).unwrap_or_default();
     }
 
-    async fn read_hoarders(&mut self) {
+    async fn read_pods_that_keep_copies(&mut self) {
         let query = self
             .scope
             .node
@@ -343,7 +348,7 @@ impl Reader<'_> {
         }
     }
 
-    /// A class that cannot be read keeps its name, which counts as a runtime that cannot be seen into.
+    /// Replaces each pod's runtime class by its handler. A class that cannot be read keeps its name, which counts as a runtime that cannot be seen into.
     async fn read_runtime_classes(&mut self) {
         let classes: BTreeSet<String> = self
             .facts

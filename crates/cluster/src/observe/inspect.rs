@@ -1,6 +1,6 @@
 //! One visit to a node: the stuck pods on it, and its ghosts.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use unwedge_core::agent::NodeReport;
@@ -17,6 +17,9 @@ use crate::observe::Cluster;
 const SETTLE: Duration = Duration::from_secs(3);
 
 impl Cluster {
+    /// Looks at the `asked` pods on a node. With `is_wanted`, it also looks for the ghosts which that picks.
+    ///
+    /// A pod that starts or ends meanwhile must not pass for a ghost, so the order of the reads matters: the node's pods, then the API's, then the node again.
     pub(crate) async fn visit(
         &self,
         name: &str,
@@ -24,62 +27,88 @@ impl Cluster {
         asked: &[Object],
         is_wanted: Option<impl Fn(&Object) -> bool>,
     ) -> Result<NodeReport> {
-        let listed = NodePods::read(&self.api, name).await;
-        let mut blind = listed.as_ref().err().map(ToString::to_string);
-        let mut listed = listed.unwrap_or_else(|_| NodePods(asked.to_vec()));
+        // `obstacle` is why no ghost can be established.
+        let (mut listed, mut obstacle) = match NodePods::read(&self.api, name).await {
+            Ok(listed) => (listed, None),
+            Err(error) => (NodePods(asked.to_vec()), Some(error.to_string())),
+        };
+        let record = node.record.as_ref();
         let machine = self
             .nodes
-            .reach(&self.api, name, node.record.as_ref(), &listed.uids())
+            .reach(&self.api, name, record, &listed.uids())
             .await?;
         let kubelet = machine.kubelet();
         if !kubelet.serves_this_cluster {
-            blind = Some("its kubelet was not shown to serve this cluster".to_owned());
+            obstacle = Some("its kubelet was not shown to serve this cluster".to_owned());
         }
-        let mut ghosts = Vec::new();
-        if let (Some(is_wanted), None) = (&is_wanted, &blind) {
-            let directories: Vec<PodDirectory> = self
-                .nodes
-                .call(name, &Request::Inventory(listed.site(kubelet)), READ)
-                .await?;
+
+        let mut suspects = Vec::new();
+        if let (Some(is_wanted), None) = (&is_wanted, &obstacle) {
+            let inventory = Request::Inventory(listed.site(kubelet));
+            let directories: Vec<PodDirectory> = self.nodes.call(name, &inventory, READ).await?;
             listed = NodePods::read(&self.api, name).await?;
-            ghosts = ghost::suspects(name, &directories, &listed.uids());
+            suspects = ghost::suspects(name, &directories, &listed.uids());
             // A pod that has just been finished was read as an object a moment ago.
-            ghosts.retain(|ghost| {
-                is_wanted(ghost) && asked.iter().all(|pod| pod.id.uid != ghost.id.uid)
-            });
+            suspects.retain(|suspect| is_wanted(suspect) && !has_uid(asked, &suspect.id.uid));
         }
+
         let mut asked = asked.to_vec();
         for object in &mut asked {
             object.mark_shared_volumes(&listed.0);
         }
         let site = listed.site(kubelet);
         let mut inspection = self
-            .inspect(name, &site, asked.iter().chain(&ghosts))
+            .inspect_settled(name, &site, &asked, &mut suspects)
             .await?;
-        let has_leftovers = |view: &NodeView, pod: &Object| {
-            view.pods.get(&pod.id.uid).is_some_and(ghost::has_leftovers)
-        };
-        if ghosts
-            .iter()
-            .any(|suspect| has_leftovers(&inspection.view, suspect))
-        {
-            tokio::time::sleep(SETTLE).await;
-            inspection = self
-                .inspect(name, &site, asked.iter().chain(&ghosts))
-                .await?;
-        }
-        ghosts.retain(|suspect| has_leftovers(&inspection.view, suspect));
-        if ghost::may_serve_another_cluster(node, &inspection.view, self.api.now())
-            && !ghosts.is_empty()
-        {
-            ghosts = Vec::new();
-            blind = Some(
+        let view = &mut inspection.view;
+
+        if !suspects.is_empty() && ghost::may_serve_another_cluster(node, view, self.api.now()) {
+            suspects.clear();
+            obstacle = Some(
                 "its kubelet runs, but has not reported here since the machine booted".to_owned(),
             );
         }
-        let mut lost = Vec::new();
-        for mut ghost in ghosts {
-            // A kubelet that has been renamed has its pods under another node's name.
+        let ghosts = self.confirm_ghosts(suspects, view).await?;
+
+        view.pods
+            .retain(|uid, _| has_uid(&asked, uid) || has_uid(&ghosts, uid));
+        if view.pods.is_empty() && view.seals == 0 {
+            self.nodes.leave(&self.api, name).await;
+        }
+        Ok(NodeReport {
+            ghosts,
+            blind: is_wanted.and(obstacle),
+            ..report(name, inspection, &listed)
+        })
+    }
+
+    /// Inspects the pods, and keeps those of `suspects` that still have leftovers once the kubelet has had a moment.
+    async fn inspect_settled(
+        &self,
+        node: &str,
+        site: &Site,
+        asked: &[Object],
+        suspects: &mut Vec<Object>,
+    ) -> Result<Inspection> {
+        let has_leftovers = |inspection: &Inspection, pod: &Object| {
+            let view = inspection.view.pods.get(&pod.id.uid);
+            view.is_some_and(ghost::has_leftovers)
+        };
+        let pods = || asked.iter().chain(suspects.iter());
+
+        let mut inspection = self.inspect(node, site, pods()).await?;
+        if suspects.iter().any(|pod| has_leftovers(&inspection, pod)) {
+            tokio::time::sleep(SETTLE).await;
+            inspection = self.inspect(node, site, pods()).await?;
+        }
+        suspects.retain(|pod| has_leftovers(&inspection, pod));
+        Ok(inspection)
+    }
+
+    /// The suspects that the API has on no node. A kubelet that has been renamed has its pods under another name.
+    async fn confirm_ghosts(&self, suspects: Vec<Object>, view: &NodeView) -> Result<Vec<Object>> {
+        let mut ghosts = Vec::new();
+        for mut ghost in suspects {
             if self
                 .api
                 .get_same(&ghost.resource, &ghost.id)
@@ -87,24 +116,12 @@ impl Cluster {
                 .is_none()
             {
                 if let Detail::Pod(pod) = &mut ghost.detail {
-                    pod.grace_seconds = inspection.view.pods[&ghost.id.uid].grace_seconds;
+                    pod.grace_seconds = view.pods[&ghost.id.uid].grace_seconds;
                 }
-                lost.push(ghost);
+                ghosts.push(ghost);
             }
         }
-        let ghosts = lost;
-        inspection
-            .view
-            .pods
-            .retain(|uid, _| asked.iter().chain(&ghosts).any(|pod| pod.id.uid == *uid));
-        if inspection.view.pods.is_empty() && inspection.view.seals == 0 {
-            self.nodes.leave(&self.api, name).await;
-        }
-        Ok(NodeReport {
-            ghosts,
-            blind: blind.filter(|_| is_wanted.is_some()),
-            ..report(name, inspection, &listed)
-        })
+        Ok(ghosts)
     }
 
     /// Looks closely at these pods on a node that has been reached.
@@ -114,26 +131,19 @@ impl Cluster {
         site: &Site,
         pods: impl IntoIterator<Item = &Object>,
     ) -> Result<Inspection> {
-        self.nodes
-            .call(
-                node,
-                &Request::Inspect(
-                    site.clone(),
-                    pods.into_iter().filter_map(Object::target).collect(),
-                ),
-                READ,
-            )
-            .await
+        let targets = pods.into_iter().filter_map(Object::target).collect();
+        let request = Request::Inspect(site.clone(), targets);
+        self.nodes.call(node, &request, READ).await
     }
 }
 
-/// A network volume's source may have a password in it.
+/// Removes the passwords that a network volume's source may have in it.
 pub(crate) fn redact_sources(view: &mut NodeView) {
     for pod in view.pods.values_mut() {
         if let Reading::Known(mounts) = &mut pod.mounts {
-            mounts
-                .iter_mut()
-                .for_each(|mount| mount.source = unwedge_core::text::redact(&mount.source));
+            for mount in mounts.iter_mut() {
+                mount.source = unwedge_core::text::redact(&mount.source);
+            }
         }
     }
 }
@@ -145,41 +155,47 @@ fn report(
     listed: &NodePods,
 ) -> NodeReport {
     redact_sources(&mut view);
-    let hear = |uid: &String| {
+
+    let mut messages = BTreeMap::new();
+    for uid in view.pods.keys() {
         let mut pod = Object::default();
-        log.remove(uid).into_iter().flatten().for_each(|line| {
-            pod.add_sign(Message::new(
-                format!("{} on {node}", line.source),
-                &line.text,
-                line.at,
-            ))
-        });
-        (uid.clone(), pod.messages)
-    };
-    let messages = view.pods.keys().map(hear).collect();
+        for line in log.remove(uid).unwrap_or_default() {
+            let source = format!("{} on {node}", line.source);
+            pod.add_sign(Message::new(source, &line.text, line.at));
+        }
+        messages.insert(uid.clone(), pod.messages);
+    }
+
+    NodeReport {
+        neighbours: neighbours(&view, listed),
+        view,
+        ghosts: Vec::new(),
+        messages,
+        blind: None,
+    }
+}
+
+/// The pods that hold a mount of an inspected one, or that mount the node's directories and so may.
+fn neighbours(view: &NodeView, listed: &NodePods) -> Vec<Neighbour> {
+    if view.pods.is_empty() {
+        return Vec::new();
+    }
+
     let mounts = view.pods.values().flat_map(|pod| pod.mounts.seen());
-    let holding_pods: BTreeSet<&String> = mounts
-        .flat_map(|mount| mount.holders.iter().chain(&mount.foreign))
-        .filter_map(|holder| holder.pod.as_ref())
-        .collect();
+    let holders = mounts.flat_map(|mount| mount.holders.iter().chain(&mount.foreign));
+    let holding: BTreeSet<&String> = holders.filter_map(|holder| holder.pod.as_ref()).collect();
+
     let neighbour = |object: &Object| {
         let host_mounts = object.pod()?.host_mounts.clone();
-        (!host_mounts.is_empty() || holding_pods.contains(&object.id.uid)).then(|| Neighbour {
+        let has_part = !host_mounts.is_empty() || holding.contains(&object.id.uid);
+        has_part.then(|| Neighbour {
             id: object.id.clone(),
             host_mounts,
         })
     };
-    let neighbours = listed
-        .0
-        .iter()
-        .filter(|_| !view.pods.is_empty())
-        .filter_map(neighbour)
-        .collect();
-    NodeReport {
-        view,
-        ghosts: Vec::new(),
-        messages,
-        neighbours,
-        blind: None,
-    }
+    listed.0.iter().filter_map(neighbour).collect()
+}
+
+fn has_uid(pods: &[Object], uid: &str) -> bool {
+    pods.iter().any(|pod| pod.id.uid == uid)
 }

@@ -31,7 +31,7 @@ const AGGREGATED_DEADLINE: Duration = Duration::from_secs(5);
 pub struct Cluster {
     /// The API server.
     pub api: Api,
-    /// The nodes.
+    /// The connections to the nodes.
     pub nodes: Nodes,
     catalogue: Cache<Catalogue>,
     /// The groups that a backend outside the API server serves.
@@ -86,7 +86,7 @@ impl Cluster {
         }
     }
 
-    /// The same cluster, with connections to the nodes that are its own and end with it.
+    /// A copy with connections to the nodes that are its own and end with it.
     pub(crate) fn with_own_connections(&self) -> Self {
         Self::new(self.api.clone(), self.nodes.access().cloned())
     }
@@ -108,7 +108,7 @@ impl Cluster {
         )))
     }
 
-    /// The same, but a named object that does not exist is no error.
+    /// [`Self::observe`], for a caller to whom a named object that does not exist is no error.
     pub(crate) async fn read(&self, scope: &Scope, seeks_ghosts: bool) -> Result<Observation> {
         let selection = self.select(&scope.words).await?;
         let mut reader = Reader::new(self, scope);
@@ -471,10 +471,8 @@ impl<'a> Reader<'a> {
             .failed
             .iter()
             .find(|(resource, _)| *resource == Resource::pods());
-        if let Some((_, error)) = pods.or(sweep
-            .failed
-            .first()
-            .filter(|_| sweep.failed.len() == kinds.len()))
+        if let Some((_, error)) = pods.or(sweep.failed.first())
+            && (pods.is_some() || sweep.failed.len() == kinds.len())
         {
             return Err(error.clone());
         }

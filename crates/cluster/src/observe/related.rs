@@ -208,7 +208,9 @@ impl Reader<'_> {
                     Message::new(format!("listing {resource}"), &error.to_string(), None)
                 });
                 let at = self.add(object.clone(), Interest::Related);
-                refusals.for_each(|message| self.facts.objects[at].add_sign(message));
+                for message in refusals {
+                    self.facts.objects[at].add_sign(message);
+                }
                 self.take(sweep).await
             }
             _ if object.is("Node") => {
@@ -261,7 +263,7 @@ impl Reader<'_> {
                 let json = api
                     .get(
                         &kind.resource,
-                        namespace.as_deref().filter(|_| kind.is_namespaced),
+                        kind.namespace(namespace.as_deref()),
                         &owner.name,
                     )
                     .await

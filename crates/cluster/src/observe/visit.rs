@@ -9,7 +9,7 @@ use unwedge_core::facts::{Interest, Message, NodeFacts, Object, Resource, Visit}
 
 use crate::api::list::Query;
 use crate::error::{Error, Result};
-use crate::nodes::session::Via;
+use crate::nodes::via::Via;
 use crate::observe::Reader;
 use crate::observe::scope::{Named, Namespaces};
 use unwedge_engine::together;
@@ -86,13 +86,9 @@ impl Reader<'_> {
         only: Option<&str>,
     ) -> BTreeSet<String> {
         let misses_pod = self.missing.iter().any(Named::is_pod);
-        let Some(access) = self
-            .cluster
-            .nodes
-            .access()
-            .filter(|_| seeks_ghosts || misses_pod)
-        else {
-            return BTreeSet::new();
+        let access = match self.cluster.nodes.access() {
+            Some(access) if seeks_ghosts || misses_pod => access,
+            _ => return BTreeSet::new(),
         };
         if let Some(node) = self.scope.node.as_deref().or(only) {
             return [node.to_owned()].into();
@@ -172,10 +168,10 @@ impl Reader<'_> {
                 neighbours,
                 blind,
             }) => {
-                blind.into_iter().for_each(|why| {
+                if let Some(why) = blind {
                     self.facts
-                        .gap(format!("could not look for ghosts on node {node}: {why}"))
-                });
+                        .gap(format!("could not look for ghosts on node {node}: {why}"));
+                }
                 for ghost in ghosts {
                     self.missing.retain(|name| !name.means(&ghost));
                     self.add(ghost, Interest::Selected);

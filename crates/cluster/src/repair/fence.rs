@@ -22,7 +22,7 @@ use crate::observe::Cluster;
 /// What `--fenced NODE` would do.
 #[derive(Debug, Clone)]
 pub struct Fencing {
-    /// The node.
+    /// The name of the node to fence.
     pub node: String,
     /// The pods that the taint evicts, or whose deletion it completes.
     pub evicted: Vec<Reference>,
@@ -54,7 +54,7 @@ impl Fencing {
 
 impl Cluster {
     /// Tries the user's way to the node anew. `None` if there is no such way.
-    async fn knock(
+    async fn try_visit(
         &self,
         name: &str,
         record: Option<&NodeRecord>,
@@ -96,7 +96,7 @@ impl Cluster {
             ..NodeFacts::default()
         };
 
-        let (mut contact, mut error) = self.knock(name, node.record.as_ref()).await?.unzip();
+        let (mut contact, mut error) = self.try_visit(name, node.record.as_ref()).await?.unzip();
         if contact != Some(Contact::Alive) && self.api.has_living_agent(name).await? {
             contact = Some(Contact::Alive);
             error = Some("its agent is alive".to_owned());
@@ -157,7 +157,10 @@ impl Cluster {
     /// # Assumptions
     ///
     /// The user knows that the machine is off. If it runs, Kubernetes starts its pods a second time and detaches their
-    /// volumes under them.
+    /// volumes under them. See `gcTerminating` in
+    /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/controller/podgc/gc_controller.go>
+    /// and `reconcile` in
+    /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/controller/volume/attachdetach/reconciler/reconciler.go>.
     pub async fn fence(&self, fencing: &Fencing, operator: &impl Operator) -> Result<()> {
         let Silent {
             fenced,

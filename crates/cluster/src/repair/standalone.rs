@@ -23,7 +23,8 @@ use unwedge_protocol::{
 use crate::api::discovery::Kind;
 use crate::error::{Error, Result};
 use crate::nodes::READ;
-use crate::nodes::session::{Programs, Session};
+use crate::nodes::programs::Programs;
+use crate::nodes::session::Session;
 use crate::observe::scope::Scope;
 use unwedge_engine::ports::Operator;
 

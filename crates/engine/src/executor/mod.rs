@@ -67,7 +67,7 @@ enum Stage {
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Finished {
-    /// Which one.
+    /// The treatment, as it was started.
     pub treatment: Treatment,
     /// What its node did.
     pub done: Vec<String>,
@@ -76,11 +76,14 @@ pub struct Finished {
 }
 
 impl Task {
+    /// Its node, if it needs one.
     fn node_name(&self) -> Option<&str> {
-        self.treatment
-            .object
-            .node()
-            .filter(|_| self.treatment.remedy.needs_node())
+        let Treatment { object, remedy, .. } = &self.treatment;
+        if remedy.needs_node() {
+            object.node()
+        } else {
+            None
+        }
     }
 
     fn permits(&self, policy: &Policy) -> Result<Vec<Permit<'_>>> {
