@@ -275,7 +275,7 @@ pub fn duration(text: &str) -> Result<SignedDuration, String> {
         .ok_or_else(|| "expected a duration such as 30s, 10m or 1h30m".to_owned())
 }
 
-/// An empty name would widen the scope to everything, which a script with an unset variable does not mean.
+/// Parses a name. An empty one would widen the scope to everything, which a script with an unset variable does not mean.
 pub fn word(text: &str) -> Result<String, String> {
     let is_name = !["", ".", ".."].contains(&text) && !text.contains(['/', '%']);
     if is_name {
@@ -299,55 +299,49 @@ pub fn parse(arguments: impl Iterator<Item = OsString>) -> Command {
             words: arguments.split_off(2),
         };
     }
-    let cli = definition();
-    let takes_value = |word: &str| {
-        let is_called = |flag: &&clap::Arg| {
-            word.strip_prefix("--")
-                .is_some_and(|long| flag.get_long() == Some(long))
-                || flag
-                    .get_short()
-                    .is_some_and(|short| word == format!("-{short}"))
-        };
-        cli.get_subcommands()
-            .flat_map(clap::Command::get_arguments)
-            .find(is_called)
-            .is_some_and(|flag| flag.get_action().takes_values() && !flag.is_require_equals_set())
+
+    put_command_first(&mut arguments);
+    let error = match Cli::try_parse_from(&arguments) {
+        Ok(cli) => return cli.command,
+        Err(error) => error,
     };
+
+    let _ = error.print();
+    // kubectl has no status 2.
+    let is_drain = arguments.get(1).is_some_and(|word| word == "drain");
+    std::process::exit(error.exit_code().min(if is_drain { 1 } else { 2 }))
+}
+
+/// Moves the command in front of the flags, or puts `why` there.
+fn put_command_first(arguments: &mut Vec<OsString>) {
+    let cli = definition();
+    let word = |at: usize| arguments.get(at).and_then(|word| word.to_str());
+
     let mut at = 1;
-    while let Some(flag) = arguments
-        .get(at)
-        .and_then(|word| word.to_str())
-        .filter(|word| word.starts_with('-'))
-    {
-        at += if takes_value(flag) { 2 } else { 1 };
+    while let Some(flag) = word(at).filter(|word| word.starts_with('-')) {
+        at += if takes_value(&cli, flag) { 2 } else { 1 };
     }
-    let is_about_program = arguments.get(1).is_some_and(|word| {
-        ["-h", "--help", "-V", "--version"]
-            .iter()
-            .any(|flag| word == flag)
-    });
-    if arguments
-        .get(at)
-        .is_some_and(|word| word == "help" || cli.find_subcommand(word).is_some())
-    {
+
+    if word(at).is_some_and(|word| word == "help" || cli.find_subcommand(word).is_some()) {
         arguments[1..=at].rotate_right(1);
-    } else if !is_about_program {
+    } else if !matches!(word(1), Some("-h" | "--help" | "-V" | "--version")) {
         arguments.insert(1.min(arguments.len()), "why".into());
     }
-    Cli::try_parse_from(&arguments).map_or_else(
-        |error| {
-            let _ = error.print();
-            // kubectl has no status 2.
-            std::process::exit(error.exit_code().min(
-                if arguments.get(1).is_some_and(|word| word == "drain") {
-                    1
-                } else {
-                    2
-                },
-            ))
-        },
-        |cli| cli.command,
-    )
+}
+
+/// Whether the word after this flag is its value.
+fn takes_value(cli: &clap::Command, word: &str) -> bool {
+    let is_called = |flag: &&clap::Arg| {
+        flag.get_long()
+            .is_some_and(|long| word == format!("--{long}"))
+            || flag
+                .get_short()
+                .is_some_and(|short| word == format!("-{short}"))
+    };
+    let mut flags = cli.get_subcommands().flat_map(clap::Command::get_arguments);
+    flags
+        .find(is_called)
+        .is_some_and(|flag| flag.get_action().takes_values() && !flag.is_require_equals_set())
 }
 
 #[cfg(test)]

@@ -57,6 +57,11 @@ impl Console {
         }
     }
 
+    /// One that asks nothing, and leaves standard output alone.
+    pub fn unattended(journal: Journal) -> Self {
+        Self::new(journal, true, true)
+    }
+
     pub fn name_cluster(&self, name: String) {
         self.cluster.get_or_init(|| name);
     }
@@ -73,12 +78,12 @@ impl Console {
         self.say(&render::plan(treatments));
     }
 
-    /// A repair goes on even if nobody can read about it.
+    /// Shows the progress of a repair, which goes on even if nobody can read about it.
     pub fn say(&self, text: &str) {
         if self.is_aside {
-            eprint(text)
+            eprint(text);
         } else {
-            drop(print(text))
+            let _ = print(text);
         }
     }
 

@@ -39,24 +39,23 @@ pub fn run(explain: &Explain) -> Result<Status> {
 
 fn page(out: &mut String, cause: Cause, is_markdown: bool) -> std::fmt::Result {
     let page = cause.page();
-    match is_markdown {
-        true => writeln!(out, "## {cause}\n\n{}.", page.title)?,
-        false => writeln!(out, "{}\n{}.", cause.paint(STRONG), page.title)?,
-    }
-    for (heading, text) in [
+    let sections = [
         ("What happens", page.what),
         ("Signs", page.signs),
         ("What to do", page.fix),
         ("If you force it", page.forcing),
-    ] {
-        match is_markdown {
-            true => writeln!(out, "\n**{heading}.** {text}")?,
-            false => writeln!(
-                out,
-                "\n{}\n{}",
-                heading.paint(STRONG),
-                textwrap::indent(&textwrap::fill(text, WIDTH - 2), "  ")
-            )?,
+    ];
+
+    if is_markdown {
+        writeln!(out, "## {cause}\n\n{}.", page.title)?;
+        for (heading, text) in sections {
+            writeln!(out, "\n**{heading}.** {text}")?;
+        }
+    } else {
+        writeln!(out, "{}\n{}.", cause.paint(STRONG), page.title)?;
+        for (heading, text) in sections {
+            let text = textwrap::indent(&textwrap::fill(text, WIDTH - 2), "  ");
+            writeln!(out, "\n{}\n{text}", heading.paint(STRONG))?;
         }
     }
     Ok(())

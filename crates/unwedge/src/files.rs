@@ -51,10 +51,9 @@ pub fn read(why: &Why) -> Result<Vec<Facts>> {
         facts.overdue = why.scope.overdue.unwrap_or(facts.overdue);
         facts.hazards |= why.hazards;
         let before = unwedge_core::diagnose(facts).affected().count();
-        facts
-            .objects
-            .iter_mut()
-            .for_each(|object| narrow(object, &why.scope));
+        for object in &mut facts.objects {
+            narrow(object, &why.scope);
+        }
         if let hidden @ 1.. =
             before.saturating_sub(unwedge_core::diagnose(facts).affected().count())
         {

@@ -57,7 +57,7 @@ pub async fn run(fix: &Fix) -> Result<Status> {
             live::guarded(&cluster, Box::pin(in_cluster(fix, &console, &cluster))).await?
         }
         Err(error) if fix.live.local && error.is_no_server() => {
-            live::interruptible(alone(fix, &console, &error)).await?
+            live::interruptible(without_api(fix, &console, &error)).await?
         }
         Err(error) => return Err(error.into()),
     };
@@ -77,48 +77,33 @@ async fn in_cluster(fix: &Fix, console: &Console, cluster: &Cluster) -> Result<S
     let repair = Repair::new(cluster, console, &policy).only_causes(fix.cause.clone());
     let facts = cluster.observe(&scope).await?;
     let is_agreed = fence(fix, console, cluster).await?;
-    if fix.dry_run || !is_agreed {
-        let treatments = repair.preview(&facts);
-        return conclude(
-            fix,
-            console,
-            &Ending {
+
+    let (ending, plan) = if fix.dry_run || !is_agreed {
+        let plan = repair.preview(&facts);
+        (
+            Ending {
                 facts,
                 ..Ending::default()
             },
-            Some(&treatments),
-            elsewhere(fix, cluster, &scope).await.as_deref(),
-        );
-    }
-    let ending = repair.run(&scope, facts).await?;
-    conclude(
-        fix,
-        console,
-        &ending,
-        None,
-        elsewhere(fix, cluster, &scope).await.as_deref(),
-    )
+            Some(plan),
+        )
+    } else {
+        (repair.run(&scope, facts).await?, None)
+    };
+    let note = elsewhere(fix, cluster, &scope).await;
+    conclude(fix, console, &ending, plan.as_deref(), note.as_deref())
 }
 
-/// A node has no namespace, so naming one takes in all of them.
+/// The context's namespace, unless a flag says otherwise. A node has no namespace, so naming one takes in all of them.
 fn scope(fix: &Fix, cluster: &Cluster) -> Scope {
-    let is_by_node = fix.scope.node.is_some() || !fix.fenced.is_empty();
-    let mut scope = fix.scope.scope(
-        if is_by_node {
-            Namespaces::Permitted
-        } else {
-            Namespaces::One(cluster.api.default_namespace().to_owned())
-        },
-        false,
-    );
-    if let ([node], None, true) = (
-        &fix.fenced[..],
-        &scope.node,
-        scope.words.is_empty() && scope.namespaces == Namespaces::Permitted,
-    ) {
-        scope.node = Some(node.clone());
-    } else if scope.node.is_none() && scope.namespaces == Namespaces::Permitted {
-        scope.namespaces = Namespaces::One(cluster.api.default_namespace().to_owned());
+    let mut scope = fix.scope.scope(Namespaces::Permitted, false);
+    if scope.node.is_some() || scope.namespaces != Namespaces::Permitted {
+        return scope;
+    }
+
+    match &fix.fenced[..] {
+        [node] if scope.words.is_empty() => scope.node = Some(node.clone()),
+        _ => scope.namespaces = Namespaces::One(cluster.api.default_namespace().to_owned()),
     }
     scope
 }
@@ -149,23 +134,25 @@ async fn fence(fix: &Fix, console: &Console, cluster: &Cluster) -> Result<bool> 
     Ok(true)
 }
 
+/// A note on the deletions outside a scope that the user has not chosen.
 async fn elsewhere(fix: &Fix, cluster: &Cluster, scope: &Scope) -> Option<String> {
-    let (Namespaces::One(namespace), true) = (
-        &scope.namespaces,
-        fix.scope.namespace.is_none() && scope.words.is_empty(),
-    ) else {
+    let Namespaces::One(namespace) = &scope.namespaces else {
         return None;
     };
-    let others = cluster.deletions_outside(namespace).await;
+    if fix.scope.namespace.is_some() || !scope.words.is_empty() {
+        return None;
+    }
+
+    let others = cluster.deletions_outside(namespace).await.join(" and ");
     (!others.is_empty()).then(|| {
         format!(
-            "only namespace {namespace} was in scope; being deleted elsewhere: {}; `unwedge why -A` explains them",
-            others.join(" and ")
+            "only namespace {namespace} was in scope; being deleted elsewhere: {others}; \
+             `unwedge why -A` explains them"
         )
     })
 }
 
-async fn alone(fix: &Fix, console: &Console, why: &Error) -> Result<Status> {
+async fn without_api(fix: &Fix, console: &Console, why: &Error) -> Result<Status> {
     let pod = Standalone::open(
         &fix.live.programs()?,
         &fix.scope.scope(Namespaces::Permitted, false),
@@ -183,10 +170,8 @@ async fn alone(fix: &Fix, console: &Console, why: &Error) -> Result<Status> {
     if pod.stop(console).await? {
         ending.facts = Facts {
             gaps: ending.facts.gaps,
-            ..Facts {
-                taken: ending.facts.taken,
-                ..Facts::default()
-            }
+            taken: ending.facts.taken,
+            ..Facts::default()
         };
         ending.aftermath.insert(
             "the pod is stopped, but not released; run fix again once the API server can be reached".to_owned(),
@@ -259,7 +244,7 @@ fn planned(treatment: &Treatment) -> Planned<'_> {
     }
 }
 
-/// A guard that refuses has done its job. A node or an API that fails has kept the job from being done.
+/// The exit status. A guard that refuses has done its job. A node or an API that fails has kept the job from being done.
 fn status(report: &Report, ending: &Ending) -> Status {
     let facts = &ending.facts;
     let is_missed = |name: &String| {

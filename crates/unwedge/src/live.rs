@@ -125,7 +125,7 @@ impl LiveFlags {
             ("--via", self.via.clone()),
             (
                 "--image",
-                Some(self.image.clone()).filter(|_| self.via.as_deref() == Some("pod")),
+                (self.via.as_deref() == Some("pod")).then(|| self.image.clone()),
             ),
             ("--via-namespace", self.via_namespace.clone()),
             ("--node-binary", path(&self.node_binary)),

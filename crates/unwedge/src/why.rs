@@ -21,8 +21,9 @@ pub async fn run(why: &Why) -> Result<Status> {
         _ => files::read(why)?,
     };
     let mut report = Report::empty();
-    all.iter()
-        .for_each(|facts| report.merge(diagnose(facts).report()));
+    for facts in &all {
+        report.merge(diagnose(facts).report());
+    }
     let suffix = live::Suffix {
         is_live: why.files.is_empty(),
         ..why.live.suffix()

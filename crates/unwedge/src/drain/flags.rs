@@ -52,7 +52,7 @@ pub struct Drain {
     skip_wait_for_delete_timeout: i32,
     /// Only print what would be done, or have the server check it too
     #[arg(long, value_name = "WHO", default_value = "none", num_args = 0..=1, require_equals = true, default_missing_value = "client")]
-    dry_run: Pretender,
+    dry_run: DryRunFlag,
     #[arg(long, hide = true)]
     chunk_size: Option<u64>,
     #[arg(short, long, hide = true)]
@@ -104,7 +104,7 @@ pub struct Drain {
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
-enum Pretender {
+enum DryRunFlag {
     #[value(alias = "false")]
     None,
     #[value(alias = "true")]
@@ -163,9 +163,9 @@ impl Drain {
             grace_seconds: self.grace_period.try_into().ok(),
             deletes: self.disable_eviction,
             dry_run: match self.dry_run {
-                Pretender::None => None,
-                Pretender::Client => Some(DryRun::Client),
-                Pretender::Server => Some(DryRun::Server),
+                DryRunFlag::None => None,
+                DryRunFlag::Client => Some(DryRun::Client),
+                DryRunFlag::Server => Some(DryRun::Server),
             },
             timeout: limit(self.timeout),
             stall_timeout: self
@@ -173,7 +173,7 @@ impl Drain {
                 .or(self.timeout.is_zero().then_some(STALL))
                 .and_then(limit),
             overdue: self.overdue.unwrap_or(OVERDUE),
-            policy: (!self.no_fix && matches!(self.dry_run, Pretender::None)).then(|| Policy {
+            policy: (!self.no_fix && matches!(self.dry_run, DryRunFlag::None)).then(|| Policy {
                 allowed: self.repair.allow.clone(),
                 ..Policy::default()
             }),

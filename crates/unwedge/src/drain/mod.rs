@@ -5,8 +5,9 @@ mod view;
 
 use anyhow::Result;
 pub use flags::Drain as Flags;
+use futures::FutureExt;
 use serde::Serialize;
-use unwedge_cluster::drain::{Drain, NodeOutcome};
+use unwedge_cluster::drain::{Drain, NodeOutcome, Options};
 use unwedge_cluster::{Cluster, Error};
 use unwedge_core::journal::Entry;
 use unwedge_core::report::Report;
@@ -54,73 +55,66 @@ pub async fn run(flags: &Flags) -> Status {
 }
 
 /// Returns whether all went well.
-async fn drain(
-    flags: &Flags,
-    options: &unwedge_cluster::drain::Options,
-    cluster: &Cluster,
-) -> Result<bool> {
-    let suffix = flags.live.suffix();
-    let view = View::new(
-        Console::new(Journal::new(flags.repair.journal.clone()), true, true),
-        suffix.clone(),
-        flags.output,
-    );
-    let drain = Drain::new(
-        cluster,
-        &view,
-        options,
-        &flags.nodes,
-        flags.selector.as_deref(),
-    )
-    .await?;
+async fn drain(flags: &Flags, options: &Options, cluster: &Cluster) -> Result<bool> {
+    let console = Console::unattended(Journal::new(flags.repair.journal.clone()));
+    console.name_cluster(cluster.api.name());
+    let view = View::new(console, flags.live.suffix(), flags.output);
+    let selector = flags.selector.as_deref();
+    let drain = Drain::new(cluster, &view, options, &flags.nodes, selector).await?;
     let drain = drain.with_brake(flags.brake.brake());
-    view.console.name_cluster(cluster.api.name());
+
     if flags.check {
         let report = live::interruptible(async { Ok(drain.check().await?) }).await?;
-        let text = render::report(&report, flags.output, &suffix)?;
-        console::print(&text.replacen(render::ALL_CLEAR, "Nothing would block the drain.", 1))?;
+        console::print(&render::forecast(
+            &report,
+            flags.output,
+            &flags.live.suffix(),
+        )?)?;
         return Ok(report.findings.is_empty() && !report.is_partial);
     }
-    let interruption = live::interruptible(async {
-        drain.run().await;
-        Ok(())
-    });
-    let interruption = interruption.await;
+
+    let interruption = live::interruptible(drain.run().map(Ok)).await;
     view.close();
     let (nodes, problems) = drain.conclude().await;
-    let mut report = Report::empty();
-    nodes
-        .iter()
-        .filter_map(|node| node.report.clone())
-        .for_each(|part| report.merge(part));
+    print_errors(&nodes, &problems);
+    print_report(flags, &nodes, &view.console.entries.borrow())?;
 
-    let pending: Vec<&NodeOutcome> = nodes.iter().filter(|node| !node.drained).collect();
-    let heading =
-        (!pending.is_empty()).then(|| "There are pending nodes to be drained:".to_owned());
-    let names = pending.iter().map(|node| format!(" {}", node.name));
-    let errors = pending
-        .iter()
-        .flat_map(|node| node.errors.clone())
-        .chain(problems.iter().map(|problem| format!("error: {problem}")));
-    heading
-        .into_iter()
-        .chain(names)
-        .chain(errors)
-        .for_each(|line| console::eprint(&(plain(&line) + "\n")));
+    interruption?;
+    Ok(problems.is_empty() && nodes.iter().all(|node| node.drained))
+}
+
+/// The lines that kubectl ends with.
+fn print_errors(nodes: &[NodeOutcome], problems: &[String]) {
+    let pending = || nodes.iter().filter(|node| !node.drained);
+    let mut lines = Vec::new();
+    if pending().next().is_some() {
+        lines.push("There are pending nodes to be drained:".to_owned());
+    }
+    lines.extend(pending().map(|node| format!(" {}", node.name)));
+    lines.extend(pending().flat_map(|node| node.errors.clone()));
+    lines.extend(problems.iter().map(|problem| format!("error: {problem}")));
+
+    for line in lines {
+        console::eprint(&format!("{}\n", plain(&line)));
+    }
+}
+
+fn print_report(flags: &Flags, nodes: &[NodeOutcome], steps: &[Entry]) -> Result<()> {
+    let mut report = Report::empty();
+    for part in nodes.iter().filter_map(|node| node.report.clone()) {
+        report.merge(part);
+    }
+
+    let rendered = || render::report(&report, flags.output, &flags.live.suffix());
     match flags.output {
         Format::Json => console::print(&render::json(&Outcome {
             report: &report,
-            nodes: &nodes,
-            steps: &view.console.entries.borrow(),
+            nodes,
+            steps,
         })?)?,
-        Format::Markdown | Format::Html => {
-            console::print(&render::report(&report, flags.output, &suffix)?)?
-        }
+        Format::Markdown | Format::Html => console::print(&rendered()?)?,
         Format::Text if report.findings.is_empty() => {}
-        Format::Text => console::eprint(&format!(
-            "\n{}",
-            render::report(&report, Format::Text, &suffix)?
-        )),
+        Format::Text => console::eprint(&format!("\n{}", rendered()?)),
     }
-    interruption.map(|()| pending.is_empty() && problems.is_empty())
+    Ok(())
 }

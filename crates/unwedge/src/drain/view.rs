@@ -58,9 +58,9 @@ impl View {
         let text = format!("{}\n", plain(text));
         self.board.suspend(|| {
             if is_error || !self.has_stdout {
-                console::eprint(&text)
+                console::eprint(&text);
             } else {
-                drop(console::print(&text))
+                let _ = console::print(&text);
             }
         });
     }

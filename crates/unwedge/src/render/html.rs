@@ -6,7 +6,7 @@ use askama::Template;
 use jiff::Timestamp;
 use unwedge_core::report::{Advice, Evidence, Finding, Report};
 
-use super::{all_clear, remedies, source, text};
+use super::{remedies, source, text};
 use crate::live::Suffix;
 
 #[derive(Template)]
@@ -14,7 +14,7 @@ use crate::live::Suffix;
 struct Page<'a> {
     report: &'a Report,
     suffix: &'a Suffix,
-    all_clear: &'static str,
+    all_clear: &'a str,
     trees: String,
     timelines: Vec<Timeline<'a>>,
 }
@@ -51,11 +51,11 @@ impl Page<'_> {
     }
 }
 
-pub(super) fn page(report: &Report, suffix: &Suffix) -> anyhow::Result<String> {
+pub(super) fn page(report: &Report, suffix: &Suffix, all_clear: &str) -> anyhow::Result<String> {
     Ok(Page {
         report,
         suffix,
-        all_clear: all_clear(report),
+        all_clear,
         trees: text::plain_trees(report)?,
         timelines: timelines(report),
     }

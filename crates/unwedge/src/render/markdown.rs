@@ -3,9 +3,9 @@
 use std::fmt::{Result, Write};
 
 use unwedge_core::facts::Reference;
-use unwedge_core::report::Report;
+use unwedge_core::report::{Evidence, Finding, Report};
 
-use super::{all_clear, remedies, source, text};
+use super::{remedies, source, text};
 use crate::live::Suffix;
 
 fn escape(text: &str) -> String {
@@ -28,7 +28,7 @@ fn fenced(out: &mut String, language: &str, text: &str) -> Result {
     writeln!(out, "{fence}{language}\n{}\n{fence}\n", text.trim_end())
 }
 
-pub(super) fn write(out: &mut String, report: &Report, suffix: &Suffix) -> Result {
+pub(super) fn write(out: &mut String, report: &Report, suffix: &Suffix, all_clear: &str) -> Result {
     writeln!(
         out,
         "# Stuck deletions{}\n",
@@ -38,59 +38,10 @@ pub(super) fn write(out: &mut String, report: &Report, suffix: &Suffix) -> Resul
             .unwrap_or_default()
     )?;
     if report.findings.is_empty() {
-        writeln!(out, "{}\n", all_clear(report))?;
+        writeln!(out, "{all_clear}\n")?;
     }
     for finding in &report.findings {
-        writeln!(
-            out,
-            "## {}{}\n",
-            if finding.hazard { "Hazard: " } else { "" },
-            escape(&finding.summary)
-        )?;
-        writeln!(
-            out,
-            "- **Cause:** `{}` ({})",
-            finding.cause, finding.confidence
-        )?;
-        let list = |objects: &[Reference]| {
-            objects
-                .iter()
-                .map(ToString::to_string)
-                .collect::<Vec<_>>()
-                .join(", ")
-        };
-        let since = finding
-            .since
-            .map(|since| format!("{since:.0}"))
-            .unwrap_or_default();
-        let fields = [
-            ("Node", finding.node.clone().unwrap_or_default()),
-            ("Since", since),
-            ("Affects", list(&finding.subjects)),
-            ("Blocks", list(&finding.blocks)),
-        ];
-        fields
-            .iter()
-            .filter(|(_, value)| !value.is_empty())
-            .try_for_each(|(label, value)| writeln!(out, "- **{label}:** {}", escape(value)))?;
-        writeln!(out)?;
-        let evidence: Vec<String> = finding
-            .evidence
-            .iter()
-            .map(|evidence| format!("{}: {}", source(evidence), evidence.text))
-            .collect();
-        if !evidence.is_empty() {
-            fenced(out, "text", &evidence.join("\n"))?;
-        }
-        for (at, (command, advice)) in remedies(finding, suffix).into_iter().enumerate() {
-            writeln!(
-                out,
-                "**{}** {}:\n",
-                if at == 0 { "Next," } else { "Or" },
-                escape(&advice.purpose)
-            )?;
-            fenced(out, "sh", &command)?;
-        }
+        section(out, finding, suffix)?;
     }
     if !report.chains.is_empty() {
         writeln!(out, "## What waits for what\n")?;
@@ -108,4 +59,44 @@ pub(super) fn write(out: &mut String, report: &Report, suffix: &Suffix) -> Resul
     }
     out.truncate(out.trim_end().len());
     writeln!(out)
+}
+
+fn section(out: &mut String, finding: &Finding, suffix: &Suffix) -> Result {
+    let lead = if finding.hazard { "Hazard: " } else { "" };
+    writeln!(out, "## {lead}{}\n", escape(&finding.summary))?;
+    writeln!(
+        out,
+        "- **Cause:** `{}` ({})",
+        finding.cause, finding.confidence
+    )?;
+
+    let list = |objects: &[Reference]| {
+        let names: Vec<String> = objects.iter().map(ToString::to_string).collect();
+        names.join(", ")
+    };
+    let since = finding.since.map(|since| format!("{since:.0}"));
+    for (label, value) in [
+        ("Node", finding.node.clone().unwrap_or_default()),
+        ("Since", since.unwrap_or_default()),
+        ("Affects", list(&finding.subjects)),
+        ("Blocks", list(&finding.blocks)),
+    ] {
+        if !value.is_empty() {
+            writeln!(out, "- **{label}:** {}", escape(&value))?;
+        }
+    }
+    writeln!(out)?;
+
+    let line = |evidence: &Evidence| format!("{}: {}", source(evidence), evidence.text);
+    let evidence: Vec<String> = finding.evidence.iter().map(line).collect();
+    if !evidence.is_empty() {
+        fenced(out, "text", &evidence.join("\n"))?;
+    }
+
+    for (at, (command, advice)) in remedies(finding, suffix).into_iter().enumerate() {
+        let lead = if at == 0 { "Next," } else { "Or" };
+        writeln!(out, "**{lead}** {}:\n", escape(&advice.purpose))?;
+        fenced(out, "sh", &command)?;
+    }
+    Ok(())
 }

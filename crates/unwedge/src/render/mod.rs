@@ -18,8 +18,6 @@ use unwedge_core::report::{Advice, Evidence, Finding, Report};
 use crate::cli::Format;
 use crate::live::Suffix;
 
-pub const ALL_CLEAR: &str = "Nothing is stuck.";
-
 pub const STRONG: Style = Style::new().bold();
 pub const ALERT: Style = AnsiColor::Red.on_default().bold();
 const FAINT: Style = Style::new().dimmed();
@@ -34,18 +32,35 @@ pub trait Paint: Display {
 
 impl<T: Display + ?Sized> Paint for T {}
 
+/// A report on what is stuck.
 pub fn report(report: &Report, format: Format, suffix: &Suffix) -> Result<String> {
+    render(report, format, suffix, "Nothing is stuck.")
+}
+
+/// A report on what would block a drain.
+pub fn forecast(report: &Report, format: Format, suffix: &Suffix) -> Result<String> {
+    render(report, format, suffix, "Nothing would block the drain.")
+}
+
+/// `all_clear` is what is said when all was read and nothing was found.
+fn render(report: &Report, format: Format, suffix: &Suffix, all_clear: &str) -> Result<String> {
+    let all_clear = if report.is_partial {
+        "Nothing was found stuck, but not everything could be read."
+    } else {
+        all_clear
+    };
+
     let mut out = String::new();
     match format {
-        Format::Text => text::write(&mut out, report, suffix)?,
+        Format::Text => text::write(&mut out, report, suffix, all_clear)?,
         Format::Json => out = json(report)?,
-        Format::Markdown => markdown::write(&mut out, report, suffix)?,
-        Format::Html => out = html::page(report, suffix)?,
+        Format::Markdown => markdown::write(&mut out, report, suffix, all_clear)?,
+        Format::Html => out = html::page(report, suffix, all_clear)?,
     }
     Ok(out)
 }
 
-/// JSON lets a terminal's second set of control characters, and the marks that reorder text, through unescaped.
+/// Pretty JSON that is safe in a terminal. JSON itself lets the second set of control characters, and the marks that reorder text, through unescaped.
 pub fn json(value: &impl Serialize) -> Result<String> {
     let mut out = String::new();
     for c in serde_json::to_string_pretty(value)?.chars().chain(['\n']) {
@@ -57,15 +72,6 @@ pub fn json(value: &impl Serialize) -> Result<String> {
         }
     }
     Ok(out)
-}
-
-/// What is said when there is no finding.
-fn all_clear(report: &Report) -> &'static str {
-    if report.is_partial {
-        "Nothing was found stuck, but not everything could be read."
-    } else {
-        ALL_CLEAR
-    }
 }
 
 /// The findings, with the candidates for one set of objects kept together.

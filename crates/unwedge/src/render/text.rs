@@ -6,15 +6,15 @@ use unwedge_core::facts::Reference;
 use unwedge_core::report::{Finding, Link, Report};
 use unwedge_core::text::{age, count, few};
 
-use super::{COMMAND, FAINT, Paint, STRONG, all_clear, groups, remedies};
+use super::{COMMAND, FAINT, Paint, STRONG, groups, remedies};
 use crate::live::Suffix;
 
 /// The JSON has the rest.
 const MOST_EVIDENCE: usize = 5;
 
-pub(super) fn write(out: &mut String, report: &Report, suffix: &Suffix) -> Result {
+pub(super) fn write(out: &mut String, report: &Report, suffix: &Suffix, all_clear: &str) -> Result {
     if report.findings.is_empty() {
-        writeln!(out, "{}\n", all_clear(report))?;
+        writeln!(out, "{all_clear}\n")?;
     }
     for group in groups(report) {
         match group[..] {
