@@ -12,31 +12,31 @@ pub const TESTS: &[Test] = &[
     ("many-pods", many_pods_behind_one_runtime),
     ("kinds-of-pod", every_kind_of_pod_gets_the_same_result),
     ("runtime-down", |scene| {
-        repairs(scene, "runtime-unreachable", Finisher::Release(1))
+        repairs(scene, "runtime-unreachable", Finisher::Release(1));
     }),
     ("state-lost", |scene| {
-        repairs(scene, "runtime-state-mismatch", Finisher::Kubelet)
+        repairs(scene, "runtime-state-mismatch", Finisher::Kubelet);
     }),
     ("kubelet-down", |scene| {
-        repairs(scene, "kubelet-down", Finisher::Release(1))
+        repairs(scene, "kubelet-down", Finisher::Release(1));
     }),
     ("rebooted", |scene| {
-        repairs(scene, "kubelet-down", Finisher::Release(1))
+        repairs(scene, "kubelet-down", Finisher::Release(1));
     }),
     ("node-cut-off", |scene| {
-        repairs(scene, "node-unreachable", Finisher::Release(1))
+        repairs(scene, "node-unreachable", Finisher::Release(1));
     }),
     ("pull-hangs", |scene| {
-        repairs(scene, "image-pull-blocking", Finisher::Release(1))
+        repairs(scene, "image-pull-blocking", Finisher::Release(1));
     }),
     ("shim-hung", |scene| {
-        repairs(scene, "runtime-unresponsive", Finisher::Kubelet)
+        repairs(scene, "runtime-unresponsive", Finisher::Kubelet);
     }),
     ("frozen", |scene| {
-        repairs(scene, "cgroup-frozen", Finisher::Kubelet)
+        repairs(scene, "cgroup-frozen", Finisher::Kubelet);
     }),
     ("disk-full", |scene| {
-        repairs(scene, "disk-full", Finisher::Release(1))
+        repairs(scene, "disk-full", Finisher::Release(1));
     }),
     ("mount-leak", a_leaked_mount_goes_and_its_maker_stays),
     ("mount-copy", a_copy_of_a_mount_is_only_a_hazard),

@@ -70,19 +70,7 @@ fn a_cluster_finishes_its_own_stuck_pods(scene: &Scene) {
         .exits(1)
         .says("unwedge fix pod/victim -n own-frozen\n");
     assert!(metrics(scene).contains("unwedge_stuck_objects{cause=\"cgroup-frozen\"} 1"));
-    if let Some(folder) = std::env::var_os("LAB_RECORD")
-        .map(|folder| std::path::Path::new(&folder).join("node-report-v1.json"))
-        .filter(|path| !path.exists())
-    {
-        std::fs::write(
-            folder,
-            scene
-                .kubectl(&format!("get nodereport {} -o json", shared.name))
-                .ok()
-                + "\n",
-        )
-        .unwrap();
-    }
+    record_report(scene, &shared);
 
     let before = shared.processes(&bystander);
     bad_requests_are_refused(
@@ -137,15 +125,30 @@ fn a_cluster_finishes_its_own_stuck_pods(scene: &Scene) {
     );
     assert_eq!(shared.processes(&bystander), before);
 
+    a_failed_restart_is_not_repeated(scene);
+    let node = node_with_agent(scene);
+    a_holder_that_has_opted_out_is_spared(scene, &node);
+    a_ghost_keeps_its_opt_out(scene, &node);
+}
+
+fn record_report(scene: &Scene, node: &Node) {
+    let Some(folder) = std::env::var_os("LAB_RECORD") else {
+        return;
+    };
+    let path = std::path::Path::new(&folder).join("node-report-v1.json");
+    if !path.exists() {
+        let report = scene.kubectl(&format!("get nodereport {} -o json", node.name));
+        std::fs::write(path, report.ok() + "\n").unwrap();
+    }
+}
+
+fn a_failed_restart_is_not_repeated(scene: &Scene) {
     // The lab has no systemd, so the restart failed. It was not tried again, and the release came next.
     assert!(events(scene, "own-runtime-down", "RepairWithheld").contains("tried in the last hour"));
     let ledger = scene
         .kubectl("get repairs -l unwedge.dev/unattended -o 'jsonpath={.items[*].spec.steps}'")
         .ok();
     assert_eq!(ledger.matches("restart-runtime").count(), 1, "{ledger}");
-    let node = node_with_agent(scene);
-    a_holder_that_has_opted_out_is_spared(scene, &node);
-    a_ghost_keeps_its_opt_out(scene, &node);
 }
 
 fn opted_out() -> Value {

@@ -11,16 +11,16 @@ pub const ALONE: &[Test] = &[("healthy", a_healthy_cluster_is_left_alone)];
 
 pub const TESTS: &[Test] = &[
     ("one-writer-runc", |scene| {
-        there_is_never_a_second_writer(scene, None)
+        there_is_never_a_second_writer(scene, None);
     }),
     ("one-writer-crun", |scene| {
-        there_is_never_a_second_writer(scene, Some("crun"))
+        there_is_never_a_second_writer(scene, Some("crun"));
     }),
     ("flush-runtime", |scene| {
-        every_byte_is_on_the_disk(scene, "containerd", "runtime-unreachable")
+        every_byte_is_on_the_disk(scene, "containerd", "runtime-unreachable");
     }),
     ("flush-kubelet", |scene| {
-        every_byte_is_on_the_disk(scene, "kubelet", "kubelet-down")
+        every_byte_is_on_the_disk(scene, "kubelet", "kubelet-down");
     }),
     (
         "late-runtime",

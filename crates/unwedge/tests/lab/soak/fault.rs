@@ -46,7 +46,7 @@ impl Fault {
                 );
             }
             Self::Frozen => {
-                each("echo FROZEN >$(find /sys/fs/cgroup/freezer -name $id)/../freezer.state")
+                each("echo FROZEN >$(find /sys/fs/cgroup/freezer -name $id)/../freezer.state");
             }
         }
     }

@@ -214,6 +214,26 @@ impl Soak<'_> {
         pods
     }
 
+    fn await_deletion(&self, victims: &[Instance]) {
+        let scene = self.scene;
+        until("the victims are deleted", || {
+            let line =
+                "get pods -o 'jsonpath={.items[?(@.metadata.deletionTimestamp)].metadata.uid}'";
+            let deleted = scene.kubectl(line).ok();
+            let spared: Vec<_> = self
+                .remaining(victims)
+                .into_iter()
+                .filter(|victim| !deleted.contains(&victim.uid))
+                .collect();
+            // The drain's time ran out before it got to these.
+            spared.is_empty()
+                || scene
+                    .kubectl(&format!("delete pods --wait=false {}", names(&spared)))
+                    .status
+                    != 0
+        });
+    }
+
     fn round(&mut self, fault: Fault, is_drain: bool) {
         let scene = self.scene;
         let pods = self.settle();
@@ -252,26 +272,12 @@ impl Soak<'_> {
 
         scene.kubectl(&format!("cordon {}", node.name)).ok();
         fault.strike(&node, &victims);
-        scene.kubectl(&match is_drain {
-            true => format!("drain {} --ignore-daemonsets --timeout=1s", node.name),
-            false => format!("delete pods --wait=false {}", names(&victims)),
+        scene.kubectl(&if is_drain {
+            format!("drain {} --ignore-daemonsets --timeout=1s", node.name)
+        } else {
+            format!("delete pods --wait=false {}", names(&victims))
         });
-        until("the victims are deleted", || {
-            let line =
-                "get pods -o 'jsonpath={.items[?(@.metadata.deletionTimestamp)].metadata.uid}'";
-            let deleted = scene.kubectl(line).ok();
-            let spared: Vec<_> = self
-                .remaining(&victims)
-                .into_iter()
-                .filter(|victim| !deleted.contains(&victim.uid))
-                .collect();
-            // The drain's time ran out before it got to these.
-            spared.is_empty()
-                || scene
-                    .kubectl(&format!("delete pods --wait=false {}", names(&spared)))
-                    .status
-                    != 0
-        });
+        self.await_deletion(&victims);
         std::thread::sleep(Duration::from_secs(GRACE + MARGIN));
         let stuck = self.remaining(&victims);
         self.tally.escaped += stuck
@@ -281,14 +287,8 @@ impl Soak<'_> {
         match self.tool {
             Tool::ForceDelete if stuck.is_empty() => {}
             Tool::ForceDelete => {
-                drop(
-                    scene
-                        .kubectl(&format!(
-                            "delete pods --force --wait=false {}",
-                            names(&stuck)
-                        ))
-                        .ok(),
-                );
+                let line = format!("delete pods --force --wait=false {}", names(&stuck));
+                scene.kubectl(&line).ok();
             }
             Tool::Unwedge => self.unwedge(&node, &stuck, is_drain),
         }
@@ -311,8 +311,8 @@ impl Soak<'_> {
         scene.kubectl(&format!("uncordon {}", node.name)).ok();
 
         let tally = &mut self.tally;
-        tally.rounds = tally.rounds + 1;
-        tally.drains = tally.drains + usize::from(is_drain);
+        tally.rounds += 1;
+        tally.drains += usize::from(is_drain);
         tally.stuck += stuck.len();
         tally.harm.left_running += left_running;
         tally.harm.bystanders += before
@@ -330,12 +330,13 @@ impl Soak<'_> {
 
     /// Half of the runs get SIGKILL at some moment in their first seconds.
     fn unwedge(&mut self, node: &Node, stuck: &[Instance], is_drain: bool) {
-        let line = match is_drain {
-            true => format!(
+        let line = if is_drain {
+            format!(
                 "drain {} --ignore-daemonsets --timeout 60s --overdue 0s VIA",
                 node.name
-            ),
-            false => format!("fix -n {} --yes --overdue 0s VIA", self.scene.name),
+            )
+        } else {
+            format!("fix -n {} --yes --overdue 0s VIA", self.scene.name)
         };
         until("the stuck pods are gone", || {
             let mut child = self
