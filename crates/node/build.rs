@@ -1,4 +1,5 @@
-//! Tells the `unwedge` crate where these sources are and when they change, so that it can build a static copy to embed.
+//! Tells the `unwedge` crate where these sources are and when they change, so that it can build a
+//! static copy to embed.
 
 fn main() {
     println!("cargo::rerun-if-changed=Cargo.toml");

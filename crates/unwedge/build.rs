@@ -1,7 +1,7 @@
 //! Embeds the node program, so that `--via` needs nothing but `unwedge` itself.
 //!
-//! On Linux it is built here, statically and for the same processor. `UNWEDGE_EMBED` names ready-made ones instead,
-//! separated as in `PATH`.
+//! On Linux it is built here, statically and for the same processor. `UNWEDGE_EMBED` names
+//! ready-made ones instead, separated as in `PATH`.
 
 use std::error::Error;
 use std::fmt::Write;
@@ -65,10 +65,12 @@ fn build_node_program(out: &Path) -> Result<PathBuf, Box<dyn Error>> {
     Ok(folder.join(target).join("release/unwedge-node"))
 }
 
-/// A workspace around the very sources that this build uses, whether they came from a checkout, git or a registry. A
-/// build inside those sources could write to them, and could pick another `unwedge-protocol`.
+/// A workspace around the very sources that this build uses, whether they came from a checkout, git
+/// or a registry. A build inside those sources could write to them, and could pick another
+/// `unwedge-protocol`.
 fn write_workspace(folder: &Path) -> Result<(), Box<dyn Error>> {
-    // Cargo runs this script again whenever those crates' build scripts have, and they watch their sources.
+    // Cargo runs this script again whenever those crates' build scripts have, and they watch their
+    // sources.
     let node = env::var("DEP_UNWEDGE_NODE_SOURCES")?;
     let protocol = env::var("DEP_UNWEDGE_PROTOCOL_SOURCES")?;
     let main = format!("{node}/src/main.rs");

@@ -1,4 +1,5 @@
-//! Every reader of `why -f`: the content chooses which ones run, and the first byte the name of a bundle's member.
+//! Every reader of `why -f`: the content chooses which ones run, and the first byte the name of a
+//! bundle's member.
 #![no_main]
 
 use unwedge_files::input::{Limits, Reader};

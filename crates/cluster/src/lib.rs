@@ -1,8 +1,8 @@
 //! How `unwedge` reads and changes a live cluster, and how it reaches the nodes.
 //!
-//! [`Cluster::observe`] turns a [`Scope`] into facts. [`Repair`], [`drain::Drain`] and [`controller::Controller`] each
-//! drive the engine of `unwedge-engine`, whose ports this crate implements. [`agent::Agent`] and [`Standalone`] drive its
-//! executor.
+//! [`Cluster::observe`] turns a [`Scope`] into facts. [`Repair`], [`drain::Drain`] and
+//! [`controller::Controller`] each drive the engine of `unwedge-engine`, whose ports this crate
+//! implements. [`agent::Agent`] and [`Standalone`] drive its executor.
 
 pub mod agent;
 mod api;

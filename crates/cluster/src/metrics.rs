@@ -1,4 +1,5 @@
-//! Health and Prometheus metrics, which is all that the agent and the controller serve. No label has an open set of values.
+//! Health and Prometheus metrics, which is all that the agent and the controller serve. No label
+//! has an open set of values.
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
@@ -80,7 +81,8 @@ impl Metrics {
         }
     }
 
-    /// Sets the gauges from a report. An object whose cause is not settled counts once, as `unknown`.
+    /// Sets the gauges from a report. An object whose cause is not settled counts once, as
+    /// `unknown`.
     pub(crate) fn show(&self, report: &Report) {
         let shown_as = |finding: &Finding| match finding.confidence {
             Confidence::Possible => Cause::Unknown,

@@ -16,7 +16,8 @@ pub(crate) struct Selection<'a> {
     pub subjects: &'a [&'a Object],
     pub cause: Cause,
     pub node: Option<&'a str>,
-    /// Whether the subjects are known to be all that have this cause on this node, or in their one namespace there.
+    /// Whether the subjects are known to be all that have this cause on this node, or in their one
+    /// namespace there.
     pub is_whole: bool,
     /// Whether a subject waits for other stuck objects, which `fix` would take on too.
     pub has_blockers: bool,

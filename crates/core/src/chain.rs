@@ -40,8 +40,9 @@ pub(crate) fn blocks(blocker: &Object, object: &Object) -> bool {
         }
 }
 
-/// For each object, by its index, the deletions that it waits for. The graph has no cycle: where owners wait for each
-/// other, the last of them is left waiting for nothing, and so gets a cause of its own.
+/// For each object, by its index, the deletions that it waits for. The graph has no cycle: where
+/// owners wait for each other, the last of them is left waiting for nothing, and so gets a cause of
+/// its own.
 #[derive(Debug, Clone)]
 pub(crate) struct Chains(Vec<Vec<usize>>);
 

@@ -31,8 +31,8 @@ const ANSWERS: [&str; 12] = [
     "sudo:",
 ];
 
-/// The C library's words for a connection that nothing answered, and Go's. "Network is unreachable" is not among them:
-/// that is about this machine.
+/// The C library's words for a connection that nothing answered, and Go's. "Network is unreachable"
+/// is not among them: that is about this machine.
 const SILENCES: [&str; 5] = [
     "no route to host",
     "connection timed out",
@@ -48,8 +48,8 @@ const DESTINATIONS: [&str; 2] = ["connect to host ", "dial tcp "];
 const LAST_HOP: &str = "open failed: connect failed:";
 
 impl Contact {
-    /// Judges a command that has failed. `has_output` is whether it wrote anything to standard output, `errors` is its
-    /// standard error, and `names` are the node's name and address.
+    /// Judges a command that has failed. `has_output` is whether it wrote anything to standard
+    /// output, `errors` is its standard error, and `names` are the node's name and address.
     pub fn judge(has_output: bool, errors: &str, names: &[&str]) -> Self {
         let errors = errors.to_lowercase();
         let is_silence = |line: &&str| SILENCES.iter().any(|words| line.contains(words));

@@ -28,7 +28,8 @@ pub struct Diagnosis<'a> {
     pub(crate) gaps: Vec<String>,
 }
 
-/// Gives each stuck object its root cause. An object that only waits for other deletions gets theirs.
+/// Gives each stuck object its root cause. An object that only waits for other deletions gets
+/// theirs.
 pub fn diagnose(facts: &Facts) -> Diagnosis<'_> {
     let chains = Chains::new(&facts.objects);
 
@@ -213,8 +214,8 @@ fn gaps(facts: &Facts, verdicts: &[(usize, Verdict)]) -> Vec<String> {
 
     if !unvisited.is_empty() {
         gaps.push(format!(
-            "did not look at node {} itself, which would settle the cause and allow a repair; \
-             add --via 'ssh root@{{node}}' or --via pod, or run there with --local",
+            "did not look at node {} itself, which would settle the cause and allow a repair; add \
+             --via 'ssh root@{{node}}' or --via pod, or run there with --local",
             few(unvisited)
         ));
     }
@@ -240,7 +241,8 @@ fn unread_part(pod: &PodView) -> Option<&str> {
 }
 
 impl<'a> Diagnosis<'a> {
-    /// Each stuck object, with a verdict on it. One whose cause is not settled comes once for each candidate.
+    /// Each stuck object, with a verdict on it. One whose cause is not settled comes once for each
+    /// candidate.
     pub fn verdicts(&self) -> impl Iterator<Item = (&'a Object, &Verdict)> {
         self.verdicts
             .iter()
@@ -257,7 +259,8 @@ impl<'a> Diagnosis<'a> {
             .map(|(_, object)| object)
     }
 
-    /// Whether the object with this UID is still there, with nothing in its way that Kubernetes would not clear itself.
+    /// Whether the object with this UID is still there, with nothing in its way that Kubernetes
+    /// would not clear itself.
     pub fn is_settling(&self, uid: &str) -> bool {
         let index = self
             .facts

@@ -39,7 +39,8 @@ impl Budget {
             ..
         } = self;
         format!(
-            "allows {allowed} disruptions: {healthy} of {expected} pods are healthy, and it needs {needed}"
+            "allows {allowed} disruptions: {healthy} of {expected} pods are healthy, and it needs \
+             {needed}"
         )
     }
 }

@@ -1,7 +1,8 @@
 //! Telling a ghost from every other pod that the API does not list.
 //!
-//! The order of the reads matters. The node is listed first, then the API, consistently, and then the node is looked at
-//! again. A pod that starts meanwhile is in the API's answer, and one that ends meanwhile is not in the second look.
+//! The order of the reads matters. The node is listed first, then the API, consistently, and then
+//! the node is looked at again. A pod that starts meanwhile is in the API's answer, and one that
+//! ends meanwhile is not in the second look.
 
 use std::collections::BTreeSet;
 
@@ -12,13 +13,14 @@ use crate::facts::{Detail, Interest, NodeFacts, Object, Pod, Reference, Resource
 #[doc(hidden)]
 pub use crate::released::ghost::*;
 
-/// The pods of `node` that are ghosts if anything of them is left. `known` holds the UID of every pod that the API
-/// bound to the node afterwards, and of every static pod that one of those mirrors.
+/// The pods of `node` that are ghosts if anything of them is left. `known` holds the UID of every
+/// pod that the API bound to the node afterwards, and of every static pod that one of those
+/// mirrors.
 pub fn suspects(node: &str, directories: &[PodDirectory], known: &BTreeSet<String>) -> Vec<Object> {
     let suspect = |directory: &PodDirectory| {
         let (namespace, name) = directory.name.clone()?;
-        // A static pod's manifest may bring a UID of the API's form, and its mirror may be missing. But the kubelet
-        // always adds the node's name to a static pod's. See `generatePodName` in
+        // A static pod's manifest may bring a UID of the API's form, and its mirror may be missing.
+        // But the kubelet always adds the node's name to a static pod's. See `generatePodName` in
         // <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/config/common.go>.
         let is_from_api = directory
             .from_api
@@ -56,7 +58,8 @@ pub fn may_serve_another_cluster(node: &NodeFacts, view: &NodeView, now: jiff::T
 
 /// Whether enough of a suspect is left to call it a ghost.
 pub fn has_leftovers(view: &PodView) -> bool {
-    // A kubelet that has not heard of a release mounts the pod's token again and again. Under a seal that is harmless.
+    // A kubelet that has not heard of a release mounts the pod's token again and again. Under a
+    // seal that is harmless.
     let is_sealed = view.log_blocked.known() == Some(&true);
     view.processes.seen().next().is_some()
         || view

@@ -42,7 +42,8 @@ pub enum Mismatch {
 pub struct Identified {
     /// Its root directory.
     pub root: String,
-    /// Whether that directory was also shown to be this cluster's. If not, the pods in it are never ghosts.
+    /// Whether that directory was also shown to be this cluster's. If not, the pods in it are never
+    /// ghosts.
     pub serves_this_cluster: bool,
 }
 
@@ -50,7 +51,8 @@ pub struct Identified {
 ///
 /// # Guarantees
 ///
-/// The machine has a kubelet certificate for that node from this cluster, or else every id that the node reported, its boot id among them, and something more that sets it apart.
+/// The machine has a kubelet certificate for that node from this cluster, or else every id that the
+/// node reported, its boot id among them, and something more that sets it apart.
 ///
 /// # Assumptions
 ///
@@ -79,7 +81,8 @@ pub fn identify(
         .unwrap_or_default();
 
     if certified.is_some() {
-        // A certificate survives a reboot, but it also survives the cloning of a disk onto other hardware.
+        // A certificate survives a reboot, but it also survives the cloning of a disk onto other
+        // hardware.
         let is_firmware = machine.system_uuid != machine.machine_id;
         if is_firmware && differing.contains(&SYSTEM_UUID) {
             return Err(Mismatch::Differs(SYSTEM_UUID));

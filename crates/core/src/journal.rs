@@ -1,4 +1,5 @@
-//! Safety rule 8: the record of each step. It is stored as lines of JSON, so fields may be added but not changed.
+//! Safety rule 8: the record of each step. It is stored as lines of JSON, so fields may be added
+//! but not changed.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};

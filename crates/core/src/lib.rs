@@ -5,10 +5,10 @@
 //!                          └──────▶ Report
 //! ```
 //!
-//! [`facts::Facts`] are plain data, whether they come from a cluster or from a bundle. [`diagnose`] tries each
-//! [`Cause`] on each stuck object. [`plan::plan`] picks the remedies that the user's [`plan::Policy`] permits.
-//! The functions that change a cluster ask for [`tokens`], which only the checks in [`safety`] can make. [`caution`]
-//! decides what is left alone when nobody watches.
+//! [`facts::Facts`] are plain data, whether they come from a cluster or from a bundle. [`diagnose`]
+//! tries each [`Cause`] on each stuck object. [`plan::plan`] picks the remedies that the user's
+//! [`plan::Policy`] permits. The functions that change a cluster ask for [`tokens`], which only the
+//! checks in [`safety`] can make. [`caution`] decides what is left alone when nobody watches.
 
 mod advice;
 pub mod agent;

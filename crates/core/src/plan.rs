@@ -1,7 +1,8 @@
 //! From verdicts to the next steps.
 //!
-//! A repair goes in rounds: observe, diagnose, plan, act. Each round gives every stuck object the best remedy that it
-//! has not had yet, so an obstacle is removed in one round and the pod is released, if it must be, in a later one.
+//! A repair goes in rounds: observe, diagnose, plan, act. Each round gives every stuck object the
+//! best remedy that it has not had yet, so an obstacle is removed in one round and the pod is
+//! released, if it must be, in a later one.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -106,9 +107,11 @@ pub struct Treatment {
 }
 
 impl Treatment {
-    /// Steps that somebody else has chosen for a pod among `facts`. Its diagnosis only gives the journal a cause.
+    /// Steps that somebody else has chosen for a pod among `facts`. Its diagnosis only gives the
+    /// journal a cause.
     ///
-    /// An opt-in step asks for whichever of `allowed` is about it: the caller has checked its target.
+    /// An opt-in step asks for whichever of `allowed` is about it: the caller has checked its
+    /// target.
     pub fn requested(
         facts: &Facts,
         pod: &Object,
@@ -231,7 +234,8 @@ fn stop_warnings(object: &Object) -> Vec<String> {
     warnings
 }
 
-/// The treatments of one round. The verdict in each keeps only the remedies that may still be taken.
+/// The treatments of one round. The verdict in each keeps only the remedies that may still be
+/// taken.
 pub fn plan(diagnosis: &Diagnosis<'_>, policy: &Policy, history: &History) -> Vec<Treatment> {
     let facts = diagnosis.facts;
     let mut treatments = Vec::new();
@@ -267,7 +271,8 @@ pub fn plan(diagnosis: &Diagnosis<'_>, policy: &Policy, history: &History) -> Ve
     treatments
 }
 
-/// Makes one remedy of all that remove a finalizer. They are not alternatives: the object stays until the last has gone.
+/// Makes one remedy of all that remove a finalizer. They are not alternatives: the object stays
+/// until the last has gone.
 fn join_removals<'a>(remedies: impl Iterator<Item = &'a Remedy>) -> Vec<Remedy> {
     let is_removal = |step: &&Step| step.spec().opt_in == Some(OptIn::RemoveFinalizer);
     let mut joined: Vec<Remedy> = Vec::new();

@@ -1,4 +1,5 @@
-//! The report: verdicts grouped into findings. Its JSON is a public contract, so fields may be added but not changed.
+//! The report: verdicts grouped into findings. Its JSON is a public contract, so fields may be
+//! added but not changed.
 
 use std::collections::BTreeSet;
 
@@ -37,7 +38,8 @@ pub struct Report {
     pub notes: Vec<String>,
     /// What could not be read, and what would settle it.
     pub gaps: Vec<String>,
-    /// Whether a part of what was asked about could not be read. Then having no finding is no all-clear.
+    /// Whether a part of what was asked about could not be read. Then having no finding is no
+    /// all-clear.
     #[serde(
         default,
         rename = "partial",
@@ -365,7 +367,8 @@ fn finding<'a>(
             }
         }
     }
-    // The plan prefers an allowed opt-in remedy, but the reader is shown first what needs no permission.
+    // The plan prefers an allowed opt-in remedy, but the reader is shown first what needs no
+    // permission.
     remedies.sort_by_key(|advice| advice.grade != Grade::Safe);
     Finding {
         cause: first.cause,

@@ -7,7 +7,8 @@ use crate::facts::{Facts, Object, Reference};
 use crate::plan::Treatment;
 use crate::remedy::{RepairStep, Step};
 
-/// The annotation that, set to `false` on a pod, a namespace or a node, keeps the controller and `drain` away.
+/// The annotation that, set to `false` on a pod, a namespace or a node, keeps the controller and
+/// `drain` away.
 pub const OPT_OUT: &str = "unwedge.dev/repair";
 
 /// The bounds on unattended repairs.
@@ -108,7 +109,8 @@ pub fn disturbances(treatment: &Treatment) -> Vec<RepairStep> {
         .collect()
 }
 
-/// The pods whose processes a treatment would end. `None` stands for one that the API does not list.
+/// The pods whose processes a treatment would end. `None` stands for one that the API does not
+/// list.
 pub fn holding_pods<'a>(treatment: &Treatment, facts: &'a Facts) -> Vec<Option<&'a Reference>> {
     let node = treatment
         .object
@@ -138,7 +140,8 @@ pub fn holding_pods<'a>(treatment: &Treatment, facts: &'a Facts) -> Vec<Option<&
         .collect()
 }
 
-/// Fails if a treatment would end a process of a pod that has opted out. `holders` has its [`holding_pods`].
+/// Fails if a treatment would end a process of a pod that has opted out. `holders` has its
+/// [`holding_pods`].
 pub fn check_holders(
     treatment: &Treatment,
     facts: &Facts,
@@ -161,7 +164,9 @@ pub fn check_holders(
 }
 
 impl Tally {
-    /// Fails if a step that disturbs others has been taken already. A daemon is restarted once an hour, and a pod's holders are ended once an hour, since a pod that cannot be finished would have that done for ever.
+    /// Fails if a step that disturbs others has been taken already. A daemon is restarted once an
+    /// hour, and a pod's holders are ended once an hour, since a pod that cannot be finished would
+    /// have that done for ever.
     pub fn check_repeat(&self, treatment: &Treatment) -> Result<(), Restraint> {
         let object = &treatment.object;
         let is_repeat = |step: &RepairStep| {
@@ -181,7 +186,8 @@ impl Tally {
         }
     }
 
-    /// Counts an object against the caps, if it may be repaired. One that has been begun is not counted twice.
+    /// Counts an object against the caps, if it may be repaired. One that has been begun is not
+    /// counted twice.
     pub fn admit(&mut self, object: &Object, facts: &Facts, caps: Caps) -> Result<(), Restraint> {
         check_opt_outs(object, facts)?;
         if self.failed_nodes > caps.failed_nodes {
@@ -207,7 +213,8 @@ impl Tally {
     }
 }
 
-/// The pods of one node that keep the controller away. A force delete takes the annotation along with the object.
+/// The pods of one node that keep the controller away. A force delete takes the annotation along
+/// with the object.
 #[derive(Debug, Default)]
 pub struct OptOuts {
     listed: BTreeSet<String>,
@@ -242,7 +249,8 @@ impl OptOuts {
         self.gone.clone()
     }
 
-    /// Gives the ghosts their opt-outs back, and forgets those of `sought` that did not turn out to be ghosts.
+    /// Gives the ghosts their opt-outs back, and forgets those of `sought` that did not turn out to
+    /// be ghosts.
     pub fn restore(&mut self, ghosts: &mut [Object], sought: &BTreeSet<String>) {
         self.gone
             .retain(|uid| !sought.contains(uid) || ghosts.iter().any(|ghost| ghost.id.uid == *uid));

@@ -1,5 +1,5 @@
-//! The checks that stand before every dangerous step. Each makes a value that the step asks for, and that nothing else
-//! can make.
+//! The checks that stand before every dangerous step. Each makes a value that the step asks for,
+//! and that nothing else can make.
 
 use jiff::{SignedDuration, Timestamp};
 use unwedge_protocol::view::{NodeView, PodView, Role};
@@ -8,14 +8,16 @@ use unwedge_protocol::{PodTarget, is_api_uid, is_transparent_handler};
 use crate::contact::Contact;
 use crate::facts::{NodeFacts, Object, Pod, Reference, Visit};
 
-/// Safety rule 5: a pod that may be touched, because it is deleted and past its grace period, or a ghost.
+/// Safety rule 5: a pod that may be touched, because it is deleted and past its grace period, or a
+/// ghost.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Doomed {
     id: Reference,
     node: String,
     target: PodTarget,
     handler: Option<String>,
-    /// Whether it has persistent volumes, and nothing in the API shows that the kubelet is done with mounting them.
+    /// Whether it has persistent volumes, and nothing in the API shows that the kubelet is done
+    /// with mounting them.
     may_await_mounts: bool,
 }
 
@@ -34,7 +36,8 @@ pub enum Spared {
 }
 
 impl Doomed {
-    /// Checks that a pod may be touched. `now` is by the API server's clock, which set the deadline.
+    /// Checks that a pod may be touched. `now` is by the API server's clock, which set the
+    /// deadline.
     pub fn check(object: &Object, now: Timestamp) -> Result<Self, Spared> {
         let (Some(pod), Some(node), Some(target)) = (object.pod(), object.node(), object.target())
         else {
@@ -118,11 +121,13 @@ impl Proof {
     ///
     /// # Guarantees
     ///
-    /// At that inspection the pod was sealed, had no process, and had no persistent volume mounted in any mount namespace. Whatever could not be read is a doubt.
+    /// At that inspection the pod was sealed, had no process, and had no persistent volume mounted
+    /// in any mount namespace. Whatever could not be read is a doubt.
     ///
     /// # Assumptions
     ///
-    /// `node` is the view of the pod's own node, and the seal was read before the processes were counted. [`crate::tokens::Clearance`] adds the first of these, and a release asks for that.
+    /// `node` is the view of the pod's own node, and the seal was read before the processes were
+    /// counted. [`crate::tokens::Clearance`] adds the first of these, and a release asks for that.
     pub fn check(doomed: &Doomed, node: &NodeView, asked: Timestamp) -> Result<Self, Doubt> {
         let pod = node
             .pods
@@ -144,7 +149,8 @@ impl Proof {
         })
     }
 
-    /// The pod that is dead, as long as the proof is fresh. `now` is by the clock that gave `asked`.
+    /// The pod that is dead, as long as the proof is fresh. `now` is by the clock that gave
+    /// `asked`.
     pub fn pod(&self, now: Timestamp) -> Option<&Reference> {
         (SignedDuration::ZERO..=Self::LIFETIME)
             .contains(&now.duration_since(self.asked))
@@ -199,12 +205,14 @@ fn check_unmounted(pod: &PodView) -> Result<(), Doubt> {
     Ok(())
 }
 
-/// An object whose finalizers may be removed. Taking a pod's last one releases it, so a pod must be known to be dead.
+/// An object whose finalizers may be removed. Taking a pod's last one releases it, so a pod must be
+/// known to be dead.
 #[derive(Debug)]
 pub struct Inert<'a>(&'a Object);
 
 impl<'a> Inert<'a> {
-    /// Holds for a deleted object that is not a pod, a pod that its kubelet saw end, and a pod on a fenced node.
+    /// Holds for a deleted object that is not a pod, a pod that its kubelet saw end, and a pod on a
+    /// fenced node.
     pub fn check(
         object: &'a Object,
         node: Option<&NodeFacts>,
@@ -236,7 +244,8 @@ impl<'a> Inert<'a> {
 
 /// Whether a visit leaves a doubt that an ended pod's persistent volumes are unmounted.
 ///
-/// With no way to the node, such a pod is treated as Kubernetes treats it: nothing but a finalizer keeps its object.
+/// With no way to the node, such a pod is treated as Kubernetes treats it: nothing but a finalizer
+/// keeps its object.
 fn may_hold_volume(object: &Object, pod: &Pod, node: Option<&NodeFacts>) -> bool {
     let is_clear = |view: &PodView| {
         let is_unmounted = view
@@ -281,15 +290,18 @@ pub enum SignOfLife {
 }
 
 impl Fenced {
-    /// Checks that a node which the user has declared off gives no sign of life. `visit` is how the user's way to the node failed, or `None` if there is no such way.
+    /// Checks that a node which the user has declared off gives no sign of life. `visit` is how the
+    /// user's way to the node failed, or `None` if there is no such way.
     ///
     /// # Guarantees
     ///
-    /// Its lease has run out, the control plane has given up on it, and a visit, if there is a way, met known silence.
+    /// Its lease has run out, the control plane has given up on it, and a visit, if there is a way,
+    /// met known silence.
     ///
     /// # Assumptions
     ///
-    /// The user is right. A machine that is cut off from everything looks the same as one that is off.
+    /// The user is right. A machine that is cut off from everything looks the same as one that is
+    /// off.
     pub fn after_visit(
         name: &str,
         node: &NodeFacts,

@@ -1,7 +1,8 @@
 //! Finding the credentials and commands in foreign text.
 //!
-//! Most credentials in an error have no shape of their own, and are known by the name that they are given. Scanners for
-//! source code go by shape and entropy, and miss those. So a name is judged by its words, whatever joins it to its value.
+//! Most credentials in an error have no shape of their own, and are known by the name that they are
+//! given. Scanners for source code go by shape and entropy, and miss those. So a name is judged by
+//! its words, whatever joins it to its value.
 
 use std::ops::Range;
 use std::sync::LazyLock;
@@ -132,7 +133,8 @@ fn sensitivity(name: &str) -> Sensitivity {
     }
 }
 
-/// Labels, taints and work queues have keys too, and a Secret has a name: `app`, `example.com/zone` or `shop/db`.
+/// Labels, taints and work queues have keys too, and a Secret has a name: `app`, `example.com/zone`
+/// or `shop/db`.
 fn is_key_of_something(name: &str, value: &str) -> bool {
     static NAME: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:[a-z-]+|[a-z\d.-]+/[\w./-]+)$"));
     static PATH: LazyLock<Regex> = LazyLock::new(|| pattern(r"^[a-z\d.-]+/[a-z\d.-]+$"));
@@ -140,7 +142,8 @@ fn is_key_of_something(name: &str, value: &str) -> bool {
         || (name == "secret" && PATH.is_match(value))
 }
 
-/// Whether a text has a credential in it that its shape or its name gives away. An id that only looks random does not.
+/// Whether a text has a credential in it that its shape or its name gives away. An id that only
+/// looks random does not.
 pub fn has_credential(text: &str) -> bool {
     let line = crate::text::plain(text);
     withhold_named(&withhold_shapes(&line)) != line
@@ -174,7 +177,11 @@ fn withhold_shapes(line: &str) -> String {
 const SHAPES: [(&str, &str); 20] = [
     // Nothing says where a dumped spec or command ends, so everything up to the last bracket goes.
     (
-        r#"(?i)(?:&?\b(?:v1\.)?(?:Container|Probe|ExecAction|LifecycleHandler|PodSpec)\{|\b\w*(?:command|cmd|args|env)\\*"?\s?[:=]\s?\\*"?\[|hook \(\[|\b(?:exec|execsync)\b[^\[]{0,90}\[)(?:.*[\]}]|.*)"#,
+        concat!(
+            r"(?i)(?:&?\b(?:v1\.)?(?:Container|Probe|ExecAction|LifecycleHandler|PodSpec)\{",
+            r#"|\b\w*(?:command|cmd|args|env)\\*"?\s?[:=]\s?\\*"?\[|hook \(\["#,
+            r"|\b(?:exec|execsync)\b[^\[]{0,90}\[)(?:.*[\]}]|.*)",
+        ),
         WITHHELD,
     ),
     (r"(?i)\bcommand '.*", "command [withheld]"),
@@ -231,17 +238,27 @@ const SHAPES: [(&str, &str); 20] = [
     ),
     // curl's and smbclient's user with its password.
     (
-        r#"((?: -[uU]|--user|--proxy-user|--\w*-?creds|\buser(?:name)?)[ =]["']?[\w.\\/@-]+[:%])[^\s,]*[^\s,\d][^\s,]*"#,
+        concat!(
+            r"((?: -[uU]|--user|--proxy-user|--\w*-?creds",
+            r#"|\buser(?:name)?)[ =]["']?[\w.\\/@-]+[:%])[^\s,]*[^\s,\d][^\s,]*"#,
+        ),
         "$1[withheld]",
     ),
     // Programs whose password follows a flag of one letter.
     (
-        r#"(\b(?:(?:mysql\w*|mariadb\w*|sshpass|mongo\w*|login)\b.*? -p|(?:ipmitool|sqlcmd)\b.*? -P|redis-cli\b.*? -a|ldap\w+\b.*? -w) ?)(?:'[^']*'|"[^"]*"|\S+)"#,
+        concat!(
+            r"(\b(?:(?:mysql\w*|mariadb\w*|sshpass|mongo\w*|login)\b.*? -p",
+            r"|(?:ipmitool|sqlcmd)\b.*? -P|redis-cli\b.*? -a|ldap\w+\b.*? -w) ?)(?:'[^']*'",
+            r#"|"[^"]*"|\S+)"#,
+        ),
         "$1[withheld]",
     ),
     // A setting whose name and value are given apart, as by iscsiadm or in a list of variables.
     (
-        r#"(?i)((?:password|passwd|secret|token|[a-z_.-]key)\w*(?:\\+n|</name>|[\\", ])*(?:-v |--value[ =]|<?value\\*"?[:>] ?))(?:\\*"[^"]*"|[^\s<]+)"#,
+        concat!(
+            r"(?i)((?:password|passwd|secret|token|[a-z_.-]key)\w*(?:\\+n|</name>",
+            r#"|[\\", ])*(?:-v |--value[ =]|<?value\\*"?[:>] ?))(?:\\*"[^"]*"|[^\s<]+)"#,
+        ),
         "$1[withheld]",
     ),
     (
@@ -250,7 +267,12 @@ const SHAPES: [(&str, &str); 20] = [
     ),
     // Tokens that say whose they are, a JSON web token, a Ceph key and a bootstrap token.
     (
-        r"\b(?:(?:gh[pousr]_|github_pat_|glpat-|xox[a-z]-|[sr]k_(?:live|test)_|sk-|hv[sb]\.|dckr_pat_|npm_|ya29\.|sha256~|AGE-SECRET-KEY-|AIza)[\w.-]{16,}|A[KS]IA\w{16,}(?::[\w/+]+)?|eyJ[\w-]{8,}\.[\w.-]+|AQ[\w+/]{36}==|[a-z\d]{6}\.[a-z\d]{16}\b)",
+        concat!(
+            r"\b(?:(?:gh[pousr]_|github_pat_|glpat-|xox[a-z]-|[sr]k_(?:live|test)_|sk-",
+            r"|hv[sb]\.|dckr_pat_|npm_|ya29\.|sha256~|AGE-SECRET-KEY-|AIza)[\w.-]{16,}",
+            r"|A[KS]IA\w{16,}(?::[\w/+]+)?|eyJ[\w-]{8,}\.[\w.-]+|AQ[\w+/]{36}==",
+            r"|[a-z\d]{6}\.[a-z\d]{16}\b)",
+        ),
         WITHHELD,
     ),
 ];
@@ -258,9 +280,10 @@ const SHAPES: [(&str, &str); 20] = [
 /// Withholds each value whose name says that it is a credential.
 fn withhold_named(text: &str) -> String {
     static NAMED: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r#"(?<name>-{0,2}[A-Za-z_][[:word:].-]*)(?<joint>\\*["']?\]? ?(?:=>|[=:]) ?|%3[Dd]|>| is | was | +)"#,
-        )
+        pattern(concat!(
+            r#"(?<name>-{0,2}[A-Za-z_][[:word:].-]*)(?<joint>\\*["']?\]? ?(?:=>|[=:]) ?|%3[Dd]"#,
+            r"|>| is | was | +)",
+        ))
     });
 
     let mut kept = String::new();
@@ -355,7 +378,8 @@ fn closing_bracket(text: &str) -> usize {
     text.len()
 }
 
-/// Withholds long runs of mixed case and digits. Ids and digests have one case, and identifiers are made of words.
+/// Withholds long runs of mixed case and digits. Ids and digests have one case, and identifiers are
+/// made of words.
 fn withhold_random(text: &str) -> String {
     static RUN: LazyLock<Regex> = LazyLock::new(|| pattern(r"[A-Za-z0-9+]{20,}=*"));
     static WORDS: LazyLock<Regex> = LazyLock::new(|| pattern(r"[A-Z]?[a-z]{3,}"));

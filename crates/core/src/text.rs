@@ -14,7 +14,8 @@ pub(crate) fn pattern(source: &str) -> Regex {
     Regex::new(source).expect("the patterns are constants, and tested")
 }
 
-/// Removes terminal escapes, control characters, and the marks that reorder text. The result is one line.
+/// Removes terminal escapes, control characters, and the marks that reorder text. The result is one
+/// line.
 pub fn plain(text: &str) -> String {
     static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
         pattern(r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]|\x1b[\]PX^_][^\x07\x1b]*(?:\x07|\x1b\\)?|\x1b.")
@@ -115,7 +116,8 @@ mod tests {
             "dial redis://user:hunter2@cache:6379: not found",
             r#"Get "https://x/?token=hunter2&a=b": not found"#,
             r#"{"password": "hunter2"} not found"#,
-            "mount -o user=a,pass=hunter2,AccountKey=hunter2 --password hunter2 password: hunter2 not found",
+            "mount -o user=a,pass=hunter2,AccountKey=hunter2 --password hunter2 password: hunter2 \
+             not found",
             "mount --account-key hunter2 https://a/b?sv=1&sig=hunter2 not found",
             "Authorization: Bearer hunter2hunter2hunter2 not found",
         ] {

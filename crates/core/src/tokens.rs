@@ -1,4 +1,5 @@
-//! The values that the dangerous functions ask for. Each can be made only by the checks that have to come first.
+//! The values that the dangerous functions ask for. Each can be made only by the checks that have
+//! to come first.
 //!
 //! | Function | Token | Made from |
 //! |---|---|---|
@@ -101,7 +102,8 @@ impl Attested {
 
     /// The view in an agent's answer to `request`, which has this UID and was made at `asked`.
     ///
-    /// This assumes the chart's admission policy, which lets nobody but the node's own agent answer.
+    /// This assumes the chart's admission policy, which lets nobody but the node's own agent
+    /// answer.
     pub fn by_agent(
         request: &RepairSpec,
         uid: &str,
@@ -127,12 +129,13 @@ impl Clearance {
     ///
     /// # Guarantees
     ///
-    /// The pod's own node has shown that it is sealed, has no process and has no persistent volume mounted.
+    /// The pod's own node has shown that it is sealed, has no process and has no persistent volume
+    /// mounted.
     ///
     /// # Assumptions
     ///
-    /// The node's kernel tells the truth, and nobody removes the seal. The manual's page on safety has what a
-    /// privileged pod can still hide.
+    /// The node's kernel tells the truth, and nobody removes the seal. The manual's page on safety
+    /// has what a privileged pod can still hide.
     pub fn check(doomed: &Doomed, attested: &Attested) -> Result<Self, Doubt> {
         if attested.node != doomed.node() {
             return Err(Doubt::Unknown(
@@ -145,13 +148,15 @@ impl Clearance {
         })
     }
 
-    /// The pod that is dead, as long as the proof is fresh. It has to be asked before every attempt at a request.
+    /// The pod that is dead, as long as the proof is fresh. It has to be asked before every attempt
+    /// at a request.
     pub fn pod(&self, now: Timestamp) -> Option<&Reference> {
         self.proof.pod(now)
     }
 }
 
-/// An object whose finalizers may be removed. Taking a pod's last one releases it, so a pod must be known to be dead.
+/// An object whose finalizers may be removed. Taking a pod's last one releases it, so a pod must be
+/// known to be dead.
 #[derive(Debug)]
 pub struct Finalizable<'a> {
     object: &'a Object,
@@ -159,7 +164,8 @@ pub struct Finalizable<'a> {
 }
 
 impl<'a> Finalizable<'a> {
-    /// Holds for a deleted object that is not a pod, and for a pod that its kubelet saw end or whose node is `fenced`.
+    /// Holds for a deleted object that is not a pod, and for a pod that its kubelet saw end or
+    /// whose node is `fenced`.
     pub fn check(
         object: &'a Object,
         node: Option<&NodeFacts>,
@@ -197,8 +203,8 @@ pub struct Permit<'a> {
 }
 
 impl<'a> Permit<'a> {
-    /// A permit for each step of a remedy, if `policy` grants all that it needs. A remedy whose author forgot to ask
-    /// for a step's consent gets none.
+    /// A permit for each step of a remedy, if `policy` grants all that it needs. A remedy whose
+    /// author forgot to ask for a step's consent gets none.
     pub fn for_remedy(remedy: &'a Remedy, policy: &Policy) -> Option<Vec<Self>> {
         let is_asked = |step: &Step| {
             let asks = |needed| {

@@ -6,7 +6,8 @@ use crate::Cause;
 use crate::remedy::Remedy;
 use crate::report::{Confidence, Evidence};
 
-/// What one rule concludes about one object. Verdicts that differ only in their object become one finding.
+/// What one rule concludes about one object. Verdicts that differ only in their object become one
+/// finding.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Verdict {
     /// The cause whose rule gave it.

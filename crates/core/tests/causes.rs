@@ -1,4 +1,5 @@
-//! Every cause, on a recording from the lab. Where the lab cannot produce it, a recording is changed to show it.
+//! Every cause, on a recording from the lab. Where the lab cannot produce it, a recording is
+//! changed to show it.
 
 mod support;
 
@@ -97,7 +98,8 @@ fn examples() -> Vec<(&'static str, Facts)> {
             "signal-denied",
             saying(
                 still_running(),
-                "KillContainerError: runc did not terminate successfully: unable to signal init: permission denied",
+                "KillContainerError: runc did not terminate successfully: unable to signal init: \
+                 permission denied",
             ),
         ),
         (
@@ -110,7 +112,8 @@ fn examples() -> Vec<(&'static str, Facts)> {
             "dra-unprepare-failed",
             saying(
                 ended(),
-                "unprepare dynamic resources: get gRPC client for DRA driver gpu.example.com: not found",
+                "unprepare dynamic resources: get gRPC client for DRA driver gpu.example.com: not \
+                 found",
             ),
         ),
         (
@@ -121,13 +124,15 @@ fn examples() -> Vec<(&'static str, Facts)> {
             "rootfs-undeletable",
             saying(
                 ended(),
-                "failed to remove root filesystem: remove /var/lib/docker/overlay2/a/diff/f: operation not permitted",
+                "failed to remove root filesystem: remove /var/lib/docker/overlay2/a/diff/f: \
+                 operation not permitted",
             ),
         ),
         (
             "drain-precheck-refused",
             evicting(
-                "cannot delete Pods with local storage (use --delete-emptydir-data to override): a/b",
+                "cannot delete Pods with local storage (use --delete-emptydir-data to override): \
+                 a/b",
             ),
         ),
         (
@@ -192,11 +197,13 @@ fn a_phrase_means_what_its_object_makes_it_mean() {
             Some("runtime-unreachable"),
         ),
         (
-            "KillPodSandboxError: code = Unavailable: failed (delete): dial unix /run/multus.sock: connect: connection refused",
+            "KillPodSandboxError: code = Unavailable: failed (delete): dial unix \
+             /run/multus.sock: connect: connection refused",
             Some("network-teardown-failed"),
         ),
         (
-            "UnmountVolume.TearDown failed: code = Unavailable: dial unix /csi/csi.sock: connect: connection refused",
+            "UnmountVolume.TearDown failed: code = Unavailable: dial unix /csi/csi.sock: connect: \
+             connection refused",
             Some("volume-unmount-failed"),
         ),
         (
@@ -212,20 +219,24 @@ fn a_phrase_means_what_its_object_makes_it_mean() {
             Some("cgroup-busy"),
         ),
         (
-            "UnmountVolume.TearDown failed: unlinkat /var/lib/kubelet/pods/1/volumes/x: device or resource busy",
+            "UnmountVolume.TearDown failed: unlinkat /var/lib/kubelet/pods/1/volumes/x: device or \
+             resource busy",
             Some("mount-leaked"),
         ),
         (
-            "ContainerStatus from runtime service failed: code = NotFound desc = container not found",
+            "ContainerStatus from runtime service failed: code = NotFound desc = container not \
+             found",
             None,
         ),
         ("error creating pod sandbox: layer not known", None),
         (
-            "Error creating: pods is forbidden: unable to create new content in namespace a because it is being terminated",
+            "Error creating: pods is forbidden: unable to create new content in namespace a \
+             because it is being terminated",
             None,
         ),
         (
-            "Unable to attach or mount volumes: unmounted volumes=[data]: timed out waiting for the condition",
+            "Unable to attach or mount volumes: unmounted volumes=[data]: timed out waiting for \
+             the condition",
             None,
         ),
         (
@@ -264,7 +275,8 @@ fn a_dead_server_is_named_and_its_volume_left_mounted() {
 fn a_missing_driver_is_named() {
     let facts = saying(
         ended(),
-        "UnmountVolume.TearDown failed: driver name disks.example.com not found in the list of registered CSI drivers",
+        "UnmountVolume.TearDown failed: driver name disks.example.com not found in the list of \
+         registered CSI drivers",
     );
     assert!(
         finding(&facts)

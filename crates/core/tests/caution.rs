@@ -24,7 +24,13 @@ struct Cluster {
 }
 
 fn pod(kind: &str, name: &str, node: &str) -> Value {
-    let owner = json!({"apiVersion": "apps/v1", "kind": kind, "name": "db", "uid": "set", "controller": true});
+    let owner = json!({
+        "apiVersion": "apps/v1",
+        "kind": kind,
+        "name": "db",
+        "uid": "set",
+        "controller": true,
+    });
     json!({
         "metadata": {
             "namespace": "a", "name": name, "uid": name, "labels": {"app": "db"}, "ownerReferences": [owner],
@@ -99,7 +105,10 @@ impl Cluster {
 
     fn survey(&self) -> Survey {
         let site = |(name, ready): (&str, &str)| {
-            let status = json!({"conditions": [{"type": "Ready", "status": ready}], "allocatable": {"pods": "110"}});
+            let status = json!({
+                "conditions": [{"type": "Ready", "status": ready}],
+                "allocatable": {"pods": "110"},
+            });
             Site::of_any(
                 &json!({"metadata": {"name": name, "labels": {"host": name}}, "status": status}),
             )
@@ -108,9 +117,11 @@ impl Cluster {
         let layout = Layout::new([("sick", "Unknown"), ("well", "True")].map(site), pods);
         let budget = |needed| {
             let spec = json!({"selector": {"matchLabels": {"app": "db"}}});
-            Budget::from_json(
-                &json!({"metadata": {"namespace": "a"}, "spec": spec, "status": {"desiredHealthy": needed}}),
-            )
+            Budget::from_json(&json!({
+                "metadata": {"namespace": "a"},
+                "spec": spec,
+                "status": {"desiredHealthy": needed},
+            }))
         };
         let policy = if self.is_ordered {
             "OrderedReady"
@@ -127,7 +138,11 @@ impl Cluster {
         );
         survey.add_replica_set("set".to_owned(), self.replicas);
 
-        let here = json!({"nodeSelectorTerms": [{"matchExpressions": [{"key": "host", "operator": "In", "values": ["sick"]}]}]});
+        let here = json!({
+            "nodeSelectorTerms": [{
+                "matchExpressions": [{"key": "host", "operator": "In", "values": ["sick"]}],
+            }],
+        });
         let volume =
             json!({"spec": {"nodeAffinity": {"required": self.is_volume_local.then_some(here)}}});
         let volumes = [(

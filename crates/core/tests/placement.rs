@@ -9,13 +9,19 @@ const REQUIRED: &str = "requiredDuringSchedulingIgnoredDuringExecution";
 fn node(name: &str) -> Value {
     json!({
         "metadata": {"name": name, "labels": {HOST: name, "zone": name, "cores": "8"}},
-        "status": {"conditions": [{"type": "Ready", "status": "True"}], "allocatable": {"cpu": "2", "pods": "110"}},
+        "status": {
+            "conditions": [{"type": "Ready", "status": "True"}],
+            "allocatable": {"cpu": "2", "pods": "110"},
+        },
     })
 }
 
 fn pod(name: &str, node: &str, mut spec: Value) -> Value {
     spec["nodeName"] = json!(node);
-    json!({"metadata": {"name": name, "namespace": "shop", "uid": name, "labels": {"app": "db"}}, "spec": spec})
+    json!({
+        "metadata": {"name": name, "namespace": "shop", "uid": name, "labels": {"app": "db"}},
+        "spec": spec,
+    })
 }
 
 fn layout(other: &Value, pods: &[Value]) -> Layout {
@@ -115,7 +121,10 @@ fn a_volume_ties_the_pod_to_its_nodes() {
     };
     let local = |host: &str| {
         let term = json!({"matchExpressions": [{"key": HOST, "operator": "In", "values": [host]}]});
-        json!({"metadata": {"name": "disk"}, "spec": {"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}}})
+        json!({
+            "metadata": {"name": "disk"},
+            "spec": {"nodeAffinity": {"required": {"nodeSelectorTerms": [term]}}},
+        })
     };
     assert_eq!([local("b"), json!({})].map(with), ["b", "b"]);
     let zonal =
@@ -145,7 +154,15 @@ fn room_and_ports_are_counted_and_given_away_once() {
 
 #[test]
 fn affinity_between_pods_holds_both_ways() {
-    let rule = |kind: &str, app: &str| json!({"affinity": {kind: {REQUIRED: [{"topologyKey": HOST, "labelSelector": {"matchLabels": {"app": app}}}]}}});
+    let rule = |kind: &str, app: &str| {
+        json!({
+            "affinity": {
+                kind: {REQUIRED: [{"topologyKey": HOST, "labelSelector": {
+                    "matchLabels": {"app": app},
+                }}]},
+            },
+        })
+    };
     let refused = "1 node ruled out by affinity between pods";
     assert_eq!(place(rule("podAntiAffinity", "db"), Value::Null), "b");
     assert_eq!(place(rule("podAntiAffinity", "db"), json!({})), refused);
@@ -163,7 +180,12 @@ fn affinity_between_pods_holds_both_ways() {
 fn the_failed_nodes_zone_counts_for_the_spread() {
     let spread = |skew: u32, when: &str| {
         let selector = json!({"matchLabels": {"app": "db"}});
-        let rule = json!({"topologyKey": "zone", "maxSkew": skew, "whenUnsatisfiable": when, "labelSelector": selector});
+        let rule = json!({
+            "topologyKey": "zone",
+            "maxSkew": skew,
+            "whenUnsatisfiable": when,
+            "labelSelector": selector,
+        });
         place(json!({"topologySpreadConstraints": [rule]}), json!({}))
     };
     assert_eq!(

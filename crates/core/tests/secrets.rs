@@ -1,4 +1,5 @@
-//! Redaction, on model-written messages. Every credential in them is invented, and has `SEKRET` in it.
+//! Redaction, on model-written messages. Every credential in them is invented, and has `SEKRET` in
+//! it.
 
 use unwedge_core::text::redact;
 

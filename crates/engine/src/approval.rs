@@ -21,7 +21,8 @@ impl Approvals {
         self.0.contains_key(uid)
     }
 
-    /// Whether every change that the treatment makes, and every cost that it has, was in a plan for its object.
+    /// Whether every change that the treatment makes, and every cost that it has, was in a plan for
+    /// its object.
     pub fn covers(&self, treatment: &Treatment) -> bool {
         let Some(shown) = self.0.get(&treatment.object.id.uid) else {
             return false;

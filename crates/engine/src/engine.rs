@@ -18,7 +18,8 @@ use crate::{Error, Result};
 
 /// A plan that waited longer than this for its approval is made anew.
 const STALE: SignedDuration = SignedDuration::from_secs(5);
-/// How long an outage of the API or of a way to a node is ridden out, unless the caller says otherwise.
+/// How long an outage of the API or of a way to a node is ridden out, unless the caller says
+/// otherwise.
 const OUTAGE: SignedDuration = SignedDuration::from_secs(60);
 /// The pause before the next look, while an outage lasts or a deletion settles.
 const PAUSE: Duration = Duration::from_secs(1);
@@ -101,10 +102,12 @@ pub struct Engine<'a, W, G, O> {
     /// The UIDs of the objects whose node has had its second try.
     retried: BTreeSet<String>,
     withheld: Vec<(Treatment, Withheld)>,
-    /// The UIDs of the objects that are stuck or wait for one, and until when they may take to follow a repair.
+    /// The UIDs of the objects that are stuck or wait for one, and until when they may take to
+    /// follow a repair.
     affected: BTreeSet<String>,
     settling_until: Timestamp,
-    /// The UIDs of the pods that were left to their kubelet to finish, and that it will soon forget.
+    /// The UIDs of the pods that were left to their kubelet to finish, and that it will soon
+    /// forget.
     sealed: BTreeSet<String>,
     ending: Ending,
 }
@@ -142,7 +145,8 @@ impl<'a, W: ControlPlane + NodeLink + Clock, G: Gate, O: Operator> Engine<'a, W,
         self
     }
 
-    /// Makes it ride out any outage and take on any number of objects, for a caller that has a deadline of its own.
+    /// Makes it ride out any outage and take on any number of objects, for a caller that has a
+    /// deadline of its own.
     pub fn tireless(self) -> Self {
         Self {
             outage_patience: SignedDuration::MAX,
@@ -171,12 +175,13 @@ impl<'a, W: ControlPlane + NodeLink + Clock, G: Gate, O: Operator> Engine<'a, W,
         self.look = Look::Due;
     }
 
-    /// Looks if that is due, begins what it may, and takes all that is under way a few seconds further.
+    /// Looks if that is due, begins what it may, and takes all that is under way a few seconds
+    /// further.
     ///
     /// # Errors
     ///
-    /// If the cluster cannot be read, and that is no passing outage. A treatment that fails is no error: the
-    /// [`Ending`] has those.
+    /// If the cluster cannot be read, and that is no passing outage. A treatment that fails is no
+    /// error: the [`Ending`] has those.
     pub async fn step(&mut self, target: &impl Target) -> Result<Tick> {
         if self.is_look_due() {
             match self.look_and_begin(target).await {
@@ -338,7 +343,8 @@ impl<'a, W: ControlPlane + NodeLink + Clock, G: Gate, O: Operator> Engine<'a, W,
         Ok(admitted)
     }
 
-    /// Safety rule 11: asks about the treatments that no earlier plan has shown. Returns whether there were any.
+    /// Safety rule 11: asks about the treatments that no earlier plan has shown. Returns whether
+    /// there were any.
     async fn ask(&mut self, treatments: &[Treatment]) -> bool {
         let unseen: Vec<Treatment> = treatments
             .iter()

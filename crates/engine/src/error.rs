@@ -11,12 +11,14 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     /// There is no usable kubeconfig.
     #[error(
-        "no cluster to talk to: {0}; give --kubeconfig or set KUBECONFIG, or read a saved bundle with `why -f`"
+        "no cluster to talk to: {0}; give --kubeconfig or set KUBECONFIG, or read a saved bundle \
+         with `why -f`"
     )]
     Config(String),
     /// The request did not get through.
     #[error(
-        "cannot reach the API server at {server}: {cause}; check the context, the network and the credentials"
+        "cannot reach the API server at {server}: {cause}; check the context, the network and the \
+         credentials"
     )]
     Unreachable {
         /// The server's URL, without credentials.
@@ -27,7 +29,9 @@ pub enum Error {
     /// The API server said no.
     #[error("{message}{}", match code {
         401 => "; log in again, or check the kubeconfig's credentials",
-        403 if message.contains(" cannot ") => "; ask for that permission, or use another --context",
+        403 if message.contains(" cannot ") => {
+            "; ask for that permission, or use another --context"
+        }
         _ => "",
     })]
     Refused {
@@ -50,7 +54,8 @@ pub enum Error {
     /// A node is known not to answer.
     #[error("{0}")]
     Silence(String),
-    /// The way to a node gave no shell, or broke. That may or may not say something about the machine.
+    /// The way to a node gave no shell, or broke. That may or may not say something about the
+    /// machine.
     #[error("{1}")]
     Link(Contact, String),
     /// A node failed a request, or the way to it cannot be used.
@@ -67,7 +72,8 @@ pub enum Error {
     Stale,
     /// Safety rule 8: a step that cannot be recorded is not taken.
     #[error(
-        "cannot write the journal, so the step was not taken: {0}; choose another folder with --journal"
+        "cannot write the journal, so the step was not taken: {0}; choose another folder with \
+         --journal"
     )]
     Journal(String),
 }
@@ -84,7 +90,14 @@ impl Error {
 
     /// Whether the user may not do this. A webhook's refusal has the same status, and other words.
     pub fn is_lack_of_permission(&self) -> bool {
-        matches!(self, Self::Refused { code: 401 | 403, message, .. } if !message.contains("webhook"))
+        match self {
+            Self::Refused {
+                code: 401 | 403,
+                message,
+                ..
+            } => !message.contains("webhook"),
+            _ => false,
+        }
     }
 
     /// Whether trying again in a moment may well succeed.

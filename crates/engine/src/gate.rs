@@ -36,14 +36,17 @@ impl Gate for Attended {
     }
 }
 
-/// Safety rule 10: the gate of a run that has no person to ask. Runs that work side by side have to share one.
+/// Safety rule 10: the gate of a run that has no person to ask. Runs that work side by side have to
+/// share one.
 #[derive(Debug)]
 pub struct Unattended<S> {
     surveyor: S,
     brake: Brake,
-    /// The UIDs of the running pods that have been cleared. Their nodes may not show yet that they are stopping.
+    /// The UIDs of the running pods that have been cleared. Their nodes may not show yet that they
+    /// are stopping.
     stopping: RefCell<BTreeSet<String>>,
-    /// Held from the survey until its result is noted, so that two runs cannot spend one disruption.
+    /// Held from the survey until its result is noted, so that two runs cannot spend one
+    /// disruption.
     turn: Mutex<()>,
 }
 
@@ -58,7 +61,8 @@ impl<S: Surveyor> Unattended<S> {
         }
     }
 
-    /// Replaces what it remembers of the pods that are being stopped, for a caller that keeps a lasting record.
+    /// Replaces what it remembers of the pods that are being stopped, for a caller that keeps a
+    /// lasting record.
     pub fn recall(&self, stopping: BTreeSet<String>) {
         self.stopping.replace(stopping);
     }
@@ -175,7 +179,8 @@ impl<S: Surveyor> Gate for Unattended<S> {
     }
 }
 
-/// An outage is ridden out by the engine. Any other failure to read withholds the repair, and says so.
+/// An outage is ridden out by the engine. Any other failure to read withholds the repair, and says
+/// so.
 fn unless_refused<T>(result: Result<T>) -> Result<Result<T, Withheld>, Error> {
     match result {
         Err(error) if error.is_transient() => Err(error),

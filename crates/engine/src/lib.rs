@@ -1,17 +1,18 @@
-//! The loop by which `unwedge` repairs stuck deletions. It knows no Kubernetes client and reads no clock.
+//! The loop by which `unwedge` repairs stuck deletions. It knows no Kubernetes client and reads no
+//! clock.
 //!
 //! ```text
-//! Target ─▶ observe ─▶ diagnose ─▶ plan ─▶ Gate ─▶ Operator ─▶ journal ─▶ act ─▶ ControlPlane, NodeLink
-//!              ▲                                                          │
-//!              └──────────────────────────────────────────────────────────┘
+//! Target ─▶ observe ─▶ diagnose ─▶ plan ─▶ Gate ─▶ Operator ─▶ journal ─▶ act ─▶ ports
+//!              ▲                                                           │
+//!              └───────────────────────────────────────────────────────────┘
 //! ```
 //!
-//! An [`Engine`] runs all of that, one [`Engine::step`] at a time. `fix`, `drain` and the controller only decide when to
-//! take a step. Its last two stages are an [`Executor`], which the agent and `--local` drive with work that they were
-//! given.
+//! An [`Engine`] runs all of that, one [`Engine::step`] at a time. `fix`, `drain` and the
+//! controller only decide when to take a step. Its last two stages are an [`Executor`], which the
+//! agent and `--local` drive with work that they were given.
 //!
-//! All that it needs from outside is in [`ports`]. The `unwedge-cluster` crate implements those for a real cluster, and
-//! the tests for a model of one.
+//! All that it needs from outside is in [`ports`]. The `unwedge-cluster` crate implements those for
+//! a real cluster, and the tests for a model of one.
 
 mod approval;
 mod concurrent;

@@ -1,4 +1,5 @@
-//! What the engine needs from outside. Every function that can do harm asks for a token from [`unwedge_core::tokens`].
+//! What the engine needs from outside. Every function that can do harm asks for a token from
+//! [`unwedge_core::tokens`].
 //!
 //! A pod cannot be released on an unattested proof:
 //!
@@ -38,7 +39,8 @@ use crate::Result;
 
 /// Whoever a repair answers to.
 pub trait Operator {
-    /// Whether these treatments and their fallbacks may run. It is asked again about a step that was not among them.
+    /// Whether these treatments and their fallbacks may run. It is asked again about a step that
+    /// was not among them.
     fn approve(&self, treatments: &[Treatment]) -> impl Future<Output = bool>;
     /// Keeps these entries where a crash cannot lose them.
     fn record(&self, entries: &[Entry]) -> io::Result<()>;
@@ -54,7 +56,8 @@ pub trait Target {
     fn observe(&self) -> impl Future<Output = Result<Facts>>;
     /// Hears each diagnosis, before anything is planned from it.
     fn diagnosed(&self, _diagnosis: &Diagnosis<'_>) {}
-    /// Whether to take on this stuck object. One that has been taken on is seen through, whatever its cause turns into.
+    /// Whether to take on this stuck object. One that has been taken on is seen through, whatever
+    /// its cause turns into.
     fn selects(&self, _object: &Object, _verdict: &Verdict) -> bool {
         true
     }
@@ -106,7 +109,8 @@ impl Warrant {
 
 /// A way to the nodes.
 pub trait NodeLink {
-    /// The pods that are bound to a node, read consistently. The node refuses to touch those that are not deleted.
+    /// The pods that are bound to a node, read consistently. The node refuses to touch those that
+    /// are not deleted.
     fn pods_on(&self, node: &str) -> impl Future<Output = Result<Vec<Object>>>;
 
     /// Shows that the node answers, and that the machine is that node.
@@ -114,8 +118,8 @@ pub trait NodeLink {
 
     /// Carries out the warrants side by side, and gives the progress of each.
     ///
-    /// Safety rule 9: it returns without waiting for a pod that is using its grace period. Giving that pod's warrant
-    /// again carries on from there.
+    /// Safety rule 9: it returns without waiting for a pod that is using its grace period. Giving
+    /// that pod's warrant again carries on from there.
     fn advance(
         &self,
         node: &Destination<'_>,
@@ -129,7 +133,8 @@ pub trait NodeLink {
         pods: &[&Doomed],
     ) -> impl Future<Output = Result<Vec<Result<Attested>>>>;
 
-    /// Restarts the daemon that `permit` names, for the sake of the stuck `pod`. Returns what was done.
+    /// Restarts the daemon that `permit` names, for the sake of the stuck `pod`. Returns what was
+    /// done.
     fn restart(
         &self,
         node: &Destination<'_>,
@@ -137,7 +142,8 @@ pub trait NodeLink {
         pod: &Reference,
     ) -> impl Future<Output = Result<String>>;
 
-    /// Clears the seals that have done their job on the nodes that were reached. Returns the UIDs that stay sealed.
+    /// Clears the seals that have done their job on the nodes that were reached. Returns the UIDs
+    /// that stay sealed.
     fn clear_seals(&self) -> impl Future<Output = BTreeSet<String>>;
 
     /// Tells `kubectl describe` of a step. That may fail unnoticed: the journal is the record.
@@ -170,7 +176,8 @@ pub trait ControlPlane {
     ///
     /// # Guarantees
     ///
-    /// As for [`Self::release`], and no other finalizer is removed if the list has changed meanwhile.
+    /// As for [`Self::release`], and no other finalizer is removed if the list has changed
+    /// meanwhile.
     fn remove_finalizer(
         &self,
         permit: Permit<'_>,
@@ -178,14 +185,16 @@ pub trait ControlPlane {
         current: &Value,
     ) -> impl Future<Output = Result<()>>;
 
-    /// Removes the finalizer that `permit` names from a namespace's spec, if a fresh look shows it to be empty.
+    /// Removes the finalizer that `permit` names from a namespace's spec, if a fresh look shows it
+    /// to be empty.
     fn finalize_namespace(
         &self,
         permit: Permit<'_>,
         current: &Value,
     ) -> impl Future<Output = Result<()>>;
 
-    /// Removes the webhook or the aggregated API that `permit` names. `current` is its object as it was just read.
+    /// Removes the webhook or the aggregated API that `permit` names. `current` is its object as it
+    /// was just read.
     fn remove_extension(
         &self,
         permit: Permit<'_>,
@@ -198,7 +207,8 @@ pub trait Surveyor {
     /// How many nodes have failed.
     fn count_nodes(&self) -> impl Future<Output = Result<NodeCount>>;
 
-    /// The workloads of the pods `at_stake`, and the room for them. `stopping` has the UIDs of those cleared earlier.
+    /// The workloads of the pods `at_stake`, and the room for them. `stopping` has the UIDs of
+    /// those cleared earlier.
     fn survey(
         &self,
         at_stake: &[&Object],

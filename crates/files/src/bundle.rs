@@ -19,7 +19,8 @@ struct Bundle<F> {
 pub enum Error {
     /// A later release wrote it.
     #[error(
-        "it is a bundle of version {0}, and this release reads versions 1 to {VERSION}; upgrade unwedge"
+        "it is a bundle of version {0}, and this release reads versions 1 to {VERSION}; upgrade \
+         unwedge"
     )]
     Version(u32),
     /// It is cut off or altered.

@@ -111,14 +111,20 @@ mod tests {
     fn a_custom_resource_loses_its_credentials_and_keeps_the_rest() {
         let kept = json!({
             "passwordSecretRef": {"name": "db", "key": "password"},
-            "tls": {"secret": {"secretName": "db-tls"}, "caBundle": "LS0tLS1CRUdJTiBDRVJUSUZJQ0FURS0tLS0tCk1JSUM5RENDQWR5"},
+            "tls": {
+                "secret": {"secretName": "db-tls"},
+                "caBundle": "LS0tLS1CRUdJTiBDRVJUSUZJQ0FURS0tLS0tCk1JSUM5RENDQWR5",
+            },
             "selector": {"matchExpressions": [{"key": "Tier_1", "operator": "Exists"}]},
             "settings": [{"name": "LOG_LEVEL", "value": "debug"}],
         });
         let secrets = json!({
             "password": "hunter", "adminToken": "hunter2", "pin": 7_654_321, "apiKeys": ["hunter2"],
             "credentials": {"root": "hunter2"}, "url": "postgres://app:hunter2@db/x",
-            "settings": [{"name": "DB_PASSWORD", "value": "hunter2"}], "config": "port: 1\npassword: hunter2\n",
+            "settings": [{
+                "name": "DB_PASSWORD",
+                "value": "hunter2",
+            }], "config": "port: 1\npassword: hunter2\n",
             "flags": ["--password=hunter2"],
         });
         let (copy, is_stripped) =

@@ -11,7 +11,8 @@ use unwedge_core::text::quote;
 
 pub use crate::copy::restorable;
 
-/// A folder with `journal.jsonl` and the saved objects. Nothing is created until there is something to record.
+/// A folder with `journal.jsonl` and the saved objects. Nothing is created until there is something
+/// to record.
 #[derive(Debug, Clone)]
 pub struct Journal {
     folder: PathBuf,
@@ -81,7 +82,8 @@ impl Journal {
             |file| file.write_all(format!("{object:#}\n").as_bytes()),
         )?;
         let first = if is_stripped {
-            "put back its credentials, environment, commands and data, which are never saved, and run"
+            "put back its credentials, environment, commands and data, which are never saved, and \
+             run"
         } else {
             "run"
         };
@@ -152,8 +154,18 @@ mod tests {
     fn a_saved_object_holds_no_secret_and_stays_in_the_folder() {
         let folder = tempfile::tempdir().unwrap();
         let pod = json!({
-            "metadata": {"name": "../x", "uid": "u", "annotations": {"kubectl.kubernetes.io/last-applied-configuration": "hunter2"}},
-            "spec": {"containers": [{"image": "db", "env": [{"value": "hunter2"}], "livenessProbe": {"exec": {"command": ["hunter2"]}}}]},
+            "metadata": {
+                "name": "../x",
+                "uid": "u",
+                "annotations": {"kubectl.kubernetes.io/last-applied-configuration": "hunter2"},
+            },
+            "spec": {
+                "containers": [{
+                    "image": "db",
+                    "env": [{"value": "hunter2"}],
+                    "livenessProbe": {"exec": {"command": ["hunter2"]}},
+                }],
+            },
         });
         let said = Journal::new(Some(folder.path().to_owned()))
             .save(&Reference::from_json("Pod", &pod), &pod)

@@ -16,9 +16,11 @@ use crate::host::{Error, Host, Result};
 use crate::mountinfo::Table;
 use crate::process::Task;
 
-/// The UID in a pod cgroup's name: `pod<uid>`, or `kubepods-burstable-pod<uid>.slice` with underscores.
+/// The UID in a pod cgroup's name: `pod<uid>`, or `kubepods-burstable-pod<uid>.slice` with
+/// underscores.
 pub(crate) fn pod_uid(name: &str) -> Option<String> {
-    // Where the kubelet uses systemd and the runtime does not, a container's cgroup is `<slice>:cri-containerd:<id>`.
+    // Where the kubelet uses systemd and the runtime does not, a container's cgroup is
+    // `<slice>:cri-containerd:<id>`.
     let name = name.split(':').next()?;
     let uid = match name.strip_suffix(".slice") {
         Some(slice) => slice.rsplit_once("-pod")?.1.replace('_', "-"),
@@ -73,7 +75,8 @@ impl Layout {
         for hierarchy in &hierarchies {
             has_kubepods |= layout.search(host, hierarchy, Path::new(""), 0)?;
         }
-        // After a reboot there is no kubepods until the kubelet makes it, but then there is no container either.
+        // After a reboot there is no kubepods until the kubelet makes it, but then there is no
+        // container either.
         if !has_kubepods && tasks.iter().any(crate::runtime::is_supervisor) {
             return Err(Error::Refused(
                 "the cgroup layout is not recognised: containers run, but not in kubepods".into(),
@@ -171,7 +174,8 @@ impl PodCgroup {
         Ok(pids)
     }
 
-    /// The tasks that are charged to the pod. Unlike [`Self::pids`], this counts those that are exiting or unreaped.
+    /// The tasks that are charged to the pod. Unlike [`Self::pids`], this counts those that are
+    /// exiting or unreaped.
     pub fn charged_tasks(&self) -> Result<usize> {
         let counts = self.values("pids.current")?;
         Ok(counts
@@ -247,7 +251,8 @@ impl PodCgroup {
         if let Some(unit) = unit
             && self.host.exists("/run/systemd/system")
         {
-            // systemd writes its own value back on a reload. It refuses 0, and with 1 no runtime can start anything.
+            // systemd writes its own value back on a reload. It refuses 0, and with 1 no runtime
+            // can start anything.
             let mut command = Command::new("systemctl");
             command.args(["set-property", "--runtime", "--", &unit, "TasksMax=1"]);
             deadline::run(
@@ -259,7 +264,8 @@ impl PodCgroup {
         self.block_forks()
     }
 
-    /// Kills the whole tree at once where the kernel can (cgroup v2, from Linux 5.14), and otherwise does nothing.
+    /// Kills the whole tree at once where the kernel can (cgroup v2, from Linux 5.14), and
+    /// otherwise does nothing.
     pub fn kill(&self) -> Result<()> {
         self.write_all("cgroup.kill", "1")
     }

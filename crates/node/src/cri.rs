@@ -1,5 +1,5 @@
-//! The few read-only calls of CRI v1 that are needed. Nothing is ever changed through the runtime: it is the part
-//! that is not trusted to answer.
+//! The few read-only calls of CRI v1 that are needed. Nothing is ever changed through the runtime:
+//! it is the part that is not trusted to answer.
 //!
 //! The field numbers are those of
 //! <https://github.com/kubernetes/cri-api/blob/v0.34.3/pkg/apis/runtime/v1/api.proto>.

@@ -11,8 +11,8 @@ use crate::host::{At, Error, Result};
 /// How long one read of procfs or of a mount may take.
 pub(crate) const READ: Duration = Duration::from_secs(2);
 
-/// Runs `work` on a thread that is abandoned if it takes too long, since a call that sleeps in the kernel cannot be
-/// cancelled.
+/// Runs `work` on a thread that is abandoned if it takes too long, since a call that sleeps in the
+/// kernel cannot be cancelled.
 pub(crate) fn within<T: Send + 'static>(
     limit: Duration,
     what: &str,
@@ -62,7 +62,8 @@ pub(crate) fn run(limit: Duration, what: &str, command: &mut Command) -> Result<
         let _ = child.kill();
         return Err(Error::Timeout(what.to_owned()));
     };
-    // A daemon that the program left behind may keep the pipes open, so their end is not waited for.
+    // A daemon that the program left behind may keep the pipes open, so their end is not waited
+    // for.
     let collect = |chunks: mpsc::Receiver<Vec<u8>>| {
         std::iter::from_fn(|| chunks.recv_timeout(Duration::from_secs(1)).ok())
             .take(4096)

@@ -17,8 +17,9 @@ use crate::{deadline, helper};
 /// The kernel's fixed name for its first process namespace.
 const WHOLE_MACHINE: &str = "pid:[4026531836]";
 
-/// The pod's devices that the kernel still holds. A mount that was detached lazily, or that lives in a namespace which
-/// only a descriptor keeps, is in no table, but it still denies an exclusive open.
+/// The pod's devices that the kernel still holds. A mount that was detached lazily, or that lives
+/// in a namespace which only a descriptor keeps, is in no table, but it still denies an exclusive
+/// open.
 pub(crate) fn held(
     host: &Host,
     pod: &PodTarget,
@@ -73,8 +74,8 @@ fn is_busy(host: &Host, device: &str) -> Result<bool> {
     })
 }
 
-/// The live ext4 and XFS filesystems that no namespace has mounted. A node that is a container sees those of its whole
-/// host here but not their mounts, so there this says nothing.
+/// The live ext4 and XFS filesystems that no namespace has mounted. A node that is a container sees
+/// those of its whole host here but not their mounts, so there this says nothing.
 fn detached_filesystems(host: &Host, namespaces: &[Namespace]) -> Result<Vec<String>> {
     if host
         .link("/proc/self/ns/pid")?
@@ -101,7 +102,8 @@ fn detached_filesystems(host: &Host, namespaces: &[Namespace]) -> Result<Vec<Str
     Ok(detached)
 }
 
-/// An unmount leaves the table at once, and may then write for hours. This finds those that an earlier run gave up on.
+/// An unmount leaves the table at once, and may then write for hours. This finds those that an
+/// earlier run gave up on.
 pub(crate) fn unfinished_unmounts(host: &Host, tasks: &[Task]) -> Result<Vec<String>> {
     let mut unfinished = Vec::new();
     for task in tasks

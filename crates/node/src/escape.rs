@@ -1,8 +1,8 @@
 //! Safety rule 2: a pod's processes that have left its cgroup.
 //!
-//! A privileged process can move to any cgroup, and loses its parent when that ends. It is recognised by what it still
-//! has of the pod: its mount namespace, its root, the sandbox's IPC namespace, an ancestor, or a note that an earlier
-//! run made of it.
+//! A privileged process can move to any cgroup, and loses its parent when that ends. It is
+//! recognised by what it still has of the pod: its mount namespace, its root, the sandbox's IPC
+//! namespace, an ancestor, or a note that an earlier run made of it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
@@ -26,7 +26,8 @@ pub(crate) struct Escaped {
     pub task: Task,
     /// The id of the container that it came from, if that shows.
     pub container: Option<String>,
-    /// Whether others may depend on it. It then stands in the way of a proof, but is never signalled.
+    /// Whether others may depend on it. It then stands in the way of a proof, but is never
+    /// signalled.
     pub is_spared: bool,
 }
 
@@ -44,7 +45,8 @@ struct Marks<'a> {
 }
 
 impl Node {
-    /// The pod's processes that are not among `members`, which are those of its cgroup. `ids` are its containers.
+    /// The pod's processes that are not among `members`, which are those of its cgroup. `ids` are
+    /// its containers.
     pub(crate) fn escaped(
         &self,
         census: &Census,
@@ -87,8 +89,9 @@ impl Node {
         Ok(outside.into_iter().filter_map(describe).collect())
     }
 
-    /// A storage driver moves its FUSE daemons out of its pod on purpose, because other pods' volumes depend on them.
-    /// A process in a systemd unit or in another pod may also be an administrator's or a monitor's, on a visit.
+    /// A storage driver moves its FUSE daemons out of its pod on purpose, because other pods'
+    /// volumes depend on them. A process in a systemd unit or in another pod may also be an
+    /// administrator's or a monitor's, on a visit.
     fn may_serve_others(&self, task: &Task, uid: &str) -> bool {
         let is_in_unit = task.cgroups.iter().any(|path| {
             let unit = path.rsplit_once('.').map(|(_, kind)| kind);
@@ -166,7 +169,8 @@ impl<'a> Marks<'a> {
             }
         }
 
-        // Sharing a namespace with just any member shows nothing: a privileged one may have entered somebody else's.
+        // Sharing a namespace with just any member shows nothing: a privileged one may have entered
+        // somebody else's.
         let is_sandbox = |task: &&Task| {
             bundles
                 .iter()
@@ -224,7 +228,8 @@ impl<'a> Marks<'a> {
 
     /// A shim adopts its pod's orphans. Its own helpers stay in its cgroup until they exit.
     fn is_orphan(&self, task: &Task) -> bool {
-        // It is read again, because it may have begun to exit between the reads of its state and of its cgroups.
+        // It is read again, because it may have begun to exit between the reads of its state and of
+        // its cgroups.
         let is_leaving = || {
             let now = Task::read(self.host, task.id.pid);
             now.is_ok_and(|now| now.is_none_or(|now| now.is_exiting() || now.is_dead()))
@@ -236,7 +241,8 @@ impl<'a> Marks<'a> {
     }
 }
 
-/// Recognises a mount namespace whose root is one of `roots`, which the runtime has mounted for the pod's containers.
+/// Recognises a mount namespace whose root is one of `roots`, which the runtime has mounted for the
+/// pod's containers.
 fn by_root(roots: &[(&Entry, String)], table: &Table) -> Option<Origin> {
     let root = table.covering(Path::new("/"))?;
     let (_, id) = roots
@@ -247,10 +253,12 @@ fn by_root(roots: &[(&Entry, String)], table: &Table) -> Option<Origin> {
     })
 }
 
-/// Recognises a mount namespace by the files that the kubelet binds into every container from the pod's directory.
-/// They stay when the runtime has lost or removed all that it knew, and are copied into a namespace that is unshared.
+/// Recognises a mount namespace by the files that the kubelet binds into every container from the
+/// pod's directory. They stay when the runtime has lost or removed all that it knew, and are copied
+/// into a namespace that is unshared.
 ///
-/// See `makeMounts` in <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/kubelet_pods.go> and in
+/// See `makeMounts` in
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/kubelet_pods.go> and in
 /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/kuberuntime/kuberuntime_container.go>.
 fn by_files(pod: &PodTarget, table: &Table) -> Option<Origin> {
     let directory = format!("/{}/", pod.uid);

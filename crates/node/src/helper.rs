@@ -1,5 +1,5 @@
-//! Work that needs a process of its own: only a single thread may enter a mount namespace, and only a process that
-//! hangs on a dead mount can be left behind without holding up the rest.
+//! Work that needs a process of its own: only a single thread may enter a mount namespace, and only
+//! a process that hangs on a dead mount can be left behind without holding up the rest.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -42,7 +42,8 @@ pub(crate) enum Job {
     Detach(PathBuf),
 }
 
-/// Runs a job in a child, inside the namespace of `namespace_file` if there is one, and returns what it printed.
+/// Runs a job in a child, inside the namespace of `namespace_file` if there is one, and returns
+/// what it printed.
 pub(crate) fn run(namespace_file: Option<&NamespaceFile>, job: &Job) -> Result<Vec<u8>> {
     // An unmount writes out whatever the volume still has in memory.
     let flush = Duration::from_secs(60);

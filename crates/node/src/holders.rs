@@ -20,7 +20,8 @@ pub(crate) struct OpenFiles(Vec<(Holder, PathBuf, Vec<Opened>)>);
 #[derive(Debug, PartialEq)]
 struct Opened {
     path: PathBuf,
-    /// A file that was opened through `/proc/1/root`, or passed on, is in a mount of another namespace.
+    /// A file that was opened through `/proc/1/root`, or passed on, is in a mount of another
+    /// namespace.
     mount_id: Option<u64>,
 }
 

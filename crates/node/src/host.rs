@@ -117,7 +117,8 @@ impl Host {
         self.list(path.as_ref(), |_| true)
     }
 
-    /// Like [`Self::names`], for directories only. It examines no entry, so a dead mount cannot hang it.
+    /// Like [`Self::names`], for directories only. It examines no entry, so a dead mount cannot
+    /// hang it.
     pub(crate) fn directories(&self, path: impl AsRef<Path>) -> Result<Vec<String>> {
         self.list(path.as_ref(), |entry| {
             entry.file_type().is_ok_and(|kind| kind.is_dir())

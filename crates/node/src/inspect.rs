@@ -118,7 +118,8 @@ impl Node {
     pub fn inspect(&self, pods: &[PodTarget]) -> Result<Inspection> {
         pods.iter().try_for_each(validate)?;
         let runtime = self.ask_runtime(&pods.iter().map(|pod| pod.uid.as_str()).collect());
-        // The order is the proof's: what was sealed before the processes were counted cannot have started since.
+        // The order is the proof's: what was sealed before the processes were counted cannot have
+        // started since.
         let sealed: Vec<_> = pods
             .iter()
             .map(|pod| seal::is_blocked(&self.host, &self.kubelet, pod))
@@ -243,7 +244,8 @@ impl Node {
         let host = &self.host;
         let mut held = devices::raw(host, &self.kubelet.pod_directory(&pod.uid))?;
 
-        // An exclusive open could get in the way of a mount, so it is tried only as the last step of a proof.
+        // An exclusive open could get in the way of a mount, so it is tried only as the last step
+        // of a proof.
         if is_sealed && !survey.mounts.iter().any(|owned| owned.persistent) {
             let namespaces = census.namespaces.as_deref().map_err(Error::clone)?;
             held.extend(devices::held(host, pod, &survey.volumes, namespaces)?);
@@ -268,7 +270,8 @@ impl Node {
         own.filter_map(describe).collect()
     }
 
-    /// The pod's processes, in its cgroup or outside, and if it shows none, any that may be its own.
+    /// The pod's processes, in its cgroup or outside, and if it shows none, any that may be its
+    /// own.
     fn running(&self, census: &Census, pod: &PodTarget, listed: &[&Listed]) -> Result<Vec<Task>> {
         let cgroup = census.layout.pod(&self.host, &pod.uid);
         let mut running = members::members(&self.host, pod, cgroup.as_ref(), &census.tasks)?;
@@ -307,7 +310,8 @@ impl Node {
         ids
     }
 
-    /// A ghost's grace period is known only to its runtime, and to the files that the runtime keeps.
+    /// A ghost's grace period is known only to its runtime, and to the files that the runtime
+    /// keeps.
     pub(crate) fn grace_seconds(
         &self,
         pod: &PodTarget,
@@ -324,7 +328,8 @@ impl Node {
             .or_else(stored)
     }
 
-    /// Safety rule 3: the name of the pod's runtime, if it keeps the workload where the node cannot see it.
+    /// Safety rule 3: the name of the pod's runtime, if it keeps the workload where the node cannot
+    /// see it.
     pub(crate) fn opaque_runtime(
         &self,
         ids: &BTreeSet<String>,

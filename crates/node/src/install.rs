@@ -86,13 +86,19 @@ pub(crate) fn running_kubelets<'a>(
         .collect()
 }
 
-/// Whether something listens on the kubelet's port, which gives away one that goes by an unknown name.
+/// Whether something listens on the kubelet's port, which gives away one that goes by an unknown
+/// name.
 pub(crate) fn kubelet_port_is_open(host: &Host) -> bool {
-    ["/proc/net/tcp", "/proc/net/tcp6"].iter().filter_map(|table| host.hint(table)).any(|table| {
-        table.lines().any(|line| {
-            matches!(line.split_whitespace().collect::<Vec<_>>()[..], [_, local, _, "0A", ..] if local.ends_with(":280A"))
-        })
-    })
+    // The table is in hexadecimal: port 10250, and the state LISTEN.
+    let is_listener = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [_, local, _, state, ..] => local.ends_with(":280A") && state == "0A",
+        _ => false,
+    };
+    let tables = ["/proc/net/tcp", "/proc/net/tcp6"].map(|table| host.hint(table));
+    tables
+        .iter()
+        .flatten()
+        .any(|table| table.lines().any(is_listener))
 }
 
 /// Every kubelet that runs here or has left a directory.
@@ -236,7 +242,8 @@ impl Kubelet {
         self.root.join("pods").join(uid)
     }
 
-    /// Its client certificate alone. The file also holds the private key, which must not leave the node.
+    /// Its client certificate alone. The file also holds the private key, which must not leave the
+    /// node.
     fn certificate(&self, host: &Host) -> Option<String> {
         const END: &str = "-----END CERTIFICATE-----";
         let text = self.certificates.iter().find_map(|path| host.hint(path))?;

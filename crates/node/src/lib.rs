@@ -1,7 +1,8 @@
 //! The part of `unwedge` that inspects and repairs a Linux node.
 //!
-//! [`Node`] answers the protocol's requests; [`run`] is the `unwedge-node` program around it. The crate has no C code
-//! and no Kubernetes client, so that it cross-builds into a small static program.
+//! [`Node`] answers the protocol's requests; [`run`] is the `unwedge-node` program around it. The
+//! crate has no C code and no Kubernetes client, so that it cross-builds into a small static
+//! program.
 //!
 //! Everything is read through a [`Host`], which tests point at a directory tree.
 #![cfg(target_os = "linux")]

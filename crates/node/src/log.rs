@@ -26,7 +26,8 @@ const KUBELET_FILES: [&str; 3] = [
     "/var/lib/rancher/rke2/agent/logs/kubelet.log",
 ];
 
-/// The lines that report a failure, oldest first within each source. A log that cannot be read only costs evidence.
+/// The lines that report a failure, oldest first within each source. A log that cannot be read only
+/// costs evidence.
 pub(crate) fn complaints(host: &Host, kubelet: &Kubelet) -> Vec<LogLine> {
     let mut files: Vec<PathBuf> = KUBELET_FILES
         .into_iter()
@@ -88,7 +89,8 @@ fn tail(path: &Path) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The time of a line from the journal, from logrus, or from klog, which leaves out the year and the zone.
+/// The time of a line from the journal, from logrus, or from klog, which leaves out the year and
+/// the zone.
 fn time_of(line: &str, now: &Zoned) -> Option<Timestamp> {
     if let Some(rest) = line.strip_prefix("time=\"") {
         return rest.split('"').next()?.parse().ok();
@@ -133,7 +135,8 @@ pub(crate) fn about(lines: &[LogLine], pod: &PodTarget, ids: &BTreeSet<String>) 
         .collect()
 }
 
-/// When the kubelet first failed to reach `socket` after it was made, which is when the runtime last started.
+/// When the kubelet first failed to reach `socket` after it was made, which is when the runtime
+/// last started.
 pub(crate) fn failing_since(host: &Host, lines: &[LogLine], socket: &Path) -> Option<Timestamp> {
     let made = host
         .metadata(socket)

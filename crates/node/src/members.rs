@@ -10,7 +10,8 @@ use crate::host::{Error, Host, Result};
 use crate::process::Task;
 use crate::{runtime, sleep};
 
-/// The living processes of a pod: those in its cgroup, and those in a cgroup that is named for one of its containers.
+/// The living processes of a pod: those in its cgroup, and those in a cgroup that is named for one
+/// of its containers.
 pub(crate) fn members(
     host: &Host,
     pod: &PodTarget,
@@ -44,8 +45,9 @@ pub(crate) fn members(
 
 /// The processes that may be the pod's although its cgroup lists none.
 ///
-/// Cgroup v1 stops showing a task as soon as it begins to exit, but it may then sleep for hours while it flushes its
-/// files. The pids controller counts it until it is reaped, so a count that zombies cannot explain is not nothing.
+/// Cgroup v1 stops showing a task as soon as it begins to exit, but it may then sleep for hours
+/// while it flushes its files. The pids controller counts it until it is reaped, so a count that
+/// zombies cannot explain is not nothing.
 pub(crate) fn stragglers(cgroup: &PodCgroup, tasks: &[Task]) -> Result<Vec<Task>> {
     let charged = cgroup.charged_tasks()?;
     if charged == 0 {
@@ -76,7 +78,8 @@ pub(crate) fn container_of(task: &Task) -> Option<&str> {
         .find_map(container_id)
 }
 
-/// Each container's first process, by container id: the oldest whose parent is outside the container.
+/// Each container's first process, by container id: the oldest whose parent is outside the
+/// container.
 pub(crate) fn leaders(members: &[Task]) -> BTreeMap<&str, &Task> {
     let mut leaders: BTreeMap<&str, &Task> = BTreeMap::new();
     for task in entrants(members) {

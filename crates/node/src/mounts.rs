@@ -21,14 +21,15 @@ const EPHEMERAL: [&str; 6] = [
     "git-repo",
 ];
 
-/// The part of a filesystem that is a persistent volume. It is noted down before any unmount, so that the volume can
-/// be recognised when the pod's own mount is gone.
+/// The part of a filesystem that is a persistent volume. It is noted down before any unmount, so
+/// that the volume can be recognised when the pod's own mount is gone.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Volume {
     device: String,
     source: String,
     root: String,
-    /// Whether it is a directory of a filesystem that the node mounts for itself, and may keep mounted.
+    /// Whether it is a directory of a filesystem that the node mounts for itself, and may keep
+    /// mounted.
     node_owned: bool,
 }
 
@@ -47,7 +48,8 @@ impl Volume {
         !self.device.starts_with("0:")
     }
 
-    /// Its device number and the name that it was mounted by, if it is a block device that is the pod's alone.
+    /// Its device number and the name that it was mounted by, if it is a block device that is the
+    /// pod's alone.
     pub fn own_device(&self) -> Option<(&str, &str)> {
         (self.is_block_device() && !self.node_owned).then_some((&self.device, &self.source))
     }
@@ -203,7 +205,8 @@ fn is_staging(root: &Path, mount: &Entry) -> bool {
         && !mount.path.iter().any(|name| name == "volumeDevices")
 }
 
-/// A local volume that is a directory, or a CSI volume that is one: the node's own mount of that disk is not the pod's.
+/// A local volume that is a directory, or a CSI volume that is one: the node's own mount of that
+/// disk is not the pod's.
 fn is_node_owned(root: &Path, own: &Table, volume: &Entry) -> bool {
     let same_disk = || {
         own.entries()
@@ -220,7 +223,8 @@ fn is_node_owned(root: &Path, own: &Table, volume: &Entry) -> bool {
             .any(|other| !other.path.starts_with(root.join("pods")) && !is_staging(root, other))
 }
 
-/// The staging mounts of the pod's volumes that no live pod uses. Their volumes are added to `volumes`.
+/// The staging mounts of the pod's volumes that no live pod uses. Their volumes are added to
+/// `volumes`.
 fn staging(context: &Context<'_>, own: &Table, volumes: &mut Vec<Volume>) -> Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     let is_top = |mount: &&Entry| {

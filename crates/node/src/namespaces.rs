@@ -112,7 +112,8 @@ fn table_of(host: &Host, id: &Path, directory: &str, task: &Task) -> Result<Opti
     let file = format!("{directory}/ns/mnt");
     let path = format!("{directory}/mountinfo");
     let root = link_unless_exited(host, task, &format!("{directory}/root"))?;
-    // A process sees only the mounts below its root, so one in a chroot cannot speak for its namespace.
+    // A process sees only the mounts below its root, so one in a chroot cannot speak for its
+    // namespace.
     let bytes = if root.is_some_and(|root| root != Path::new("/")) {
         helper::run(
             Some(&helper::NamespaceFile {

@@ -1,6 +1,7 @@
 //! The process table, and signals that cannot hit a reused number.
 //!
-//! procfs is parsed here as bytes, because a workload chooses its own name and need not choose UTF-8.
+//! procfs is parsed here as bytes, because a workload chooses its own name and need not choose
+//! UTF-8.
 
 use std::time::Duration;
 
@@ -184,7 +185,8 @@ pub(crate) fn is_alive(host: &Host, id: ProcessId) -> Result<bool> {
         .is_some_and(|task| task.id == id && !task.is_dead()))
 }
 
-/// Safety rule 6: signals this process, and never a later one with its number. Returns whether it was there.
+/// Safety rule 6: signals this process, and never a later one with its number. Returns whether it
+/// was there.
 pub(crate) fn signal(host: &Host, id: ProcessId, signal: Signal) -> Result<bool> {
     let Some(pid) = i32::try_from(id.pid)
         .ok()
@@ -196,7 +198,8 @@ pub(crate) fn signal(host: &Host, id: ProcessId, signal: Signal) -> Result<bool>
             id.pid
         )));
     };
-    // The descriptor comes first: if the start time matches afterwards, it is a descriptor of that very process.
+    // The descriptor comes first: if the start time matches afterwards, it is a descriptor of that
+    // very process.
     let descriptor = pidfd_open(pid, PidfdFlags::empty());
     if !is_alive(host, id)? {
         return Ok(false);

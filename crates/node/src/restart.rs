@@ -12,7 +12,8 @@ use crate::{Node, deadline};
 const LIMIT: Duration = Duration::from_secs(120);
 
 impl Node {
-    /// Restarts a daemon with `command`, in which `{service}` stands for its name, or else through systemd.
+    /// Restarts a daemon with `command`, in which `{service}` stands for its name, or else through
+    /// systemd.
     pub fn restart(&self, daemon: Daemon, command: Option<&str>) -> Result<String> {
         let service = match daemon {
             Daemon::Kubelet => "kubelet",

@@ -1,7 +1,9 @@
-//! The part of a seal that is on disk: a plain file where the kubelet needs the pod's log directory.
+//! The part of a seal that is on disk: a plain file where the kubelet needs the pod's log
+//! directory.
 //!
-//! The kubelet makes that directory before every sandbox and every container, and the runtime opens a file in it before
-//! the workload runs. With a file in its place both fail, whichever OCI runtime is used and also after a reboot.
+//! The kubelet makes that directory before every sandbox and every container, and the runtime opens
+//! a file in it before the workload runs. With a file in its place both fail, whichever OCI runtime
+//! is used and also after a reboot.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
@@ -21,7 +23,8 @@ use crate::mounts::Volume;
 
 const MOST_ATTEMPTS: usize = 8;
 
-/// What one run must tell the next about a pod. It is kept in `/run`, because none of it holds after a reboot.
+/// What one run must tell the next about a pod. It is kept in `/run`, because none of it holds
+/// after a reboot.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Notes {
@@ -31,7 +34,8 @@ pub(crate) struct Notes {
     pub signalled: BTreeMap<String, Timestamp>,
     /// Which process of each container that was.
     pub leaders: BTreeMap<String, ProcessId>,
-    /// Every process that the pod was seen to have. One may since have shed all else that gives it away.
+    /// Every process that the pod was seen to have. One may since have shed all else that gives it
+    /// away.
     pub processes: BTreeSet<ProcessId>,
     pub volumes: Vec<Volume>,
     pub opaque_runtime: Option<String>,
@@ -72,7 +76,8 @@ impl Notes {
     }
 }
 
-/// Where the pod's logs go. The kubelet removes this directory itself in the end, as it would have the original, since its name ends in the UID. See `evictPodLogsDirectories` in
+/// Where the pod's logs go. The kubelet removes this directory itself in the end, as it would have
+/// the original, since its name ends in the UID. See `evictPodLogsDirectories` in
 /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/kuberuntime/kuberuntime_gc.go>.
 fn aside(kubelet: &Kubelet, uid: &str) -> PathBuf {
     kubelet.pod_logs.join(format!(".unwedge_sealed_{uid}"))
@@ -98,11 +103,13 @@ pub(crate) fn is_blocked(host: &Host, kubelet: &Kubelet, pod: &PodTarget) -> Res
         .is_some_and(|entry| entry.is_file()))
 }
 
-/// Moves the log directory aside and puts a file in its place. Returns whether that was still to do.
+/// Moves the log directory aside and puts a file in its place. Returns whether that was still to
+/// do.
 ///
 /// # Guarantees
 ///
-/// Once this returns, no sandbox and no container of the pod can start, also after a power cut. Its logs are kept.
+/// Once this returns, no sandbox and no container of the pod can start, also after a power cut. Its
+/// logs are kept.
 ///
 /// # Assumptions
 ///
@@ -113,7 +120,8 @@ pub(crate) fn is_blocked(host: &Host, kubelet: &Kubelet, pod: &PodTarget) -> Res
 ///
 /// # Errors
 ///
-/// If the pod runs and its logs are not where they were expected, since a file there would block nothing.
+/// If the pod runs and its logs are not where they were expected, since a file there would block
+/// nothing.
 pub(crate) fn block(
     host: &Host,
     kubelet: &Kubelet,
@@ -167,7 +175,8 @@ fn exchange(place: &Path, aside: &Path) -> std::io::Result<()> {
     )?)
 }
 
-/// Puts a file at `place` where no exchange is possible. The kubelet may make the directory again in between. Returns `false` if another run was quicker.
+/// Puts a file at `place` where no exchange is possible. The kubelet may make the directory again
+/// in between. Returns `false` if another run was quicker.
 fn replace(place: &Path, aside: &Path, uid: &str) -> Result<bool> {
     if aside.is_file() {
         fs::remove_file(aside).at("remove", aside)?;
@@ -207,7 +216,8 @@ pub(crate) fn all(host: &Host, kubelet: &Kubelet) -> Result<Vec<(PathBuf, String
     Ok(seals)
 }
 
-/// Whether a kubelet that has no trace of the pod must have forgotten it, and is not about to hear of it.
+/// Whether a kubelet that has no trace of the pod must have forgotten it, and is not about to hear
+/// of it.
 pub(crate) fn was_known_or_is_old(host: &Host, seal: &Path, uid: &str) -> Result<bool> {
     let made = host
         .metadata(seal)?
@@ -247,7 +257,8 @@ pub(crate) fn clear_spent_notes(
     Ok(())
 }
 
-/// Whether the kubelet ever made the pod's log directory, which it does only after mounting all its volumes.
+/// Whether the kubelet ever made the pod's log directory, which it does only after mounting all its
+/// volumes.
 pub(crate) fn had_log_directory(host: &Host, kubelet: &Kubelet, pod: &PodTarget) -> bool {
     [log_directory(kubelet, pod), aside(kubelet, &pod.uid)]
         .iter()
@@ -255,7 +266,8 @@ pub(crate) fn had_log_directory(host: &Host, kubelet: &Kubelet, pod: &PodTarget)
 }
 
 impl Node {
-    /// Clears the seals of the pods that the kubelet has forgotten, and returns the UIDs of the others.
+    /// Clears the seals of the pods that the kubelet has forgotten, and returns the UIDs of the
+    /// others.
     pub fn clear_seals(&self) -> Result<Vec<String>> {
         let seals = all(&self.host, &self.kubelet)?;
         clear_spent_notes(&self.host, &self.kubelet, &seals)?;

@@ -74,9 +74,11 @@ fn serve(host: &Host) -> Result<()> {
     Ok(())
 }
 
-/// Joins the kubelet's mount namespace. OpenShift can hide the pods' mounts in one of the kubelet's own, and a kubelet may run in a container.
+/// Joins the kubelet's mount namespace. OpenShift can hide the pods' mounts in one of the kubelet's
+/// own, and a kubelet may run in a container.
 fn enter_kubelet(host: &Host) -> Result<()> {
-    // The usual way to read the table takes a thread, after which no namespace could be entered. `comm` never blocks.
+    // The usual way to read the table takes a thread, after which no namespace could be entered.
+    // `comm` never blocks.
     let mut tasks = Vec::new();
     for pid in host
         .names("/proc")?

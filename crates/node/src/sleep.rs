@@ -48,7 +48,8 @@ pub(crate) fn blocked(host: &Host, task: &Task) -> Option<Blocked> {
     })
 }
 
-/// System call numbers differ between architectures, but calls on files all start with a descriptor or a path.
+/// System call numbers differ between architectures, but calls on files all start with a descriptor
+/// or a path.
 fn filesystem(host: &Host, thread: &str) -> Option<String> {
     let table = Table::parse(&host.bytes(format!("{thread}/mountinfo")).ok()??).ok()?;
     let call = host.hint(format!("{thread}/syscall"))?;

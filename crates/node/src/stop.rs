@@ -26,14 +26,16 @@ const KILL: Duration = Duration::from_secs(10);
 /// Like the kubelet, give every container this long however late it is.
 const LEAST_GRACE: Duration = Duration::from_secs(2);
 
-/// A process that is sent the stop signal: a container's first one, or one outside the cgroup with no parent in the pod.
+/// A process that is sent the stop signal: a container's first one, or one outside the cgroup with
+/// no parent in the pod.
 #[derive(Debug)]
 pub(crate) struct Leader {
     /// Its name in the notes, which for a container is the id.
     container: String,
     process: ProcessId,
     signal: Signal,
-    /// Containers stop in the order of their turns: the main ones together, then the sidecars, last first.
+    /// Containers stop in the order of their turns: the main ones together, then the sidecars, last
+    /// first.
     turn: usize,
 }
 
@@ -68,9 +70,11 @@ impl Shutdown {
     }
 }
 
-/// Sends each container its stop signal, and waits until they have ended, the grace period has, or `patience` has.
+/// Sends each container its stop signal, and waits until they have ended, the grace period has, or
+/// `patience` has.
 ///
-/// A container that an earlier call signalled is not signalled again, and gets only what is left of its time.
+/// A container that an earlier call signalled is not signalled again, and gets only what is left of
+/// its time.
 pub(crate) fn ask_to_end(
     host: &Host,
     pod: &PodTarget,
@@ -81,7 +85,8 @@ pub(crate) fn ask_to_end(
     let start = Instant::now();
     let mut notes = Notes::read(host, &pod.uid)?;
     let is_first = notes.signalled.is_empty();
-    // Once a container's first process has ended, the oldest that it left behind would pass for its leader.
+    // Once a container's first process has ended, the oldest that it left behind would pass for its
+    // leader.
     let is_leftover = |leader: &&Leader| {
         notes
             .leaders
@@ -101,7 +106,8 @@ pub(crate) fn ask_to_end(
     for group in workload.chunk_by(|one, other| one.turn == other.turn) {
         for leader in group {
             if !notes.signalled.contains_key(&leader.container) {
-                // Noted afterwards: a crash in between then costs a second signal, and not the only one.
+                // Noted afterwards: a crash in between then costs a second signal, and not the only
+                // one.
                 process::signal(host, leader.process, leader.signal)?;
                 notes = Notes::update(host, &pod.uid, |notes| {
                     notes
@@ -177,12 +183,14 @@ pub(crate) fn workload(
     let mut workload = Vec::new();
     for (key, id, task) in inside.chain(outside) {
         let bundle = id.and_then(|id| Bundle::read(host, id));
-        // The sandbox goes last: where the pod shares a process namespace, its end kills everything else.
+        // The sandbox goes last: where the pod shares a process namespace, its end kills everything
+        // else.
         let is_sandbox = id.is_some_and(|id| sandboxes.contains(&id))
             || bundle
                 .as_ref()
                 .map_or(task.name == "pause", Bundle::is_sandbox);
-        // The runtime kills only after the signal and the grace period, so a dying process has had both.
+        // The runtime kills only after the signal and the grace period, so a dying process has had
+        // both.
         if is_sandbox || task.is_exiting() || task.has_sigkill_pending(host) {
             continue;
         }
@@ -223,7 +231,8 @@ pub(crate) fn all_gone(
     Ok(true)
 }
 
-/// Kills whatever is left of the pod, and fails if something survives. Returns how many processes there were.
+/// Kills whatever is left of the pod, and fails if something survives. Returns how many processes
+/// there were.
 pub(crate) fn kill(
     host: &Host,
     pod: &PodTarget,

@@ -1,4 +1,5 @@
-//! Safety rule 7: the order and manner in which a pod's mounts go. Pure: it only chooses the next job.
+//! Safety rule 7: the order and manner in which a pod's mounts go. Pure: it only chooses the next
+//! job.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +12,8 @@ use crate::mounts::Owned;
 /// Whether a mount is among those that were asked for.
 pub(crate) fn is_chosen(owned: &Owned<'_>, set: MountSet, foreign_mounts_block: bool) -> bool {
     let is_copy = owned.namespace.foreign.is_some();
-    // A copy of a memory volume harms nobody on a modern kernel, and goes when its mount point is removed.
+    // A copy of a memory volume harms nobody on a modern kernel, and goes when its mount point is
+    // removed.
     let matters = !is_copy || owned.persistent || foreign_mounts_block;
     match set {
         _ if owned.role == Role::Bystander => false,
@@ -24,8 +26,9 @@ pub(crate) fn is_chosen(owned: &Owned<'_>, set: MountSet, foreign_mounts_block: 
     }
 }
 
-/// The next job and the mount that it is for, or `None` if all of `chosen` that is left has `failed` or waits for one
-/// that has. The tables are read anew after each job, because one unmount can take many copies with it.
+/// The next job and the mount that it is for, or `None` if all of `chosen` that is left has
+/// `failed` or waits for one that has. The tables are read anew after each job, because one unmount
+/// can take many copies with it.
 pub(crate) fn next<'a>(
     all: &[Owned<'a>],
     chosen: &[Owned<'a>],
@@ -39,7 +42,8 @@ pub(crate) fn next<'a>(
         })
         .filter(|owned| owned.namespace.table.is_visible(owned.mount))
         .collect();
-    // The pod's own mounts come before staging, and originals before the copies that would go with them.
+    // The pod's own mounts come before staging, and originals before the copies that would go with
+    // them.
     leaves.sort_by_key(|owned| {
         (
             owned.role == Role::Staging,
@@ -57,8 +61,9 @@ fn job_for(all: &[Owned<'_>], leaf: &Owned<'_>) -> Option<Job> {
             .any(|other| other.mount.id == id && other.role != Role::Bystander)
     };
     let table = &leaf.namespace.table;
-    // An unmount reaches the same spot in every peer of the parent. If the parent is the disk that the pod's directory
-    // is on, those are copies of this very mount. If it is a bind of some host directory, one is the host's own.
+    // An unmount reaches the same spot in every peer of the parent. If the parent is the disk that
+    // the pod's directory is on, those are copies of this very mount. If it is a bind of some host
+    // directory, one is the host's own.
     if let Some(parent) = table
         .parent(leaf.mount)
         .filter(|parent| is_ours(parent.id) && parent.shared.is_some())
@@ -66,7 +71,8 @@ fn job_for(all: &[Owned<'_>], leaf: &Owned<'_>) -> Option<Job> {
         if table.is_visible(parent) {
             return Some(Job::Isolate(parent.path.clone()));
         }
-        // The leaf covers its parent, which therefore cannot be named. It may go only if no peer is a stranger.
+        // The leaf covers its parent, which therefore cannot be named. It may go only if no peer is
+        // a stranger.
         if table
             .entries()
             .any(|peer| peer.shared == parent.shared && !is_ours(peer.id))
@@ -90,7 +96,8 @@ mod tests {
 
     const ROOT: &str = "1 0 8:1 / / rw shared:1 - ext4 /dev/sda1 rw\n";
 
-    /// The first job for a table whose mounts below `/pod` are the pod's, and whose others are of its volume.
+    /// The first job for a table whose mounts below `/pod` are the pod's, and whose others are of
+    /// its volume.
     fn first_job(lines: &str) -> Option<Job> {
         let table = Table::parse(format!("{ROOT}{lines}").as_bytes()).unwrap();
         let namespace = Namespace {
@@ -139,7 +146,8 @@ mod tests {
 
     #[test]
     fn a_bind_is_isolated_before_anything_below_it_goes() {
-        let lines = "2 1 8:1 /data /pod/sub rw shared:1 - ext4 /dev/sda1 rw\n3 2 0:9 / /pod/sub/x rw - tmpfs tmpfs rw";
+        let lines = "2 1 8:1 /data /pod/sub rw shared:1 - ext4 /dev/sda1 rw\n3 2 0:9 / /pod/sub/x \
+                     rw - tmpfs tmpfs rw";
         assert_eq!(first_job(lines), Some(Job::Isolate("/pod/sub".into())));
         assert_eq!(
             first_job(&lines.replace(" shared:1", "")),
@@ -149,7 +157,8 @@ mod tests {
 
     #[test]
     fn a_mount_on_top_of_a_shared_bind_stays() {
-        let lines = "2 1 8:1 /data /pod/sub rw shared:1 - ext4 /dev/sda1 rw\n3 2 0:9 / /pod/sub rw - tmpfs tmpfs rw";
+        let lines = "2 1 8:1 /data /pod/sub rw shared:1 - ext4 /dev/sda1 rw\n3 2 0:9 / /pod/sub \
+                     rw - tmpfs tmpfs rw";
         assert_eq!(first_job(lines), None);
     }
 }

@@ -1,7 +1,8 @@
 //! What `unwedge` and its node program say to each other.
 //!
-//! The node program prints a [`Hello`], then answers each [`Request`] with one [`Response`]. Every message is one
-//! line of JSON. The types in [`view`] are also stored in bundles, so their fields may be added to but not changed.
+//! The node program prints a [`Hello`], then answers each [`Request`] with one [`Response`]. Every
+//! message is one line of JSON. The types in [`view`] are also stored in bundles, so their fields
+//! may be added to but not changed.
 
 mod progress;
 mod released;
@@ -59,7 +60,8 @@ impl<T> Reading<Vec<T>> {
         self.known().is_some_and(Vec::is_empty)
     }
 
-    /// The items that were seen. Fit for finding something, never for showing that there is nothing.
+    /// The items that were seen. Fit for finding something, never for showing that there is
+    /// nothing.
     pub fn seen(&self) -> std::slice::Iter<'_, T> {
         self.known().map_or(&[][..], Vec::as_slice).iter()
     }
@@ -71,7 +73,8 @@ impl<T, E: std::fmt::Display> From<Result<T, E>> for Reading<T> {
     }
 }
 
-/// Whether `text` is a UID as the API server makes them. A static pod's generated UID has no dashes.
+/// Whether `text` is a UID as the API server makes them. A static pod's generated UID has no
+/// dashes.
 pub fn is_api_uid(text: &str) -> bool {
     text.len() == 36
         && text.bytes().enumerate().all(|(at, byte)| match at {
@@ -80,7 +83,8 @@ pub fn is_api_uid(text: &str) -> bool {
         })
 }
 
-/// Safety rule 3: only runtimes that are known to run the workload as the node's own processes can be seen into.
+/// Safety rule 3: only runtimes that are known to run the workload as the node's own processes can
+/// be seen into.
 pub fn is_transparent_handler(handler: &str) -> bool {
     ["", "runc", "crun", "youki", "docker", "high-performance"].contains(&handler)
         || ["nvidia", "performance-"]

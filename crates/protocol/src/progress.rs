@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Outcome;
 
-/// What the node program can do beyond the first release of its protocol. It is part of its first line.
+/// What the node program can do beyond the first release of its protocol. It is part of its first
+/// line.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 #[non_exhaustive]
@@ -52,7 +53,8 @@ pub enum FailureKind {
     Forbidden,
     /// A call on the node was given up.
     Timeout,
-    /// Something was in the way, or a system call failed. A kind from a later release is read as this one.
+    /// Something was in the way, or a system call failed. A kind from a later release is read as
+    /// this one.
     #[serde(other)]
     Other,
 }

@@ -21,10 +21,11 @@ pub enum Request {
     Repair(Site, Vec<Order>),
     /// Restart a daemon, through systemd or with the given command. Answered with a sentence.
     Restart(Site, Daemon, Option<String>),
-    /// Clear the seals of pods that the kubelet has forgotten. Answered with the UIDs that stay sealed.
+    /// Clear the seals of pods that the kubelet has forgotten. Answered with the UIDs that stay
+    /// sealed.
     ClearSeals(Site),
-    /// Like `Repair`, but a pod that is still using its grace period after a moment is left to a later request.
-    /// Answered with one [`crate::Progress`] for each order.
+    /// Like `Repair`, but a pod that is still using its grace period after a moment is left to a
+    /// later request. Answered with one [`crate::Progress`] for each order.
     Advance(Site, Vec<Order>),
 }
 
@@ -152,7 +153,8 @@ pub struct Order {
 pub enum Action {
     /// Block the pod's log directory, then thaw its cgroups.
     Thaw,
-    /// Block the log directory, send the stop signal, wait out the grace period, set `pids.max`, kill.
+    /// Block the log directory, send the stop signal, wait out the grace period, set `pids.max`,
+    /// kill.
     Stop,
     /// Kill the shims of a pod that has no process left.
     EndShim,

@@ -15,7 +15,8 @@ pub use crate::released::view::*;
 pub struct NodeView {
     /// The kernel's release.
     pub kernel: String,
-    /// Whether a mount in another namespace keeps its mount point from being removed, as before Linux 3.18.
+    /// Whether a mount in another namespace keeps its mount point from being removed, as before
+    /// Linux 3.18.
     pub foreign_mounts_block: bool,
     /// The kernel's id for this boot.
     pub boot_id: Option<String>,
@@ -25,7 +26,8 @@ pub struct NodeView {
     pub kubelet_running: Reading<bool>,
     /// The container runtime.
     pub runtime: Runtime,
-    /// The directories of the kubelet and the runtime whose filesystem has no block or no inode left.
+    /// The directories of the kubelet and the runtime whose filesystem has no block or no inode
+    /// left.
     pub full_disks: Vec<String>,
     /// How many pods are sealed.
     #[serde(default)]

@@ -25,7 +25,8 @@ Examples:
   unwedge why pod/db-0 -n shop --via 'ssh root@{node}'  the same, with the node's own evidence
   unwedge fix pod/db-0 -n shop --via 'ssh root@{node}'  show the plan, ask, and carry it out
 
-Exit status: 0 nothing is stuck; 1 something is, or a node's fault outlives the fix; 2 the job could not be done.";
+Exit status: 0 nothing is stuck; 1 something is, or a node's fault outlives the fix; 2 the job \
+                          could not be done.";
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
@@ -57,7 +58,14 @@ pub enum Command {
 #[derive(Debug, Args)]
 pub struct Why {
     /// Read these files, folders or archives instead of a cluster; - is standard input
-    #[arg(short, long = "filename", visible_alias = "file", value_name = "PATH", num_args = 1.., conflicts_with_all = ["via", "local"])]
+    #[arg(
+        short,
+        long = "filename",
+        visible_alias = "file",
+        value_name = "PATH",
+        num_args = 1..,
+        conflicts_with_all = ["via", "local"]
+    )]
     pub files: Vec<PathBuf>,
     /// Also list what will hold up a later deletion or drain
     #[arg(long)]
@@ -98,7 +106,8 @@ pub struct Fix {
 
 #[derive(Debug, Args)]
 pub struct Collect {
-    /// Where to save it; - is standard output [default: a new file here, unless standard output is redirected]
+    /// Where to save it; - is standard output [default: a new file here, unless standard output is
+    /// redirected]
     #[arg(short, long, value_name = "PATH")]
     pub output: Option<PathBuf>,
     /// Also look for what will hold up a later deletion or drain
@@ -153,9 +162,15 @@ pub struct ScopeFlags {
 
 #[derive(Debug, Args)]
 pub struct RepairFlags {
-    #[arg(long, value_name = "NAME[=TARGET]", value_delimiter = ',', help = allow_help("Permit a remedy that touches more than the stuck pod", |_| true))]
+    #[arg(
+        long,
+        value_name = "NAME[=TARGET]",
+        value_delimiter = ',',
+        help = allow_help("Permit a remedy that touches more than the stuck pod", |_| true)
+    )]
     pub allow: Vec<Allow>,
-    /// Restart daemons with this shell command on the node, instead of systemd; {service} is the daemon's name
+    /// Restart daemons with this shell command on the node, instead of systemd; {service} is the
+    /// daemon's name
     #[arg(long, value_name = "COMMAND")]
     pub restart_command: Option<String>,
     /// The folder for the journal and for saved objects [default: ~/.local/state/unwedge]
@@ -166,7 +181,13 @@ pub struct RepairFlags {
 #[derive(Debug, Args)]
 pub struct BrakeFlags {
     /// Repair nothing while more than this share of the nodes, and more than one, is not ready
-    #[arg(long, value_name = "PERCENT", env = "UNWEDGE_MAX_FAILED_PERCENT", default_value_t = Brake::DEFAULT_PERCENT, value_parser = clap::value_parser!(u8).range(1..=100))]
+    #[arg(
+        long,
+        value_name = "PERCENT",
+        env = "UNWEDGE_MAX_FAILED_PERCENT",
+        default_value_t = Brake::DEFAULT_PERCENT,
+        value_parser = clap::value_parser!(u8).range(1..=100)
+    )]
     pub max_failed_percent: u8,
 }
 
@@ -178,7 +199,8 @@ impl BrakeFlags {
 
 #[derive(Debug, Args)]
 pub struct LiveFlags {
-    /// A command that gives a root shell on a node once `sh` is appended, with {node} or {address} in it; or `pod`
+    /// A command that gives a root shell on a node once `sh` is appended, with {node} or {address}
+    /// in it; or `pod`
     #[arg(long, value_name = "COMMAND", help_heading = "Reaching the nodes")]
     pub via: Option<String>,
     /// This machine is the node
@@ -235,7 +257,13 @@ pub struct LiveFlags {
     pub client_key: Option<String>,
     #[arg(long, hide = true)]
     pub tls_server_name: Option<String>,
-    #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    #[arg(
+        long,
+        hide = true,
+        num_args = 0..=1,
+        require_equals = true,
+        default_missing_value = "true"
+    )]
     pub insecure_skip_tls_verify: Option<bool>,
     /// How long one request to the API server may take [default: 45s]
     #[arg(long, value_name = "DURATION", value_parser = duration, help_heading = "Cluster")]
@@ -275,7 +303,8 @@ pub fn duration(text: &str) -> Result<SignedDuration, String> {
         .ok_or_else(|| "expected a duration such as 30s, 10m or 1h30m".to_owned())
 }
 
-/// Parses a name. An empty one would widen the scope to everything, which a script with an unset variable does not mean.
+/// Parses a name. An empty one would widen the scope to everything, which a script with an unset
+/// variable does not mean.
 pub fn word(text: &str) -> Result<String, String> {
     let is_name = !["", ".", ".."].contains(&text) && !text.contains(['/', '%']);
     if is_name {

@@ -29,7 +29,12 @@ pub struct AgentFlags {
     /// The node that this machine is
     #[arg(long, env = "NODE_NAME", value_parser = word)]
     node: String,
-    #[arg(long, value_name = "NAME[=TARGET]", value_delimiter = ',', help = allow_help("Take these steps if a request asks for them", OptIn::is_for_agent))]
+    #[arg(
+        long,
+        value_name = "NAME[=TARGET]",
+        value_delimiter = ',',
+        help = allow_help("Take these steps if a request asks for them", OptIn::is_for_agent)
+    )]
     allow: Vec<Allow>,
     /// Restart daemons with this shell command instead of systemd; {service} is the daemon's name
     #[arg(long, value_name = "COMMAND")]

@@ -23,7 +23,8 @@ pub fn run(explain: &Explain) -> Result<Status> {
         (None, true) => {
             writeln!(
                 text,
-                "# Causes\n\nThis page is the output of `unwedge explain --markdown`.\n\n| Cause | In short |\n|---|---|"
+                "# Causes\n\nThis page is the output of `unwedge explain --markdown`.\n\n| Cause \
+                 | In short |\n|---|---|"
             )?;
             causes.iter().try_for_each(|cause| {
                 writeln!(text, "| [`{cause}`](#{cause}) | {} |", cause.page().title)

@@ -17,7 +17,8 @@ const QUICK: Duration = Duration::from_millis(500);
 pub fn read(why: &Why) -> Result<Vec<Facts>> {
     if why.scope.selector.is_some() {
         bail!(
-            "-l does not work with -f, because logs and tables have no labels; use -n, --node or names"
+            "-l does not work with -f, because logs and tables have no labels; use -n, --node or \
+             names"
         );
     }
     let start = Instant::now();

@@ -94,7 +94,8 @@ async fn in_cluster(fix: &Fix, console: &Console, cluster: &Cluster) -> Result<S
     conclude(fix, console, &ending, plan.as_deref(), note.as_deref())
 }
 
-/// The context's namespace, unless a flag says otherwise. A node has no namespace, so naming one takes in all of them.
+/// The context's namespace, unless a flag says otherwise. A node has no namespace, so naming one
+/// takes in all of them.
 fn scope(fix: &Fix, cluster: &Cluster) -> Scope {
     let mut scope = fix.scope.scope(Namespaces::Permitted, false);
     if scope.node.is_some() || scope.namespaces != Namespaces::Permitted {
@@ -146,8 +147,8 @@ async fn elsewhere(fix: &Fix, cluster: &Cluster, scope: &Scope) -> Option<String
     let others = cluster.deletions_outside(namespace).await.join(" and ");
     (!others.is_empty()).then(|| {
         format!(
-            "only namespace {namespace} was in scope; being deleted elsewhere: {others}; \
-             `unwedge why -A` explains them"
+            "only namespace {namespace} was in scope; being deleted elsewhere: {others}; `unwedge \
+             why -A` explains them"
         )
     })
 }
@@ -166,7 +167,10 @@ async fn without_api(fix: &Fix, console: &Console, why: &Error) -> Result<Status
     if fix.dry_run {
         return conclude(fix, console, &ending, Some(&[pod.treatment()?]), None);
     }
-    console.say("The API server cannot say whether this pod is deleted. Once it is stopped it never starts again.\n");
+    console.say(
+        "The API server cannot say whether this pod is deleted. Once it is stopped it never \
+         starts again.\n",
+    );
     if pod.stop(console).await? {
         ending.facts = Facts {
             gaps: ending.facts.gaps,
@@ -174,7 +178,9 @@ async fn without_api(fix: &Fix, console: &Console, why: &Error) -> Result<Status
             ..Facts::default()
         };
         ending.aftermath.insert(
-            "the pod is stopped, but not released; run fix again once the API server can be reached".to_owned(),
+            "the pod is stopped, but not released; run fix again once the API server can be \
+             reached"
+                .to_owned(),
         );
     }
     conclude(fix, console, &ending, None, None)
@@ -244,7 +250,8 @@ fn planned(treatment: &Treatment) -> Planned<'_> {
     }
 }
 
-/// The exit status. A guard that refuses has done its job. A node or an API that fails has kept the job from being done.
+/// The exit status. A guard that refuses has done its job. A node or an API that fails has kept the
+/// job from being done.
 fn status(report: &Report, ending: &Ending) -> Status {
     let facts = &ending.facts;
     let is_missed = |name: &String| {

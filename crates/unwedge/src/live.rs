@@ -151,7 +151,8 @@ pub struct Suffix {
     pub is_live: bool,
 }
 
-/// Runs `work` until it ends or the user interrupts it, and then leaves the nodes as they were found.
+/// Runs `work` until it ends or the user interrupts it, and then leaves the nodes as they were
+/// found.
 pub async fn guarded<T>(cluster: &Cluster, work: impl Future<Output = Result<T>>) -> Result<T> {
     let result = interruptible(work).await;
     leave(cluster).await;
@@ -194,7 +195,8 @@ pub async fn interruption() -> std::io::Result<()> {
     Ok(())
 }
 
-/// Whether the program runs under `nohup`, which a handler would undo. Safe Rust cannot ask, but a child inherits it.
+/// Whether the program runs under `nohup`, which a handler would undo. Safe Rust cannot ask, but a
+/// child inherits it.
 #[cfg(unix)]
 fn ignores_hangup() -> bool {
     std::process::Command::new("sh")

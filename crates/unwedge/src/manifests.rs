@@ -1,6 +1,7 @@
 //! `unwedge manifests`: the Helm chart, filled in without Helm.
 //!
-//! The chart keeps to a value in braces and to `if` on lines of its own, which is all that this understands.
+//! The chart keeps to a value in braces and to `if` on lines of its own, which is all that this
+//! understands.
 
 use std::collections::BTreeMap;
 
@@ -40,7 +41,8 @@ pub struct Manifests {
     /// Add a security context constraint for the agent
     #[arg(long)]
     openshift: bool,
-    /// Add alert rules for the Prometheus operator, with links to the page of causes at this address
+    /// Add alert rules for the Prometheus operator, with links to the page of causes at this
+    /// address
     #[arg(long, value_name = "URL")]
     runbook: Option<String>,
     /// Make the agents and the controller log each look and each request

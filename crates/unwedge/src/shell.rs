@@ -17,7 +17,8 @@ pub fn completion(shell: Shell) -> Result<Status> {
     Ok(Status::Clear)
 }
 
-/// Answers as kubectl expects of a plugin: each candidate on a line, and then a line of Cobra's directives.
+/// Answers as kubectl expects of a plugin: each candidate on a line, and then a line of Cobra's
+/// directives.
 pub fn complete(mut words: Vec<OsString>) -> Result<Status> {
     const NO_SPACE: u8 = 2;
     const NO_FILES: u8 = 4;

@@ -44,7 +44,12 @@ fn definition(resource: &Resource, mut version: Value) -> String {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {"name": format!("{plural}.{group}")},
-        "spec": {"group": group, "scope": "Cluster", "names": {"kind": kind, "plural": plural}, "versions": [version]},
+        "spec": {
+            "group": group,
+            "scope": "Cluster",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [version],
+        },
     });
     serde_saphyr::to_string(&definition).unwrap()
 }
@@ -56,7 +61,8 @@ fn columns(columns: &[(&str, &str, &str)]) -> Value {
         .collect()
 }
 
-// What an agent writes stays open. Helm never upgrades a definition, and a closed one would drop a later agent's fields.
+// What an agent writes stays open. Helm never upgrades a definition, and a closed one would drop a
+// later agent's fields.
 fn node_report() -> String {
     let schema = json!({
         "description": "What the agent of the node with this name sees of its late pods and ghosts.",
@@ -96,7 +102,11 @@ fn repair() -> String {
         ("Error", "string", ".status.error"),
         ("Age", "date", ".metadata.creationTimestamp"),
     ]);
-    let version = json!({"subresources": {"status": {}}, "additionalPrinterColumns": columns, "schema": {"openAPIV3Schema": schema}});
+    let version = json!({
+        "subresources": {"status": {}},
+        "additionalPrinterColumns": columns,
+        "schema": {"openAPIV3Schema": schema},
+    });
     definition(&RepairSpec::resource(), version)
 }
 

@@ -170,7 +170,8 @@ fn the_plugin_is_the_same_program() {
 #[test]
 fn bash_completes_a_flag() {
     let script = run("completion bash", b"").1
-        + "COMP_WORDS=(unwedge fix --dry); COMP_CWORD=2; _unwedge unwedge --dry fix; echo ${COMPREPLY[@]}";
+        + "COMP_WORDS=(unwedge fix --dry); COMP_CWORD=2; _unwedge unwedge --dry fix; echo \
+           ${COMPREPLY[@]}";
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, script).unwrap();
     let output = Command::new("bash").arg(file.path()).output().unwrap();
@@ -202,7 +203,8 @@ fn kubectl_gets_the_last_word_completed() {
         ("--output=j", "json\n:4\n"),
         (
             "fix --fen",
-            "--fenced\tDeclare that this silent node is switched off; sets the out-of-service taint\n:4\n",
+            "--fenced\tDeclare that this silent node is switched off; sets the out-of-service \
+             taint\n:4\n",
         ),
         ("-A -f exam", "examples/\n:6\n"),
         ("fix --yes ", ":4\n"),

@@ -1,6 +1,7 @@
 //! What `why` prints for each recording from the lab, as text, Markdown and HTML.
 //!
-//! `UPDATE_EXPECT=1 cargo test --test snapshots` writes them anew. Read the difference before you commit it.
+//! `UPDATE_EXPECT=1 cargo test --test snapshots` writes them anew. Read the difference before you
+//! commit it.
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};

@@ -1,7 +1,7 @@
 //! The agent: the one process that can still see a node whose kubelet and runtime are down.
 //!
-//! It talks only to the API server. It publishes a `NodeReport`, and carries out the `Repair` objects for its node.
-//! `nodes::agents` is the other end.
+//! It talks only to the API server. It publishes a `NodeReport`, and carries out the `Repair`
+//! objects for its node. `nodes::agents` is the other end.
 
 mod publish;
 mod serve;

@@ -24,7 +24,8 @@ use crate::observe::{Cluster, Reader};
 use crate::repair::Sessions;
 use unwedge_engine::ports::Operator;
 
-/// The pause between two looks at a pod that has just become late, and at one that has long been stuck.
+/// The pause between two looks at a pod that has just become late, and at one that has long been
+/// stuck.
 const QUICK: Duration = Duration::from_secs(2);
 const SLOW: Duration = Duration::from_secs(10);
 /// How often an idle agent looks for ghosts that it missed, and shows that it is there.
@@ -92,7 +93,8 @@ impl<O: Operator> Agent<'_, O> {
         }
     }
 
-    /// Whether a deleted pod is worth a look. One that its kubelet has just finished has a deadline of now, and is gone a moment later.
+    /// Whether a deleted pod is worth a look. One that its kubelet has just finished has a deadline
+    /// of now, and is gone a moment later.
     fn is_late(&self, pod: &Object) -> bool {
         let now = self.cluster.api.now();
         let has_ended = pod
@@ -235,7 +237,8 @@ impl<O: Operator> Agent<'_, O> {
         })
     }
 
-    /// Reads which ghosts had the annotation. Only the last report of the agent before this one knows.
+    /// Reads which ghosts had the annotation. Only the last report of the agent before this one
+    /// knows.
     async fn recall_opt_outs(&self) -> Result<()> {
         let last = self
             .cluster
@@ -252,10 +255,14 @@ impl<O: Operator> Agent<'_, O> {
     async fn write(&self, report: &NodeReport, node: &NodeFacts) -> Result<()> {
         let resource = NodeReport::resource();
         // The report goes when the node does.
-        let owner = node
-            .record
-            .as_ref()
-            .map(|record| json!({"apiVersion": "v1", "kind": "Node", "name": self.node, "uid": record.uid}));
+        let owner = node.record.as_ref().map(|record| {
+            json!({
+                "apiVersion": "v1",
+                "kind": "Node",
+                "name": self.node,
+                "uid": record.uid,
+            })
+        });
         let object = json!({
             "apiVersion": resource.api_version(),
             "kind": resource.kind,

@@ -1,4 +1,5 @@
-//! Carrying out `Repair` objects. A request names a pod and some steps; all else the agent finds out for itself.
+//! Carrying out `Repair` objects. A request names a pod and some steps; all else the agent finds
+//! out for itself.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -28,7 +29,8 @@ use crate::nodes::agents::{NODE, label};
 use crate::observe::Cluster;
 use crate::repair::Sessions;
 
-/// Requests that arrive within this time of each other are carried out together, and share their looks at the node.
+/// Requests that arrive within this time of each other are carried out together, and share their
+/// looks at the node.
 const GATHERING: Duration = Duration::from_millis(300);
 
 /// One request that may be begun.
@@ -51,7 +53,8 @@ fn failure(why: impl std::fmt::Display) -> Progress {
 }
 
 impl<O: Operator> Agent<'_, O> {
-    /// Carries out the node's requests for ever. A long repair holds up neither another nor the question whether the agent is alive.
+    /// Carries out the node's requests for ever. A long repair holds up neither another nor the
+    /// question whether the agent is alive.
     pub(super) async fn serve_repairs(&self) {
         let labels = Some(format!("{NODE}={}", label(&self.node)));
         let query = Query {
@@ -121,7 +124,8 @@ impl<O: Operator> Agent<'_, O> {
         )
         .await;
 
-        // The engine gives a pod one treatment at a time, so a second request about it waits for the next turn.
+        // The engine gives a pod one treatment at a time, so a second request about it waits for
+        // the next turn.
         while !jobs.is_empty() {
             let mut pods = BTreeSet::new();
             let mut turn: Vec<Job> = jobs
@@ -215,7 +219,8 @@ impl<O: Operator> Agent<'_, O> {
             )
             .await?;
 
-        // The last report is what the requests were planned from, so it gives the journal their cause.
+        // The last report is what the requests were planned from, so it gives the journal their
+        // cause.
         let mut report = self.last_report.borrow().clone();
         for pod in &mut pods {
             pod.mark_shared_volumes(&listed.0);
@@ -246,7 +251,8 @@ impl<O: Operator> Agent<'_, O> {
         })
     }
 
-    /// What a request comes to, if its pod is doomed and the agent may end the holders that it names.
+    /// What a request comes to, if its pod is doomed and the agent may end the holders that it
+    /// names.
     async fn treatment(&self, scene: &Scene, job: &Job) -> Result<Treatment> {
         let pod = scene
             .facts

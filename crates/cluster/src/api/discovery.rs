@@ -11,7 +11,8 @@ use crate::api::{Api, Call, JSON};
 use crate::error::Result;
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
-                          application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,application/json";
+                          application/json;g=apidiscovery.k8s.io;v=v2beta1;\
+                          as=APIGroupDiscoveryList,application/json";
 
 /// What a group that may be served by a dead backend gets to answer in.
 const SHORT_DEADLINE: Duration = Duration::from_secs(5);

@@ -10,8 +10,9 @@ use unwedge_core::facts::{Json, Resource};
 use crate::api::{Api, Call, JSON, path};
 use crate::error::{Error, Result};
 
-const METADATA: &str = "application/vnd.kubernetes.protobuf;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,\
-                        application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
+const METADATA: &str = "application/vnd.kubernetes.protobuf;as=PartialObjectMetadataList;g=meta.\
+                        k8s.io;v=v1,application/json;as=PartialObjectMetadataList;g=meta.k8s.io;\
+                        v=v1,application/json";
 const PROTOBUF_MAGIC: &[u8] = b"k8s\0";
 const MOST_RESTARTS: u32 = 3;
 
@@ -72,7 +73,8 @@ impl Query {
     }
 }
 
-/// The part of an object's metadata that decides whether it is worth fetching. The field numbers are those of
+/// The part of an object's metadata that decides whether it is worth fetching. The field numbers
+/// are those of
 /// <https://github.com/kubernetes/apimachinery/blob/v0.34.3/pkg/apis/meta/v1/generated.proto>.
 #[derive(Clone, PartialEq, Message)]
 pub(crate) struct Stub {
@@ -230,7 +232,8 @@ impl Api {
                 kept.extend(page["items"].items().map(Stub::from_json).filter(&keep));
                 return Ok(page["metadata"]["continue"].string());
             }
-            // Decoding from a slice copies what is kept, so that no stub holds on to its whole page.
+            // Decoding from a slice copies what is kept, so that no stub holds on to its whole
+            // page.
             let page = Envelope::decode(body.slice(PROTOBUF_MAGIC.len()..))
                 .and_then(|envelope| StubList::decode(&envelope.raw[..]));
             let page = page.map_err(|error| Error::Garbled(error.to_string()))?;
@@ -261,7 +264,8 @@ impl Api {
                 ..Call::get(query.url(&[("limit", size), ("continue", &next)]), accept)
             };
             match self.send(&call).await {
-                // The snapshot has been compacted away, and going on from a newer one could miss objects.
+                // The snapshot has been compacted away, and going on from a newer one could miss
+                // objects.
                 Err(error) if error.code() == Some(410) && restarts < MOST_RESTARTS => {
                     kept = Vec::new();
                     next = String::new();

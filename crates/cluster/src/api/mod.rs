@@ -161,12 +161,14 @@ impl Api {
             .unwrap_or_else(Timestamp::now)
     }
 
-    /// Sends a request, again if the server is throttling, and a read also if the connection breaks.
+    /// Sends a request, again if the server is throttling, and a read also if the connection
+    /// breaks.
     pub(crate) async fn send(&self, call: &Call) -> Result<Bytes> {
         self.send_while(call, || true).await
     }
 
-    /// [`Self::send`], for a request whose justification can go stale. `is_justified` is asked before every attempt.
+    /// [`Self::send`], for a request whose justification can go stale. `is_justified` is asked
+    /// before every attempt.
     pub(crate) async fn send_while(
         &self,
         call: &Call,
@@ -184,7 +186,8 @@ impl Api {
                 let error = result.as_ref().err().map(ToString::to_string);
                 tracing::debug!(method = %call.method, path = call.path, error, "request");
 
-                // A server that has never answered is more likely the wrong one than one that is restarting.
+                // A server that has never answered is more likely the wrong one than one that is
+                // restarting.
                 let has_answered = call.path != "/version";
                 let pause = match &result {
                     Err(Error::Refused {
@@ -314,7 +317,8 @@ impl Api {
     }
 }
 
-/// Repeats `request` for as long as a short outage of the API lasts. It has to be one that can be repeated.
+/// Repeats `request` for as long as a short outage of the API lasts. It has to be one that can be
+/// repeated.
 pub(crate) async fn ride_out<T>(mut request: impl AsyncFnMut() -> Result<T>) -> Result<T> {
     let began = Instant::now();
     loop {

@@ -10,7 +10,8 @@ use serde_json::Value;
 use super::{Api, DEFAULT_DEADLINE};
 
 impl Api {
-    /// One whose every request goes to `answer`, with its body. That gives a status and a body, or `None` to hang.
+    /// One whose every request goes to `answer`, with its body. That gives a status and a body, or
+    /// `None` to hang.
     pub(crate) fn standing_in(
         answer: impl FnMut(&Method, Value) -> Option<(u16, Value)> + Send + 'static,
     ) -> Self {

@@ -16,7 +16,8 @@ use crate::api::list::Query;
 use crate::api::{Api, Call, JSON};
 use crate::error::{Error, describe};
 
-/// The server ends each watch after this many seconds, so a longer silence is a connection that has died.
+/// The server ends each watch after this many seconds, so a longer silence is a connection that has
+/// died.
 const LIFETIME_SECONDS: u32 = 90;
 /// The pause before listing again, and so the pace of one who may list but not watch.
 const PAUSE: Duration = Duration::from_secs(2);
@@ -58,8 +59,8 @@ pub(crate) fn api_resource(resource: &Resource) -> ApiResource {
 }
 
 impl Api {
-    /// Follows a collection in all namespaces for ever, for a daemon. After a failure it backs off with jitter, so that
-    /// thousands of agents do not meet a recovering API server at once.
+    /// Follows a collection in all namespaces for ever, for a daemon. After a failure it backs off
+    /// with jitter, so that thousands of agents do not meet a recovering API server at once.
     pub(crate) fn follow(&self, query: Query) -> LocalBoxStream<'_, Change> {
         let api = kube::Api::<DynamicObject>::all_with(
             self.client.clone(),
@@ -88,8 +89,9 @@ impl Api {
         events.map(change).filter_map(future::ready).boxed_local()
     }
 
-    /// Follows a collection for a drain, which needs two things that [`Self::follow`] cannot do. It goes on from the
-    /// `version` of a list that was made already, and it falls back to lists for a user who may not watch.
+    /// Follows a collection for a drain, which needs two things that [`Self::follow`] cannot do. It
+    /// goes on from the `version` of a list that was made already, and it falls back to lists for a
+    /// user who may not watch.
     pub(crate) fn watch(
         &self,
         query: Query,

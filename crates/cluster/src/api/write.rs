@@ -50,11 +50,13 @@ impl Api {
     ///
     /// # Guarantees
     ///
-    /// The proof is fresh when each attempt is sent, however long the server has throttled the earlier ones.
+    /// The proof is fresh when each attempt is sent, however long the server has throttled the
+    /// earlier ones.
     ///
     /// # Assumptions
     ///
-    /// With no grace the API server removes the object without asking the kubelet, and it keeps to the UID precondition. See `BeforeDelete` in
+    /// With no grace the API server removes the object without asking the kubelet, and it keeps to
+    /// the UID precondition. See `BeforeDelete` in
     /// <https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/registry/rest/delete.go>.
     ///
     /// # Errors
@@ -97,7 +99,8 @@ impl Api {
     ///
     /// # Guarantees
     ///
-    /// As for [`Self::release`]. The patch fails if the finalizer has moved in the list, so no other is removed.
+    /// As for [`Self::release`]. The patch fails if the finalizer has moved in the list, so no
+    /// other is removed.
     pub(crate) async fn remove_finalizer(
         &self,
         permit: Permit<'_>,
@@ -126,7 +129,8 @@ impl Api {
             .map(drop)
     }
 
-    /// Removes a webhook, or an aggregated API that is still not available. `current` is its object as it was just read.
+    /// Removes a webhook, or an aggregated API that is still not available. `current` is its object
+    /// as it was just read.
     pub(crate) async fn remove_extension(&self, permit: Permit<'_>, current: &Value) -> Result<()> {
         match permit.step() {
             Step::Shared(SharedStep::RemoveWebhook(webhook)) => {
@@ -141,7 +145,8 @@ impl Api {
         }
     }
 
-    /// Takes one webhook out of its configuration, and deletes the configuration if that was the last.
+    /// Takes one webhook out of its configuration, and deletes the configuration if that was the
+    /// last.
     async fn remove_webhook(&self, webhook: &Webhook, current: &Value) -> Result<()> {
         let resource = webhook.resource();
         let webhooks = current["webhooks"].items();
@@ -167,7 +172,8 @@ impl Api {
         .map(drop)
     }
 
-    /// Tells `kubectl describe`. A terminating namespace takes no events, and the user may lack the right, so this may fail.
+    /// Tells `kubectl describe`. A terminating namespace takes no events, and the user may lack the
+    /// right, so this may fail.
     pub(crate) async fn post_event(
         &self,
         resource: &Resource,
@@ -239,7 +245,12 @@ mod tests {
     const UID: &str = "0a1b2c3d-0000-4000-8000-123456789abc";
 
     fn clearance(age: SignedDuration) -> Clearance {
-        let metadata = json!({"namespace": "a", "name": "p", "uid": UID, "deletionTimestamp": "2020-01-01T00:00:00Z"});
+        let metadata = json!({
+            "namespace": "a",
+            "name": "p",
+            "uid": UID,
+            "deletionTimestamp": "2020-01-01T00:00:00Z",
+        });
         let pod = Object::from_json(
             &Resource::pods(),
             &json!({"metadata": metadata, "spec": {"nodeName": "n"}}),

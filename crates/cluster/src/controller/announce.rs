@@ -80,8 +80,8 @@ impl<O: Operator> Controller<'_, O> {
         }
     }
 
-    /// The Event's name follows from what it says, so that a successor does not say it again. Returns whether it is new
-    /// to this process.
+    /// The Event's name follows from what it says, so that a successor does not say it again.
+    /// Returns whether it is new to this process.
     async fn post(&self, object: &Object, topic: &str, reason: &str, message: &str) -> bool {
         let name = format!("unwedge-{}-{topic}", object.id.uid);
         let is_new = !self.announced.borrow().contains_key(&name);

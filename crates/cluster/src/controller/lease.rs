@@ -1,8 +1,10 @@
 //! Leader election, in which a leader that cannot renew stops before another can start.
 //!
-//! It works as client-go's does: <https://github.com/kubernetes/client-go/blob/v0.34.3/tools/leaderelection/leaderelection.go>.
-//! No clock is compared with another. A leader counts from before it sent its last renewal, and a candidate from after it
-//! saw that renewal, for longer. Every write carries the version that was read, so a late one cannot win.
+//! It works as client-go's does:
+//! <https://github.com/kubernetes/client-go/blob/v0.34.3/tools/leaderelection/leaderelection.go>.
+//! No clock is compared with another. A leader counts from before it sent its last renewal, and a
+//! candidate from after it saw that renewal, for longer. Every write carries the version that was
+//! read, so a late one cannot win.
 
 use std::time::Duration;
 

@@ -1,4 +1,5 @@
-//! The controller: says why each deletion is stuck, and in repair mode finishes it. It never fences.
+//! The controller: says why each deletion is stuck, and in repair mode finishes it. It never
+//! fences.
 //!
 //! What it holds in memory only saves requests. A successor reads all that it needs from the API.
 
@@ -64,7 +65,8 @@ pub struct Controller<'a, O> {
     watched: RefCell<follow::Watched>,
     /// When each Event was last posted, by its name.
     announced: RefCell<BTreeMap<String, Instant>>,
-    /// The objects that are being repaired, and the time until which each of the others is left alone. By UID.
+    /// The objects that are being repaired, and the time until which each of the others is left
+    /// alone. By UID.
     taken: RefCell<BTreeMap<String, Option<Instant>>>,
     brake: Brake,
 }
@@ -111,7 +113,8 @@ impl<'a, O: Operator> Controller<'a, O> {
             tracing::info!(identity = self.identity, "this controller leads");
             self.metrics.set_leader(true);
 
-            // The lease is polled first, and losing it drops all the work with every request that it has under way.
+            // The lease is polled first, and losing it drops all the work with every request that
+            // it has under way.
             select(
                 Box::pin(election.hold()),
                 Box::pin(join(self.follow(), self.work())),
@@ -171,7 +174,8 @@ impl<'a, O: Operator> Controller<'a, O> {
         }
     }
 
-    /// Forgets the objects that have been left alone for long enough. Returns whether there were any.
+    /// Forgets the objects that have been left alone for long enough. Returns whether there were
+    /// any.
     fn wake_rested(&self) -> bool {
         let mut taken = self.taken.borrow_mut();
         let before = taken.len();
@@ -201,7 +205,12 @@ impl<'a, O: Operator> Controller<'a, O> {
     async fn examine(&self, objects: &[(Resource, Reference)]) -> Result<Facts> {
         let facts = self.observe(objects, None).await?;
         let report = diagnose(&facts).report();
-        tracing::debug!(overdue = objects.len(), findings = report.findings.len(), gaps = ?facts.gaps, "examined the cluster");
+        tracing::debug!(
+            overdue = objects.len(),
+            findings = report.findings.len(),
+            gaps = ?facts.gaps,
+            "examined the cluster"
+        );
 
         self.metrics.show(&report);
         self.announce(&facts, &report).await;

@@ -1,4 +1,5 @@
-//! The controller's gate: the caps, and the ledger of repairs that they are counted from, in front of safety rule 10.
+//! The controller's gate: the caps, and the ledger of repairs that they are counted from, in front
+//! of safety rule 10.
 
 use std::collections::BTreeSet;
 
@@ -23,7 +24,8 @@ use crate::repair::Surveys;
 
 /// The period of the caps.
 const WINDOW: SignedDuration = SignedDuration::from_hours(1);
-/// By this long after its request has expired, a pod that was to be stopped shows it on its node, or never will.
+/// By this long after its request has expired, a pod that was to be stopped shows it on its node,
+/// or never will.
 const SEALING: SignedDuration = SignedDuration::from_mins(3);
 
 pub(super) struct Restraints<'a> {
@@ -32,7 +34,8 @@ pub(super) struct Restraints<'a> {
     identity: &'a str,
     caps: Caps,
     caution: Unattended<Surveys<'a>>,
-    /// Held from reading the ledger until writing it, so that two repairs on one node do not both restart a daemon.
+    /// Held from reading the ledger until writing it, so that two repairs on one node do not both
+    /// restart a daemon.
     ledger: Mutex<()>,
 }
 
@@ -77,7 +80,8 @@ impl<'a> Restraints<'a> {
         Ok(tally)
     }
 
-    /// The pods that this controller or the one before it has lately decided to stop while they ran.
+    /// The pods that this controller or the one before it has lately decided to stop while they
+    /// ran.
     fn stopping(&self, tally: &Tally) -> BTreeSet<String> {
         let now = self.cluster.api.now();
         let is_recent = |spec: &&RepairSpec| {

@@ -73,7 +73,8 @@ impl<A: Audience> Drain<'_, A> {
         Ok(report)
     }
 
-    /// Notes the pods that would get an extra replica. Returns why the others that need one would not.
+    /// Notes the pods that would get an extra replica. Returns why the others that need one would
+    /// not.
     async fn foresee_surges(
         &self,
         node: &str,

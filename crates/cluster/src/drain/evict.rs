@@ -137,7 +137,8 @@ impl<A: Audience> Drain<'_, A> {
                 let entry = ledger.advance(&pod.uid, self.on_its_way(), now);
                 if entry.is_some_and(|entry| entry.object.deletion.is_none()) {
                     self.complain(format!(
-                        "pod {name:?} is in terminating namespace {namespace:?}, which will delete it"
+                        "pod {name:?} is in terminating namespace {namespace:?}, which will \
+                         delete it"
                     ));
                 }
             }

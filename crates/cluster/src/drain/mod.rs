@@ -1,7 +1,8 @@
 //! Draining nodes.
 //!
-//! For each node two loops run side by side over one [`ledger::Ledger`]. One follows a watch and evicts. The other
-//! keeps the time: it diagnoses and repairs the pods that are overdue, and decides when to give up.
+//! For each node two loops run side by side over one [`ledger::Ledger`]. One follows a watch and
+//! evicts. The other keeps the time: it diagnoses and repairs the pods that are overdue, and
+//! decides when to give up.
 
 mod answer;
 mod check;
@@ -82,7 +83,8 @@ pub enum Event<'a> {
     Line(String),
     /// A line that kubectl prints on standard error, or one of this program's own.
     Complaint(String),
-    /// One of kubectl's lines that come again with every attempt, and whether it goes to standard error.
+    /// One of kubectl's lines that come again with every attempt, and whether it goes to standard
+    /// error.
     Attempt(String, bool),
     /// The findings on pods that are overdue.
     Findings(&'a Report),
@@ -206,7 +208,8 @@ impl<'a, A: Audience> Drain<'a, A> {
         }
     }
 
-    /// Drains the nodes. However it ends, and also if it is dropped half-way, [`Self::conclude`] has to follow.
+    /// Drains the nodes. However it ends, and also if it is dropped half-way, [`Self::conclude`]
+    /// has to follow.
     pub async fn run(&self) {
         self.adopt_surges().await;
         let Some(at_once) = self.options.max_unavailable else {
@@ -232,8 +235,8 @@ impl<'a, A: Audience> Drain<'a, A> {
             .await;
     }
 
-    /// Takes back the extra replicas, and the cordons that the user wants undone. Returns how each node ended, and what
-    /// could not be taken back.
+    /// Takes back the extra replicas, and the cordons that the user wants undone. Returns how each
+    /// node ended, and what could not be taken back.
     pub async fn conclude(self) -> (Vec<NodeOutcome>, Vec<String>) {
         let mut problems = self.end_surges().await;
         for node in &self.nodes {
@@ -286,7 +289,8 @@ impl<'a, A: Audience> Drain<'a, A> {
         self.audience.tell(Event::Complaint(line));
     }
 
-    /// Cordons a node, and returns whether it is cordoned. On one that still takes pods, each eviction could just bring the pod back.
+    /// Cordons a node, and returns whether it is cordoned. On one that still takes pods, each
+    /// eviction could just bring the pod back.
     async fn cordon(&self, node: &Reference) -> bool {
         let name = &node.name;
         // Its turn may come hours after the drain began.

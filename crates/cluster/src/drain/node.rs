@@ -124,7 +124,8 @@ impl<A: Audience> Drain<'_, A> {
             } else if pass == MOST_PASSES {
                 let pods = few(sorting.taken.iter().map(|pod| pod.id.path()));
                 return Err(Failure::Refused(vec![format!(
-                    "new pods keep arriving in spite of the cordon: {pods}; leave them out with --pod-selector"
+                    "new pods keep arriving in spite of the cordon: {pods}; leave them out with \
+                     --pod-selector"
                 )]));
             }
             ledger.borrow_mut().admit(sorting.taken, Instant::now());
@@ -261,10 +262,12 @@ fn timeouts(ledger: &Ledger, limit: std::time::Duration) -> Vec<String> {
         match entry.state {
             PodState::Failed => entry.refusal.clone(),
             PodState::Terminating => format!(
-                "error when waiting for pod {name:?} in namespace {namespace:?} to terminate: context deadline exceeded"
+                "error when waiting for pod {name:?} in namespace {namespace:?} to terminate: \
+                 context deadline exceeded"
             ),
             _ => format!(
-                "error when evicting pods/{name:?} -n {namespace:?}: global timeout reached: {limit}"
+                "error when evicting pods/{name:?} -n {namespace:?}: global timeout reached: \
+                 {limit}"
             ),
         }
     };

@@ -1,4 +1,5 @@
-//! The loop that keeps the time: it drives the engine for the pods that are overdue, and decides when to give up.
+//! The loop that keeps the time: it drives the engine for the pods that are overdue, and decides
+//! when to give up.
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
@@ -125,7 +126,8 @@ impl<A: Audience> Terminating<'_, A> {
         }
     }
 
-    /// Marks the pods that waiting will not help. With no diagnosis, something is still being tried.
+    /// Marks the pods that waiting will not help. With no diagnosis, something is still being
+    /// tried.
     fn note_hopeless(&self, diagnosis: Option<&Diagnosis<'_>>) {
         let mut ledger = self.ledger.borrow_mut();
         for entry in ledger
@@ -205,7 +207,8 @@ impl<A: Audience> Drain<'_, A> {
         if has_open { reason } else { None }
     }
 
-    /// Annotates the pods that this drain has deleted and left running. A plain delete leaves no mark on a pod, and without one an uncordon would leave it open to the controller.
+    /// Annotates the pods that this drain has deleted and left running. A plain delete leaves no
+    /// mark on a pod, and without one an uncordon would leave it open to the controller.
     async fn mark_as_drained(&self, withheld: &[(Treatment, Withheld)]) {
         if !self.options.deletes {
             return;

@@ -33,7 +33,8 @@ fn deployments() -> Resource {
 }
 
 impl<A: Audience> Drain<'_, A> {
-    /// Takes over what a drain that crashed has left, unless its node may still be in another drain's hands.
+    /// Takes over what a drain that crashed has left, unless its node may still be in another
+    /// drain's hands.
     pub(super) async fn adopt_surges(&self) {
         let api = &self.cluster.api;
         let query = Query {
@@ -197,14 +198,16 @@ impl<A: Audience> Drain<'_, A> {
             };
             if let Err(error) = ride_out(take_back).await {
                 problems.push(format!(
-                    "{id} still has an extra replica, which the next drain of this node takes back: {error}"
+                    "{id} still has an extra replica, which the next drain of this node takes \
+                     back: {error}"
                 ));
             }
         }
         problems
     }
 
-    /// Sets the record, the label and the replicas that `change` gives, in one write. Returns whether it gave any.
+    /// Sets the record, the label and the replicas that `change` gives, in one write. Returns
+    /// whether it gave any.
     async fn rescale(
         &self,
         id: &Reference,

@@ -19,10 +19,12 @@ use crate::error::{Error, Result};
 pub(crate) const NODE: &str = "unwedge.dev/node";
 /// The label of the reports that have a ghost in them.
 pub(crate) const HAS_GHOSTS: &str = "unwedge.dev/ghosts";
-/// The label of the repairs that no agent sees. The controller keeps one for each object that it takes on, to count.
+/// The label of the repairs that no agent sees. The controller keeps one for each object that it
+/// takes on, to count.
 pub(crate) const UNATTENDED: &str = "unwedge.dev/unattended";
 
-/// What an agent gets to show that it is alive, or to report on a pod that has only just become late.
+/// What an agent gets to show that it is alive, or to report on a pod that has only just become
+/// late.
 pub(crate) const PROMPT: Duration = Duration::from_secs(10);
 const EXPIRY: SignedDuration = SignedDuration::from_mins(2);
 
@@ -133,7 +135,12 @@ impl Api {
     ) -> Result<Reference> {
         let resource = RepairSpec::resource();
         let metadata = json!({"generateName": "repair-", "labels": {key: value}});
-        let object = json!({"apiVersion": resource.api_version(), "kind": resource.kind, "metadata": metadata, "spec": spec});
+        let object = json!({
+            "apiVersion": resource.api_version(),
+            "kind": resource.kind,
+            "metadata": metadata,
+            "spec": spec,
+        });
         Ok(Reference::from_json(
             "Repair",
             &self
@@ -157,8 +164,8 @@ impl Api {
         })
     }
 
-    /// Looks for a request's answer after every `pause`, until `until`. The request is removed once it has its answer,
-    /// or its patience has run out.
+    /// Looks for a request's answer after every `pause`, until `until`. The request is removed once
+    /// it has its answer, or its patience has run out.
     pub(crate) async fn await_answer(
         &self,
         pending: &Pending,

@@ -25,7 +25,8 @@ pub(crate) async fn authorities(api: &Api) -> Vec<Vec<u8>> {
     [api.roots.clone(), from_pem(clients.as_bytes())].concat()
 }
 
-/// Expiry is ignored: a certificate that has run out is a common reason for a silent node, and still says whose it was.
+/// Expiry is ignored: a certificate that has run out is a common reason for a silent node, and
+/// still says whose it was.
 pub(crate) fn read(pem: &str, authorities: &[Vec<u8>]) -> Option<Certificate> {
     let der = from_pem(pem.as_bytes()).into_iter().next()?;
     let (_, certificate) = X509Certificate::from_der(&der).ok()?;

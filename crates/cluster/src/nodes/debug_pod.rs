@@ -129,7 +129,8 @@ impl DebugPods {
     }
 }
 
-/// It mounts nothing of the node, which would hold other pods' mounts: the program goes there through process 1.
+/// It mounts nothing of the node, which would hold other pods' mounts: the program goes there
+/// through process 1.
 fn manifest(name: &str, node: &str, image: &str) -> Value {
     json!({
         "metadata": {"name": name, "labels": {LABEL: "true"}},
@@ -158,15 +159,16 @@ fn advise(error: &Error, namespace: &str) -> Error {
     // Loosening the policy of a namespace that is in use would open it for every pod in it.
     let advice = if text.contains("violates PodSecurity") {
         format!(
-            "Pod Security forbids privileged pods in namespace {namespace}; give --via-namespace {SPARE}, and delete that \
-             namespace afterwards: kubectl create namespace {SPARE} && \
+            "Pod Security forbids privileged pods in namespace {namespace}; give --via-namespace \
+             {SPARE}, and delete that namespace afterwards: kubectl create namespace {SPARE} && \
              kubectl label namespace {SPARE} pod-security.kubernetes.io/enforce=privileged"
         )
     } else if text.contains("security context constraint") {
         format!(
-            "no security context constraint allows a privileged pod in namespace {namespace}; log in as a user who may \
-             use one, or give --via-namespace {SPARE}, and delete that namespace afterwards: \
-             oc create namespace {SPARE} && oc adm policy add-scc-to-user privileged -z default -n {SPARE}"
+            "no security context constraint allows a privileged pod in namespace {namespace}; log \
+             in as a user who may use one, or give --via-namespace {SPARE}, and delete that \
+             namespace afterwards: oc create namespace {SPARE} && oc adm policy add-scc-to-user \
+             privileged -z default -n {SPARE}"
         )
     } else {
         format!("cannot create a pod in namespace {namespace}: {text}")
@@ -196,10 +198,9 @@ async fn wait_until_running(api: &Api, namespace: &str, name: &str) -> Result<()
                     state["terminated"]["message"].string()
                 )
             }
-            _ if Instant::now() > deadline => {
-                "a pod needs a working kubelet and runtime, so try --via 'ssh root@{node}'"
-                    .to_owned()
-            }
+            _ if Instant::now() > deadline => "a pod needs a working kubelet and runtime, so try \
+                                               --via 'ssh root@{node}'"
+                .to_owned(),
             _ => {
                 tokio::time::sleep(Duration::from_millis(250)).await;
                 continue;

@@ -1,4 +1,5 @@
-//! The open connections to nodes. Safety rule 3: no request but the first goes to a machine that is not identified.
+//! The open connections to nodes. Safety rule 3: no request but the first goes to a machine that is
+//! not identified.
 
 pub(crate) mod agents;
 mod certificate;
@@ -31,9 +32,11 @@ use crate::nodes::via::Via;
 
 /// What a request that only reads gets.
 pub(crate) const READ: Duration = Duration::from_secs(45);
-/// How long a node that could not be reached is left alone, so that it costs its deadline only once in a while.
+/// How long a node that could not be reached is left alone, so that it costs its deadline only once
+/// in a while.
 const COOLING: Duration = Duration::from_secs(120);
-/// How long a node is left alone that has been reached before, and whose way has probably only dropped for a moment.
+/// How long a node is left alone that has been reached before, and whose way has probably only
+/// dropped for a moment.
 const BRIEF_COOLING: Duration = Duration::from_secs(1);
 
 /// The way to the nodes.
@@ -294,9 +297,9 @@ impl Nodes {
                 .list(&Query::new(Resource::nodes(), None), same_boot)
                 .await
                 .unwrap_or_default();
-            let mut why =
-                "it has no kubelet certificate from this cluster, and no node has its boot id"
-                    .to_owned();
+            let mut why = "it has no kubelet certificate from this cluster, and no node has its \
+                           boot id"
+                .to_owned();
             for name in certified
                 .chain(listed)
                 .chain([machine.hostname.to_lowercase()])
@@ -319,7 +322,8 @@ impl Nodes {
                 }
             }
             Err(Error::Usage(format!(
-                "this machine was not shown to be a node of the cluster: {why}; run --local on the node, or use --via"
+                "this machine was not shown to be a node of the cluster: {why}; run --local on \
+                 the node, or use --via"
             )))
         };
         Ok(Some(self.local_name.get_or_try_init(find).await?))

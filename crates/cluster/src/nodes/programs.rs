@@ -44,7 +44,8 @@ impl Programs {
             .map(AsRef::as_ref);
         program.ok_or_else(|| {
             Error::Node(format!(
-                "it needs a node program for {machine}, and {have}; build unwedge-node for it and give --node-binary"
+                "it needs a node program for {machine}, and {have}; build unwedge-node for it and \
+                 give --node-binary"
             ))
         })
     }
@@ -63,8 +64,9 @@ fn architecture(program: &[u8]) -> Option<&'static str> {
     }
 }
 
-/// Saves what follows on standard input in the first folder that has room and allows programs, and runs it from there
-/// with its name already removed. It is one line, so that the shell has read all of it before the program comes.
+/// Saves what follows on standard input in the first folder that has room and allows programs, and
+/// runs it from there with its name already removed. It is one line, so that the shell has read all
+/// of it before the program comes.
 pub(super) fn loader(size: usize) -> String {
     let steps = [
         "umask 077",
@@ -72,13 +74,15 @@ pub(super) fn loader(size: usize) -> String {
         "do f=\"$d/.unwedge-node.$$\"",
         "if (set -C && echo >\"$f\") 2>/dev/null",
         &format!(
-            "then (chmod 700 \"$f\" && \"$f\" && head -c {size} /dev/zero >\"$f\") </dev/null 2>/dev/null && break"
+            "then (chmod 700 \"$f\" && \"$f\" && head -c {size} /dev/zero >\"$f\") </dev/null \
+             2>/dev/null && break"
         ),
         "rm -f \"$f\"",
         "fi",
         "f=",
         "done",
-        "[ -n \"$f\" ] || { echo 'no folder on it has room for a program and allows it to run' >&2; exit 2; }",
+        "[ -n \"$f\" ] || { echo 'no folder on it has room for a program and allows it to run' \
+         >&2; exit 2; }",
         "trap 'rm -f \"$f\"' EXIT HUP INT TERM PIPE",
         "echo unwedge-ready",
         &format!("head -c {size} >\"$f\""),

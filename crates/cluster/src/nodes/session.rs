@@ -159,7 +159,8 @@ impl Session {
                 unwedge_node_protocol: theirs,
                 version,
             }) => Err(Error::Node(format!(
-                "the node program {version} speaks protocol {theirs}, and this release speaks {PROTOCOL}; give --node-binary one of the same release"
+                "the node program {version} speaks protocol {theirs}, and this release speaks \
+                 {PROTOCOL}; give --node-binary one of the same release"
             ))),
             Err(_) => Err(Error::Node(
                 "the program that was sent is not unwedge-node; check --node-binary".to_owned(),
@@ -175,7 +176,8 @@ impl Session {
         self.has_spoken
     }
 
-    /// Has the node get on with these warrants. A node program of the first release waits out their grace periods.
+    /// Has the node get on with these warrants. A node program of the first release waits out their
+    /// grace periods.
     pub async fn advance(&mut self, site: Site, warrants: &[Warrant]) -> Result<Vec<Progress>> {
         let orders: Vec<Order> = warrants
             .iter()
@@ -206,7 +208,8 @@ impl Session {
             .map_err(|why| Error::Node(redact(&why)))
     }
 
-    /// Sends `bytes`, and returns the first line that starts with `marker`. Others are a login's greetings.
+    /// Sends `bytes`, and returns the first line that starts with `marker`. Others are a login's
+    /// greetings.
     async fn exchange(&mut self, bytes: &[u8], marker: &str, deadline: Duration) -> Result<String> {
         if std::mem::replace(&mut self.is_broken, true) {
             return Err(self.failure(&format!("the connection through {} was lost", self.way), ""));
@@ -265,7 +268,8 @@ impl Session {
         }
     }
 
-    /// Keeps a line of standard output that was not expected, such as a refusal to give a shell, for the error.
+    /// Keeps a line of standard output that was not expected, such as a refusal to give a shell,
+    /// for the error.
     fn overhear(&self, line: &[u8]) {
         let mut complaints = self
             .complaints

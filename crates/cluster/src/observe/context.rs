@@ -1,4 +1,5 @@
-//! What surrounds a stuck object: its node, its events, and the parts of the cluster that can refuse it.
+//! What surrounds a stuck object: its node, its events, and the parts of the cluster that can
+//! refuse it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -348,7 +349,8 @@ impl Reader<'_> {
         }
     }
 
-    /// Replaces each pod's runtime class by its handler. A class that cannot be read keeps its name, which counts as a runtime that cannot be seen into.
+    /// Replaces each pod's runtime class by its handler. A class that cannot be read keeps its
+    /// name, which counts as a runtime that cannot be seen into.
     async fn read_runtime_classes(&mut self) {
         let classes: BTreeSet<String> = self
             .facts

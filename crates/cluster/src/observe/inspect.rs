@@ -17,9 +17,11 @@ use crate::observe::Cluster;
 const SETTLE: Duration = Duration::from_secs(3);
 
 impl Cluster {
-    /// Looks at the `asked` pods on a node. With `is_wanted`, it also looks for the ghosts which that picks.
+    /// Looks at the `asked` pods on a node. With `is_wanted`, it also looks for the ghosts which
+    /// that picks.
     ///
-    /// A pod that starts or ends meanwhile must not pass for a ghost, so the order of the reads matters: the node's pods, then the API's, then the node again.
+    /// A pod that starts or ends meanwhile must not pass for a ghost, so the order of the reads
+    /// matters: the node's pods, then the API's, then the node again.
     pub(crate) async fn visit(
         &self,
         name: &str,
@@ -82,7 +84,8 @@ impl Cluster {
         })
     }
 
-    /// Inspects the pods, and keeps those of `suspects` that still have leftovers once the kubelet has had a moment.
+    /// Inspects the pods, and keeps those of `suspects` that still have leftovers once the kubelet
+    /// has had a moment.
     async fn inspect_settled(
         &self,
         node: &str,
@@ -105,7 +108,8 @@ impl Cluster {
         Ok(inspection)
     }
 
-    /// The suspects that the API has on no node. A kubelet that has been renamed has its pods under another name.
+    /// The suspects that the API has on no node. A kubelet that has been renamed has its pods under
+    /// another name.
     async fn confirm_ghosts(&self, suspects: Vec<Object>, view: &NodeView) -> Result<Vec<Object>> {
         let mut ghosts = Vec::new();
         for mut ghost in suspects {

@@ -24,7 +24,8 @@ use crate::nodes::{Access, Nodes};
 use crate::observe::scope::{Named, Namespaces, Scope, Selection};
 use unwedge_engine::together;
 
-/// What a page of a type that an aggregated API serves gets. Such an API may hang long before it is marked as down.
+/// What a page of a type that an aggregated API serves gets. Such an API may hang long before it is
+/// marked as down.
 const AGGREGATED_DEADLINE: Duration = Duration::from_secs(5);
 
 /// A cluster: its API server, and a way to its nodes.
@@ -91,7 +92,8 @@ impl Cluster {
         Self::new(self.api.clone(), self.nodes.access().cloned())
     }
 
-    /// Reads all that bears on the deletions in `scope`. Changes nothing, apart from the pods of `--via pod`.
+    /// Reads all that bears on the deletions in `scope`. Changes nothing, apart from the pods of
+    /// `--via pod`.
     pub async fn observe(&self, scope: &Scope) -> Result<Facts> {
         let Observation { facts, missing, .. } = self.read(scope, scope.labels.is_none()).await?;
         if missing.is_empty() {
@@ -127,7 +129,8 @@ impl Cluster {
             .await
     }
 
-    /// How many pods and namespaces are being deleted outside `namespace`, as far as the user may see.
+    /// How many pods and namespaces are being deleted outside `namespace`, as far as the user may
+    /// see.
     pub async fn deletions_outside(&self, namespace: &str) -> Vec<String> {
         let is_outside =
             |stub: &Stub| stub.is_deleted() && stub.namespace().unwrap_or(&stub.name) != namespace;
@@ -281,7 +284,8 @@ impl<'a> Reader<'a> {
         result.ok()
     }
 
-    /// Notes that something could not be read which may fail for long on its own, as an aggregated API or a kubelet does.
+    /// Notes that something could not be read which may fail for long on its own, as an aggregated
+    /// API or a kubelet does.
     pub fn gap(&mut self, what: impl std::fmt::Display, error: &Error) {
         if error.code() == Some(403) {
             self.forbidden.insert(what.to_string());
@@ -290,7 +294,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Safety rule 3: notes the types that a sweep could not list. Any of them may hold something that is stuck.
+    /// Safety rule 3: notes the types that a sweep could not list. Any of them may hold something
+    /// that is stuck.
     pub fn note_unlisted(&mut self, failed: Vec<(Resource, Error)>) {
         for (resource, error) in failed {
             self.facts.is_partial = true;
@@ -457,7 +462,8 @@ impl<'a> Reader<'a> {
                 .await;
             if retry.failed.len() < refused.len() {
                 self.facts.gap(format!(
-                    "not permitted to list every namespace, so only {own} was read; name another with -n"
+                    "not permitted to list every namespace, so only {own} was read; name another \
+                     with -n"
                 ));
             }
             sweep

@@ -17,7 +17,8 @@ use unwedge_engine::together;
 const FEW_NAMESPACES: usize = 3;
 
 impl Cluster {
-    /// All that is left in these namespaces. Their conditions can claim that nothing is, while pods remain.
+    /// All that is left in these namespaces. Their conditions can claim that nothing is, while pods
+    /// remain.
     pub(crate) async fn content(
         &self,
         catalogue: &Catalogue,
@@ -178,7 +179,10 @@ impl Reader<'_> {
         let attachments = Query::new(Resource::attachments(), None);
         match &object.detail {
             Detail::Volume { claim } => {
-                let is_of_it = |other: &Object| matches!(&other.detail, Detail::Attachment { volume, .. } if volume == name);
+                let is_of_it = |other: &Object| match &other.detail {
+                    Detail::Attachment { volume, .. } => volume == name,
+                    _ => false,
+                };
                 let mut found = self.add_listed(&attachments, is_of_it).await;
                 if let Some(claim) = claim {
                     let query = Query::new(Resource::claims(), claim.namespace.as_deref())
@@ -227,7 +231,8 @@ impl Reader<'_> {
         }
     }
 
-    /// Adds the namespaces, the claims and the owners that may be waiting, and identifies the pods' volumes.
+    /// Adds the namespaces, the claims and the owners that may be waiting, and identifies the pods'
+    /// volumes.
     pub async fn follow_waiters(&mut self) {
         let deleted = |object: &&Object| object.deletion.is_some();
         self.read_namespaces(|object| object.deletion.is_some())

@@ -12,7 +12,8 @@ use crate::observe::Cluster;
 /// kubectl's ways of choosing objects, and `--node`.
 #[derive(Debug, Clone)]
 pub struct Scope {
-    /// `TYPE/NAME...`, `TYPE/NAMESPACE/NAME...`, `TYPE NAME...`, `TYPE[,TYPE]`, or the names of pods.
+    /// `TYPE/NAME...`, `TYPE/NAMESPACE/NAME...`, `TYPE NAME...`, `TYPE[,TYPE]`, or the names of
+    /// pods.
     pub words: Vec<String>,
     /// Where to look.
     pub namespaces: Namespaces,
@@ -33,7 +34,8 @@ pub enum Namespaces {
     One(String),
     /// All of them.
     All,
-    /// All of them if that is permitted, or else the context's. A name is looked for in the context's.
+    /// All of them if that is permitted, or else the context's. A name is looked for in the
+    /// context's.
     Permitted,
 }
 

@@ -67,7 +67,8 @@ impl Reader<'_> {
             .buffer_unordered(PARALLEL_NODES)
             .collect()
             .await;
-        // Ghosts are part of a question about a node or about the whole cluster, and an extra in a narrower one.
+        // Ghosts are part of a question about a node or about the whole cluster, and an extra in a
+        // narrower one.
         let has_failed = |(_, result): &(String, Result<NodeReport>)| result.is_err();
         let is_about_nodes = self.scope.node.is_some() || self.scope.namespace().is_none();
         self.facts.is_partial |=

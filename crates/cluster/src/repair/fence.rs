@@ -76,7 +76,8 @@ impl Cluster {
                 .await
             {
                 Ok(_) => (Contact::Alive, String::new()),
-                // That includes a refusal, a machine that was not shown to be the node, and an earlier visit of this run.
+                // That includes a refusal, a machine that was not shown to be the node, and an
+                // earlier visit of this run.
                 Err(error) if self.nodes.has_answered(name) => (Contact::Alive, error.to_string()),
                 Err(Error::Link(contact, error)) => (contact, error),
                 Err(error) => (Contact::CannotTell, error.to_string()),
@@ -84,7 +85,8 @@ impl Cluster {
         ))
     }
 
-    /// Looks for every sign of life: the node's lease, its conditions, its agent, and the user's way to it.
+    /// Looks for every sign of life: the node's lease, its conditions, its agent, and the user's
+    /// way to it.
     pub(super) async fn check_silence(&self, name: &str) -> Result<Silent> {
         let (json, lease) = self.api.node(name).await;
         let json = json?;
@@ -104,8 +106,9 @@ impl Cluster {
 
         let refuse = |sign: SignOfLife| {
             let advice = if sign == SignOfLife::Inconclusive {
-                "only a time-out or \"no route to host\" from the node's own address counts as silence, and ssh needs \
-                 -o ConnectTimeout=10 to give one; mend --via, or leave it out if you know that the machine is off"
+                "only a time-out or \"no route to host\" from the node's own address counts as \
+                 silence, and ssh needs -o ConnectTimeout=10 to give one; mend --via, or leave it \
+                 out if you know that the machine is off"
             } else {
                 "switch the machine off first, or reach it with --via"
             };
@@ -156,8 +159,8 @@ impl Cluster {
     ///
     /// # Assumptions
     ///
-    /// The user knows that the machine is off. If it runs, Kubernetes starts its pods a second time and detaches their
-    /// volumes under them. See `gcTerminating` in
+    /// The user knows that the machine is off. If it runs, Kubernetes starts its pods a second time
+    /// and detaches their volumes under them. See `gcTerminating` in
     /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/controller/podgc/gc_controller.go>
     /// and `reconcile` in
     /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/controller/volume/attachdetach/reconciler/reconciler.go>.
@@ -181,7 +184,8 @@ impl Cluster {
             node: Some(fencing.node.clone()),
             cause: Cause::NodeUnreachable,
             text: format!(
-                "set the out-of-service taint, because the user declared the node off; to lift it: {undo}"
+                "set the out-of-service taint, because the user declared the node off; to lift \
+                 it: {undo}"
             ),
             evidence: error
                 .into_iter()
@@ -218,6 +222,10 @@ fn tainting(fenced: &Fenced, current: &Value) -> Call {
         None => json!({"op": "add", "path": "/spec/taints", "value": [taint()]}),
     };
     // A kubelet that has come back meanwhile has changed its conditions.
-    let unchanged = json!({"op": "test", "path": "/status/conditions", "value": current["status"]["conditions"]});
+    let unchanged = json!({
+        "op": "test",
+        "path": "/status/conditions",
+        "value": current["status"]["conditions"],
+    });
     Call::patch(&Resource::nodes(), fenced.node(), [unchanged, add])
 }

@@ -1,4 +1,5 @@
-//! The two ways in which the engine reaches a node: a session with the node program, or the node's agent.
+//! The two ways in which the engine reaches a node: a session with the node program, or the node's
+//! agent.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -143,10 +144,12 @@ impl NodeLink for Sessions<'_> {
     }
 }
 
-/// The agents, through `Repair` objects. Each finds its own kubelet and pods, and clears its own seals.
+/// The agents, through `Repair` objects. Each finds its own kubelet and pods, and clears its own
+/// seals.
 pub(super) struct Agents<'a> {
     api: &'a Api,
-    /// The requests that have not been answered yet, by the pod's UID. They outlast an outage of the API.
+    /// The requests that have not been answered yet, by the pod's UID. They outlast an outage of
+    /// the API.
     pending: RefCell<BTreeMap<String, Pending>>,
 }
 

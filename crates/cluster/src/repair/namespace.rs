@@ -14,7 +14,8 @@ use crate::error::{Error, Result};
 use crate::observe::Cluster;
 
 impl Cluster {
-    /// Removes one of a namespace's own finalizers, after a fresh look has shown every type to be empty in it.
+    /// Removes one of a namespace's own finalizers, after a fresh look has shown every type to be
+    /// empty in it.
     pub(crate) async fn finalize_namespace(
         &self,
         permit: Permit<'_>,

@@ -1,4 +1,5 @@
-//! `--local` with no API server. Nothing says that a pod is deleted, so the user does; it is stopped, never released.
+//! `--local` with no API server. Nothing says that a pod is deleted, so the user does; it is
+//! stopped, never released.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -89,7 +90,8 @@ impl Standalone {
                 .iter()
                 .map(|(_, pod)| format!("{} ({})", pod.id.path(), pod.id.uid)));
             return Err(Error::Usage(format!(
-                "several pods here have that name, and only the API could tell which is deleted: {pods}"
+                "several pods here have that name, and only the API could tell which is deleted: \
+                 {pods}"
             )));
         }
         let (site, mut object) = found.pop().ok_or_else(|| {
@@ -127,7 +129,8 @@ impl Standalone {
             ..Facts::default()
         };
         facts.gap(format!(
-            "the pod is taken to be deleted on your word alone, because the API was not read: {why}"
+            "the pod is taken to be deleted on your word alone, because the API was not read: \
+             {why}"
         ));
         Ok(Self {
             machine: ThisMachine {

@@ -1,5 +1,5 @@
-//! What an agent and its callers say to each other through the API. These are the contents of two custom resources,
-//! so fields may be added but not changed.
+//! What an agent and its callers say to each other through the API. These are the contents of two
+//! custom resources, so fields may be added but not changed.
 
 mod repair;
 mod report;

@@ -33,7 +33,8 @@ pub struct RepairSpec {
     pub expires: Timestamp,
 }
 
-/// Why an agent does not begin a repair. The checks on the pod itself are those of [`crate::safety::Doomed`].
+/// Why an agent does not begin a repair. The checks on the pod itself are those of
+/// [`crate::safety::Doomed`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum Declined {
     /// Its time has passed.
@@ -82,7 +83,8 @@ impl RepairSpec {
             .map(|request| request.step(&self.node, &self.holders))
     }
 
-    /// The daemons to restart and the actions on the pod, if an agent that has been given `allowed` may begin.
+    /// The daemons to restart and the actions on the pod, if an agent that has been given `allowed`
+    /// may begin.
     pub fn admit(
         &self,
         allowed: &[Allow],
@@ -145,7 +147,8 @@ pub fn allowed_holders(
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct RepairStatus {
-    /// The UID of the `Repair` that this answers. The API server chose it, so no answer can be older than the request.
+    /// The UID of the `Repair` that this answers. The API server chose it, so no answer can be
+    /// older than the request.
     pub request: String,
     /// What was done, and why not more.
     #[serde(flatten)]

@@ -44,7 +44,8 @@ impl NodeReport {
         Resource::v1(GROUP, "nodereports", "NodeReport")
     }
 
-    /// The part that a diagnosis turns on. A busy workload's processes and a log's counts change all the time.
+    /// The part that a diagnosis turns on. A busy workload's processes and a log's counts change
+    /// all the time.
     pub fn gist(&self) -> String {
         let NodeView {
             kubelet_running,
@@ -92,8 +93,9 @@ impl NodeReport {
     }
 }
 
-/// Shortens the lists of processes, which a pod that leaks them would make too large for the API to store. What a
-/// diagnosis turns on stays: one process of each container, and before the rest those that sleep or were joined.
+/// Shortens the lists of processes, which a pod that leaks them would make too large for the API to
+/// store. What a diagnosis turns on stays: one process of each container, and before the rest those
+/// that sleep or were joined.
 pub fn abridge(view: &mut NodeView) {
     let share = MOST_PROCESSES / view.pods.len().max(1);
     for pod in view.pods.values_mut() {

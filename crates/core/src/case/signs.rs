@@ -29,7 +29,8 @@ impl<'a> Case<'a> {
 
     /// The signs that are linked to the object by an id, and are not older than its deletion.
     fn current_signs(&self) -> impl Iterator<Item = &'a Message> + use<'a> {
-        // A force delete moves the deletion's start, so then there is no telling what came before it.
+        // A force delete moves the deletion's start, so then there is no telling what came before
+        // it.
         let graceful = self
             .object
             .deletion
@@ -82,7 +83,8 @@ impl<'a> Case<'a> {
         )
     }
 
-    /// A verdict that rests on a sign of `cause`, but only if the node was not read. A visit would have shown such a cause itself, and is trusted over a log.
+    /// A verdict that rests on a sign of `cause`, but only if the node was not read. A visit would
+    /// have shown such a cause itself, and is trusted over a log.
     pub fn verdict_without_visit(
         &self,
         cause: Cause,

@@ -7,20 +7,26 @@ use crate::remedy::{NAMESPACE_PATIENCE_SECONDS, OptIn, SharedStep, Step};
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "An aggregated API does not answer",
-        what: "A namespace goes only when every API has confirmed that it holds nothing in it. One API whose backend is \
-               gone, most often the metrics server, therefore holds every namespace that is being deleted.",
-        signs: "The condition `NamespaceDeletionDiscoveryFailure`, `unable to retrieve the complete list of server \
-                APIs`, and an APIService that is not available.",
-        fix: "Bring the backend back. If it was uninstalled, `--allow remove-apiservice=NAME` saves the APIService and \
-              deletes it.",
-        forcing: "Finalizing the namespace strands whatever is left in it, and the next namespace sticks too.",
+        what: "A namespace goes only when every API has confirmed that it holds nothing in it. \
+               One API whose backend is gone, most often the metrics server, therefore holds \
+               every namespace that is being deleted.",
+        signs: "The condition `NamespaceDeletionDiscoveryFailure`, `unable to retrieve the \
+                complete list of server APIs`, and an APIService that is not available.",
+        fix: "Bring the backend back. If it was uninstalled, `--allow remove-apiservice=NAME` \
+              saves the APIService and deletes it.",
+        forcing: "Finalizing the namespace strands whatever is left in it, and the next namespace \
+                  sticks too.",
     },
     signs: &[
         Sign::of("unable to retrieve the complete list of server APIs"),
         Sign::of("stale GroupVersion discovery"),
-        Sign::of("couldn't get resource list for").with("unable to handle the request|stale GroupVersion"),
+        Sign::of("couldn't get resource list for")
+            .with("unable to handle the request|stale GroupVersion"),
         Sign::of("Discovery failed for some groups"),
-        Sign::of("False (").with(r"\bv\d\w*\.\S+\s+\S+/\S+\s+False \((?:ServiceNotFound|MissingEndpoints|FailedDiscoveryCheck|EndpointsNotFound|ServicePortError)\)"),
+        Sign::of("False (").with(concat!(
+            r"\bv\d\w*\.\S+\s+\S+/\S+\s+False \((?:ServiceNotFound|MissingEndpoints",
+            r"|FailedDiscoveryCheck|EndpointsNotFound|ServicePortError)\)",
+        )),
     ],
     stages: &[Stage::Api],
     nature: Nature::IN_API.innermost(20).beside_others(),

@@ -88,7 +88,8 @@ fn from_kind(case: &Case<'_>) -> Vec<Cause> {
     }
 }
 
-/// The kubelet reports the last phase after the containers and the network have gone, and before the volumes.
+/// The kubelet reports the last phase after the containers and the network have gone, and before
+/// the volumes.
 fn from_status(case: &Case<'_>, pod: &Pod) -> Vec<Cause> {
     let object = case.object;
     // Neither a table nor `describe` shows a pod's finalizers.

@@ -5,10 +5,11 @@ use super::prelude::*;
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "A leftover process keeps the pod's cgroup busy",
-        what: "The containers have stopped, but something that the runtime does not know of, often a `runc init`, is \
-               still in the pod's cgroup, and a cgroup with a process in it cannot be removed.",
-        signs: "`Failed to delete cgroup paths` or `Failed to remove paths`, or `device or resource busy` for a path \
-                under `/sys/fs/cgroup`.",
+        what: "The containers have stopped, but something that the runtime does not know of, \
+               often a `runc init`, is still in the pod's cgroup, and a cgroup with a process in \
+               it cannot be removed.",
+        signs: "`Failed to delete cgroup paths` or `Failed to remove paths`, or `device or \
+                resource busy` for a path under `/sys/fs/cgroup`.",
         fix: "`fix` kills what is left in the cgroup, and the kubelet finishes.",
         forcing: "The process and the cgroup leak. Data is seldom at risk.",
     },

@@ -5,11 +5,13 @@ use super::prelude::*;
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "The pod's cgroup is frozen",
-        what: "Something froze the cgroup, often runc during an update, and never thawed it. Under cgroup v1 a frozen \
-               process does not even act on SIGKILL.",
-        signs: "`freezer.state` reads `FROZEN` or `FREEZING`, or `cgroup.freeze` reads 1. The processes show as `D`, \
-                waiting in `__refrigerator`. The kubelet says only `DeadlineExceeded`.",
-        fix: "`fix` thaws the cgroup and stops the pod, and the kubelet finishes. Upgrade runc if it recurs.",
+        what: "Something froze the cgroup, often runc during an update, and never thawed it. \
+               Under cgroup v1 a frozen process does not even act on SIGKILL.",
+        signs: "`freezer.state` reads `FROZEN` or `FREEZING`, or `cgroup.freeze` reads 1. The \
+                processes show as `D`, waiting in `__refrigerator`. The kubelet says only \
+                `DeadlineExceeded`.",
+        fix: "`fix` thaws the cgroup and stops the pod, and the kubelet finishes. Upgrade runc if \
+              it recurs.",
         forcing: "The processes keep their memory and locks, and carry on if anything thaws them.",
     },
     signs: &[
@@ -22,7 +24,8 @@ pub(super) const RULE: Rule = Rule {
     nature: Nature::IN_POD.innermost(50),
     judge,
     check: Check::OnNode(
-        "grep -rs --include=freezer.state --include=cgroup.freeze -e FROZEN -e FREEZING -e 1 /sys/fs/cgroup",
+        "grep -rs --include=freezer.state --include=cgroup.freeze -e FROZEN -e FREEZING -e 1 \
+         /sys/fs/cgroup",
     ),
 };
 

@@ -6,12 +6,15 @@ use crate::finalizers::FOREGROUND;
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "A foreground deletion waits for the garbage collector",
-        what: "The owner stays until its dependents have gone. A dependent that is itself stuck is reported with its own \
-               cause. Here none is: the garbage collector is not deleting them, something keeps recreating them, or it has \
-               not noticed that they are gone.",
-        signs: "The finalizer `foregroundDeletion`, with dependents that are not being deleted, or with none.",
-        fix: "Look in the controller manager's log: one API that cannot be listed can stall the collector. \
-              `--allow remove-finalizer=foregroundDeletion` turns the deletion into a background one.",
+        what: "The owner stays until its dependents have gone. A dependent that is itself stuck \
+               is reported with its own cause. Here none is: the garbage collector is not \
+               deleting them, something keeps recreating them, or it has not noticed that they \
+               are gone.",
+        signs: "The finalizer `foregroundDeletion`, with dependents that are not being deleted, \
+                or with none.",
+        fix: "Look in the controller manager's log: one API that cannot be listed can stall the \
+              collector. `--allow remove-finalizer=foregroundDeletion` turns the deletion into a \
+              background one.",
         forcing: "Little: a replacement may run beside the old dependents for a while.",
     },
     signs: &[],
@@ -19,7 +22,8 @@ pub(super) const RULE: Rule = Rule {
     nature: Nature::IN_API,
     judge,
     check: Check::Kubectl(
-        "kubectl logs -n kube-system -l component=kube-controller-manager --tail=2000 | grep -i garbage",
+        "kubectl logs -n kube-system -l component=kube-controller-manager --tail=2000 | grep -i \
+         garbage",
     ),
 };
 

@@ -5,21 +5,24 @@ use super::prelude::*;
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "The node's disk is full",
-        what: "The runtime records a container's exit on disk before it reports it. With no block or inode left, it \
-               never does.",
-        signs: "`no space left on device` for a directory of the runtime or the kubelet. Disk pressure and \
-                `FreeDiskSpaceFailed` alone do not show it.",
-        fix: "Free some space or inodes; `unwedge` never deletes data to do that. `fix` can stop, prove and release the \
-              pod meanwhile, if there is an inode left for its seal.",
+        what: "The runtime records a container's exit on disk before it reports it. With no block \
+               or inode left, it never does.",
+        signs: "`no space left on device` for a directory of the runtime or the kubelet. Disk \
+                pressure and `FreeDiskSpaceFailed` alone do not show it.",
+        fix: "Free some space or inodes; `unwedge` never deletes data to do that. `fix` can stop, \
+              prove and release the pod meanwhile, if there is an inode left for its seal.",
         forcing: "It frees nothing, and the container may still be running.",
     },
-    signs: &[Sign::of("no space left on device")
-        .with(r"(?:/var/|/run/|/data/|/mnt/)\S*(?:docker|containerd|containers|crio|kubelet|rancher|k0s|log/pods)")],
+    signs: &[Sign::of("no space left on device").with(concat!(
+        r"(?:/var/|/run/|/data/|/mnt/)\S*(?:docker|containerd|containers|crio|kubelet",
+        r"|rancher|k0s|log/pods)",
+    ))],
     stages: &[Stage::Node],
     nature: Nature::NODE_WIDE.innermost(30),
     judge,
     check: Check::OnNode(
-        "df -h /var/lib/kubelet /var/lib/container* /run; df -i /var/lib/kubelet /var/lib/container* /run",
+        "df -h /var/lib/kubelet /var/lib/container* /run; df -i /var/lib/kubelet \
+         /var/lib/container* /run",
     ),
 };
 

@@ -5,11 +5,12 @@ use super::prelude::*;
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "The kubelet cannot give the pod's devices back",
-        what: "The containers have stopped, but the driver of a dynamically allocated device is gone or fails, or the \
-               kubelet has lost track of the claim.",
-        signs: "`unprepare dynamic resources` or `NodeUnprepareResources` in errors that repeat in the kubelet's log.",
-        fix: "Bring the driver back on that node, and the kubelet finishes. `--allow leak-device` releases the pod \
-              without it.",
+        what: "The containers have stopped, but the driver of a dynamically allocated device is \
+               gone or fails, or the kubelet has lost track of the claim.",
+        signs: "`unprepare dynamic resources` or `NodeUnprepareResources` in errors that repeat \
+                in the kubelet's log.",
+        fix: "Bring the driver back on that node, and the kubelet finishes. `--allow leak-device` \
+              releases the pod without it.",
         forcing: "The device stays set up for the old pod while it is handed to a new one.",
     },
     signs: &[

@@ -5,13 +5,15 @@ use super::prelude::*;
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "The drain refuses to start",
-        what: "Some pod on the node has an `emptyDir`, has no controller, or belongs to a DaemonSet, and the flag that \
-               accepts this was not given. Nothing is evicted, and the node stays cordoned.",
-        signs: "An error straight after the cordon, which names a flag: `(use --force to override)`. The line \
-                `ignoring DaemonSet-managed Pods` is only a warning.",
-        fix: "Look at the pods that the error lists, then drain again with the flag. `unwedge drain --check` lists them \
-              without cordoning.",
-        forcing: "The data in an `emptyDir` is lost, and nothing recreates a pod that has no controller.",
+        what: "Some pod on the node has an `emptyDir`, has no controller, or belongs to a \
+               DaemonSet, and the flag that accepts this was not given. Nothing is evicted, and \
+               the node stays cordoned.",
+        signs: "An error straight after the cordon, which names a flag: `(use --force to \
+                override)`. The line `ignoring DaemonSet-managed Pods` is only a warning.",
+        fix: "Look at the pods that the error lists, then drain again with the flag. `unwedge \
+              drain --check` lists them without cordoning.",
+        forcing: "The data in an `emptyDir` is lost, and nothing recreates a pod that has no \
+                  controller.",
     },
     signs: &[
         Sign::of(" to override)").with(r"use --(?:force|delete-(?:local|emptydir)-data) "),

@@ -5,12 +5,13 @@ use super::prelude::*;
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "The eviction is refused because the namespace is being deleted",
-        what: "To the API server an eviction creates something, and a namespace that is being deleted accepts nothing \
-               new. The namespace's own deletion removes the pod, so the drain fails only if that is stuck too.",
-        signs: "An eviction that ends in `unable to create new content in namespace`. From a controller that is \
-                creating pods, the same words are harmless.",
-        fix: "`unwedge drain` follows such a pod instead of evicting it. `unwedge fix namespace/NAME` finishes whatever \
-              holds the namespace.",
+        what: "To the API server an eviction creates something, and a namespace that is being \
+               deleted accepts nothing new. The namespace's own deletion removes the pod, so the \
+               drain fails only if that is stuck too.",
+        signs: "An eviction that ends in `unable to create new content in namespace`. From a \
+                controller that is creating pods, the same words are harmless.",
+        fix: "`unwedge drain` follows such a pod instead of evicting it. `unwedge fix \
+              namespace/NAME` finishes whatever holds the namespace.",
         forcing: "Finalizing the namespace leaves its pods running where nothing shows them.",
     },
     signs: &[Sign::of("unable to create new content in namespace").with(r"(?i)evict")],

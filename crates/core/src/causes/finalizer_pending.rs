@@ -11,15 +11,17 @@ use crate::safety::Inert;
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "A finalizer waits for its controller",
-        what: "A finalizer keeps an object until its controller has cleaned up and removed it. That controller has been \
-               uninstalled, is failing, or has lost track of the object.",
-        signs: "A `deletionTimestamp` with entries left in `metadata.finalizers`. On a pod, `deletionGracePeriodSeconds: 0` \
-                means that the kubelet has finished, or that somebody forced it.",
-        fix: "Bring the controller back and let it finish. If it is gone for good, do its clean-up yourself, then \
-              `--allow remove-finalizer=NAME` saves the object and removes that one finalizer. It is never removed from a \
-              pod that may still run, nor from a namespace that still has content.",
-        forcing: "A force delete changes nothing, because it does not skip finalizers. Removing one skips its clean-up, \
-                  which can leak a disk, a load balancer or a DNS record.",
+        what: "A finalizer keeps an object until its controller has cleaned up and removed it. \
+               That controller has been uninstalled, is failing, or has lost track of the object.",
+        signs: "A `deletionTimestamp` with entries left in `metadata.finalizers`. On a pod, \
+                `deletionGracePeriodSeconds: 0` means that the kubelet has finished, or that \
+                somebody forced it.",
+        fix: "Bring the controller back and let it finish. If it is gone for good, do its \
+              clean-up yourself, then `--allow remove-finalizer=NAME` saves the object and \
+              removes that one finalizer. It is never removed from a pod that may still run, nor \
+              from a namespace that still has content.",
+        forcing: "A force delete changes nothing, because it does not skip finalizers. Removing \
+                  one skips its clean-up, which can leak a disk, a load balancer or a DNS record.",
     },
     signs: &[
         Sign::of("has finalizers remaining"),
@@ -161,7 +163,8 @@ pub(super) fn controller_manager(case: &Case<'_>) -> Option<Evidence> {
     ))
 }
 
-/// A finalizer that waits for other objects is offered for removal only once those were looked for and not found.
+/// A finalizer that waits for other objects is offered for removal only once those were looked for
+/// and not found.
 fn remedy(case: &Case<'_>, finalizer: &Finalizer) -> Remedy {
     let object = case.object;
     let has_looked = !case.facts.is_from_files && !case.facts.is_partial;
@@ -183,7 +186,8 @@ fn remedy(case: &Case<'_>, finalizer: &Finalizer) -> Remedy {
     }
 }
 
-/// Removing a pod's last finalizer releases it, so unless its kubelet saw it end, that takes a proof or a fence.
+/// Removing a pod's last finalizer releases it, so unless its kubelet saw it end, that takes a
+/// proof or a fence.
 pub(super) fn removal(case: &Case<'_>, finalizer: &Finalizer) -> Remedy {
     let step = Step::RemoveFinalizer(finalizer.name.clone());
     let purpose = format!("if its controller is gone for good, save the object and {step}");

@@ -8,13 +8,13 @@ use crate::remedy::Step;
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "The pod's object is gone, but the pod is still on its node",
-        what: "Somebody forced the deletion while the node could not finish it. The workload may be running beside its \
-               replacement, and kubectl shows nothing of it.",
-        signs: "Processes or mounts under a pod UID that the API does not know. Only the node shows them: run \
-                `unwedge why --node NAME` or `unwedge why -A` with a way to the nodes. Static pods and the pods of \
-                another cluster are never ghosts.",
-        fix: "`fix` stops the pod, with its stop signal and a grace period, and unmounts its volumes. Whatever kept it \
-              from ending may still be wrong with the node.",
+        what: "Somebody forced the deletion while the node could not finish it. The workload may \
+               be running beside its replacement, and kubectl shows nothing of it.",
+        signs: "Processes or mounts under a pod UID that the API does not know. Only the node \
+                shows them: run `unwedge why --node NAME` or `unwedge why -A` with a way to the \
+                nodes. Static pods and the pods of another cluster are never ghosts.",
+        fix: "`fix` stops the pod, with its stop signal and a grace period, and unmounts its \
+              volumes. Whatever kept it from ending may still be wrong with the node.",
         forcing: "This is what forcing leaves behind.",
     },
     signs: &[],

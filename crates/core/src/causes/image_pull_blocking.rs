@@ -6,20 +6,25 @@ use crate::facts::{Container, Deletion, Message, Pod, State};
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "The kubelet is still pulling the pod's image",
-        what: "The kubelet looks at a pod's deletion only between two steps of starting it, and a deletion does not \
-               cancel a pull. Pulls usually take turns, so the one that hangs may be another pod's.",
-        signs: "A `Pulling` event with no `Pulled` or `Failed` after it, a container that is waiting, and no error \
-                anywhere. `ImagePullBackOff` is weak evidence: it may hide a new attempt that hangs.",
-        fix: "`fix` stops, proves and releases the pod, which then cannot start when the pull returns. The node's other \
-              pulls stay blocked until the registry answers or the kubelet restarts; `--allow restart-kubelet` ends both.",
-        forcing: "If the pull returns, the container may start for a moment although its pod is gone.",
+        what: "The kubelet looks at a pod's deletion only between two steps of starting it, and a \
+               deletion does not cancel a pull. Pulls usually take turns, so the one that hangs \
+               may be another pod's.",
+        signs: "A `Pulling` event with no `Pulled` or `Failed` after it, a container that is \
+                waiting, and no error anywhere. `ImagePullBackOff` is weak evidence: it may hide \
+                a new attempt that hangs.",
+        fix: "`fix` stops, proves and releases the pod, which then cannot start when the pull \
+              returns. The node's other pulls stay blocked until the registry answers or the \
+              kubelet restarts; `--allow restart-kubelet` ends both.",
+        forcing: "If the pull returns, the container may start for a moment although its pod is \
+                  gone.",
     },
     signs: &[],
     stages: &[Stage::Node],
     nature: Nature::IN_POD.passing(),
     judge,
     check: Check::OnNode(
-        "crictl pods --name {name}; journalctl -u containerd -u crio | grep -i 'pull.*image' | tail",
+        "crictl pods --name {name}; journalctl -u containerd -u crio | grep -i 'pull.*image' | \
+         tail",
     ),
 };
 
@@ -86,7 +91,8 @@ fn open_pull<'a>(case: &Case<'a>, pod: &Pod) -> Option<&'a Message> {
     })
 }
 
-/// Events expire within hours. A sandbox that is up with its container missing then tells the same story.
+/// Events expire within hours. A sandbox that is up with its container missing then tells the same
+/// story.
 fn empty_sandbox(case: &Case<'_>, pod: &Pod) -> Option<Evidence> {
     let mut listed = case.pod_view()?.containers.seen();
     let sandbox = listed.find(|listed| listed.name.is_none() && listed.running)?;

@@ -5,10 +5,12 @@ use super::prelude::*;
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "The node is up, but its kubelet is not running",
-        what: "Nothing stops the pod or confirms that it has ended. Its containers run on, unless the machine has rebooted.",
-        signs: "From the API it looks like `node-unreachable`. Only the node itself shows the difference.",
-        fix: "Start the kubelet; `--allow restart-kubelet` does. Otherwise `fix` stops the pod, unmounts its volumes, \
-              proves that it is dead and releases it.",
+        what: "Nothing stops the pod or confirms that it has ended. Its containers run on, unless \
+               the machine has rebooted.",
+        signs: "From the API it looks like `node-unreachable`. Only the node itself shows the \
+                difference.",
+        fix: "Start the kubelet; `--allow restart-kubelet` does. Otherwise `fix` stops the pod, \
+              unmounts its volumes, proves that it is dead and releases it.",
         forcing: "The workload keeps running beside its replacement.",
     },
     signs: &[

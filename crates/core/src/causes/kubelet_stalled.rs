@@ -5,12 +5,14 @@ use super::prelude::*;
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "The kubelet has stalled on the pod",
-        what: "The node and the runtime work and nothing is in the way, but the kubelet's own bookkeeping never reaches \
-               the last step. Several releases have had such bugs.",
+        what: "The node and the runtime work and nothing is in the way, but the kubelet's own \
+               bookkeeping never reaches the last step. Several releases have had such bugs.",
         signs: "Found by ruling the other causes out, which takes a look at the node.",
-        fix: "`fix` gives the kubelet 10 more seconds, then stops, proves and releases the pod. A restart of the kubelet \
-              also ends it: `--allow restart-kubelet`. Upgrade if it recurs.",
-        forcing: "This is where it does the least harm, once the node shows no process and no mount.",
+        fix: "`fix` gives the kubelet 10 more seconds, then stops, proves and releases the pod. A \
+              restart of the kubelet also ends it: `--allow restart-kubelet`. Upgrade if it \
+              recurs.",
+        forcing: "This is where it does the least harm, once the node shows no process and no \
+                  mount.",
     },
     signs: &[],
     stages: &[Stage::Node],

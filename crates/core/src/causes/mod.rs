@@ -74,7 +74,8 @@ macro_rules! causes {
     };
 }
 
-// What no repair can get past comes first, then what hides everything below it, then the steps of termination in order.
+// What no repair can get past comes first, then what hides everything below it, then the steps of
+// termination in order.
 causes! {
     eviction_refused EvictionRefusedNamespaceTerminating "eviction-refused-namespace-terminating",
     drain_precheck_refused DrainPrecheckRefused "drain-precheck-refused",
@@ -165,7 +166,8 @@ impl Cause {
         self.rule().nature.place == Place::Node
     }
 
-    /// Whether it lies in removing what is left of a container, so that the container's stop does not end it.
+    /// Whether it lies in removing what is left of a container, so that the container's stop does
+    /// not end it.
     pub fn follows_stop(self) -> bool {
         self.rule().nature.follows_stop
     }
@@ -183,7 +185,8 @@ impl Cause {
         }
         let mut verdict = (rule.judge)(case)?;
 
-        // Whatever the cause, a holder stands in the way of the release, and has to be dealt with first.
+        // Whatever the cause, a holder stands in the way of the release, and has to be dealt with
+        // first.
         if let Some(release) = verdict
             .remedies
             .iter()

@@ -9,13 +9,16 @@ use crate::facts::{Facts, HostMount, Object, Pod, Propagation, Reference};
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "A leaked mount keeps the pod's directory busy",
-        what: "Another pod, often a log collector, mounts the kubelet's or the runtime's directory. With `Bidirectional` \
-               propagation, a mount that it makes appears inside this pod's directory. With no propagation it keeps \
-               copies of this pod's mounts, which block their removal before Linux 3.18.",
-        signs: "`device or resource busy` from removing a volume, a root filesystem or a network namespace file. There is \
-                usually no event. `why --hazards` lists the pods that keep such copies.",
-        fix: "`fix` unmounts the leaked mount, inside the holder's mount namespace if need be, and the holder runs on. \
-              Give the holder `mountPropagation: HostToContainer`, and on RHEL 7 set `fs.may_detach_mounts=1`.",
+        what: "Another pod, often a log collector, mounts the kubelet's or the runtime's \
+               directory. With `Bidirectional` propagation, a mount that it makes appears inside \
+               this pod's directory. With no propagation it keeps copies of this pod's mounts, \
+               which block their removal before Linux 3.18.",
+        signs: "`device or resource busy` from removing a volume, a root filesystem or a network \
+                namespace file. There is usually no event. `why --hazards` lists the pods that \
+                keep such copies.",
+        fix: "`fix` unmounts the leaked mount, inside the holder's mount namespace if need be, \
+              and the holder runs on. Give the holder `mountPropagation: HostToContainer`, and on \
+              RHEL 7 set `fs.may_detach_mounts=1`.",
         forcing: "The directory and the mount stay, and a block device under them may not detach.",
     },
     signs: &[
@@ -145,7 +148,8 @@ fn hazards(facts: &Facts) -> Vec<(Reference, Verdict)> {
     let hazard = |(object, pod): (&Object, &Pod)| {
         let path = &pod.unpropagated_mount()?.path;
         let summary = format!(
-            "Pods mount the node's {path} without HostToContainer propagation, and so keep other pods' mounts alive."
+            "Pods mount the node's {path} without HostToContainer propagation, and so keep other \
+             pods' mounts alive."
         );
         let owner = object.controller().map(|owner| {
             quote(&format!("{}/{}", owner.kind.to_lowercase(), owner.name)).into_owned()

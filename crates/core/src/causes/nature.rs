@@ -21,7 +21,8 @@ pub(super) type Hazards = fn(&Facts) -> Vec<(Reference, Verdict)>;
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Nature {
     pub place: Place,
-    /// Errors wrap each other, so a message may hold the signs of several causes. The lowest rank wins.
+    /// Errors wrap each other, so a message may hold the signs of several causes. The lowest rank
+    /// wins.
     pub sign_rank: u8,
     /// Whether it is an obstacle of its own, beside whatever else holds the object.
     pub stands_beside_others: bool,

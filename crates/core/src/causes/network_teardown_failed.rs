@@ -5,12 +5,14 @@ use super::prelude::*;
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "The network plugin cannot take the pod's network down",
-        what: "The containers have stopped, but the sandbox cannot until the CNI plugin has given its address back. The \
-               plugin's daemon is down, its credentials have expired, or it was uninstalled and left its configuration.",
-        signs: "`failed to destroy network for sandbox`, `failed (delete)`, `failed to teardown pod`. The words \
-                `failed (add)` are about starting a pod.",
-        fix: "Mend the plugin on that node, and the kubelet finishes. `--allow leak-address` releases the pod without \
-              waiting; its address stays taken until the plugin works again.",
+        what: "The containers have stopped, but the sandbox cannot until the CNI plugin has given \
+               its address back. The plugin's daemon is down, its credentials have expired, or it \
+               was uninstalled and left its configuration.",
+        signs: "`failed to destroy network for sandbox`, `failed (delete)`, `failed to teardown \
+                pod`. The words `failed (add)` are about starting a pod.",
+        fix: "Mend the plugin on that node, and the kubelet finishes. `--allow leak-address` \
+              releases the pod without waiting; its address stays taken until the plugin works \
+              again.",
         forcing: "The address and the interface leak, and new pods on the node probably fail too.",
     },
     signs: &[

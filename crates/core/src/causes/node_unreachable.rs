@@ -7,14 +7,18 @@ use crate::remedy::{Consent, Step};
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "The node has stopped reporting",
-        what: "Only a pod's kubelet may confirm that it has ended, and this one is silent. The machine may be off, or \
-               cut off and still running every pod. The API cannot tell which, so it waits.",
-        signs: "The node's lease has run out, its conditions are `Unknown`, and none of its pods has a kill error. \
-                Before Kubernetes 1.27 they display as `Unknown`. `Ready=False` means that the kubelet is alive.",
-        fix: "If `--via` reaches the node by another way, `fix` stops the pod, proves that it is dead and releases it. \
-              If you know that the machine is off, say so with `--fenced NODE`, which sets the out-of-service taint. A \
-              silent node is never assumed to be dead.",
-        forcing: "If the node is only cut off, two instances run, and both may write to one volume.",
+        what: "Only a pod's kubelet may confirm that it has ended, and this one is silent. The \
+               machine may be off, or cut off and still running every pod. The API cannot tell \
+               which, so it waits.",
+        signs: "The node's lease has run out, its conditions are `Unknown`, and none of its pods \
+                has a kill error. Before Kubernetes 1.27 they display as `Unknown`. `Ready=False` \
+                means that the kubelet is alive.",
+        fix: "If `--via` reaches the node by another way, `fix` stops the pod, proves that it is \
+              dead and releases it. If you know that the machine is off, say so with `--fenced \
+              NODE`, which sets the out-of-service taint. A silent node is never assumed to be \
+              dead.",
+        forcing: "If the node is only cut off, two instances run, and both may write to one \
+                  volume.",
     },
     signs: &[
         Sign::of("Kubelet stopped posting node status"),

@@ -7,15 +7,17 @@ use crate::facts::{Budget, Facts, Reference};
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "A disruption budget allows no eviction",
-        what: "Evicting the pod would leave its budget with too few healthy pods: there is only one replica, its \
-               siblings are not ready, or an operator holds the budget shut on purpose. The pod is running, not terminating.",
-        signs: "`Cannot evict pod as it would violate the pod's disruption budget`, again and again, on a node that is \
-                being drained. A few such refusals followed by `evicted` are normal. `why --hazards` lists the budgets \
-                that can never allow an eviction.",
-        fix: "Add a replica or mend the unready ones; `unwedge drain --surge` adds one to a Deployment for the length of \
-              the drain. Change a budget that an operator owns through that operator.",
-        forcing: "Deleting the pod causes the outage that the budget is there to prevent, and may take the last copy of \
-                  some data or break a quorum.",
+        what: "Evicting the pod would leave its budget with too few healthy pods: there is only \
+               one replica, its siblings are not ready, or an operator holds the budget shut on \
+               purpose. The pod is running, not terminating.",
+        signs: "`Cannot evict pod as it would violate the pod's disruption budget`, again and \
+                again, on a node that is being drained. A few such refusals followed by `evicted` \
+                are normal. `why --hazards` lists the budgets that can never allow an eviction.",
+        fix: "Add a replica or mend the unready ones; `unwedge drain --surge` adds one to a \
+              Deployment for the length of the drain. Change a budget that an operator owns \
+              through that operator.",
+        forcing: "Deleting the pod causes the outage that the budget is there to prevent, and may \
+                  take the last copy of some data or break a quorum.",
     },
     signs: &[
         // Python, YAML and HTML each escape the apostrophe in their own way.

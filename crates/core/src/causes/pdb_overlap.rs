@@ -6,11 +6,13 @@ use crate::eviction::{self, Refusal};
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "Several disruption budgets cover the pod",
-        what: "The eviction API handles one budget for each pod. With two or more it refuses, whatever they allow, so \
-               neither waiting nor scaling helps.",
+        what: "The eviction API handles one budget for each pod. With two or more it refuses, \
+               whatever they allow, so neither waiting nor scaling helps.",
         signs: "`This pod has more than one PodDisruptionBudget`, with HTTP status 500.",
-        fix: "Delete all but one of the budgets, or change their selectors so that they share no pod.",
-        forcing: "Deleting the pod ignores all its budgets, and the next drain fails in the same way.",
+        fix: "Delete all but one of the budgets, or change their selectors so that they share no \
+              pod.",
+        forcing: "Deleting the pod ignores all its budgets, and the next drain fails in the same \
+                  way.",
     },
     signs: &[
         Sign::of("more than one PodDisruptionBudget"),
@@ -34,7 +36,8 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     let verdict = case.verdict(
         Proven,
         format!(
-            "The disruption budgets {names} overlap, so a pod that they share can never be evicted."
+            "The disruption budgets {names} overlap, so a pod that they share can never be \
+             evicted."
         ),
     );
     Some(verdict.evidence(

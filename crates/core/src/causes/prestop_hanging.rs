@@ -7,13 +7,15 @@ use crate::text::age;
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "A preStop hook does not return",
-        what: "The container gets its stop signal only when its hook has returned or the grace period has run out, and a \
-               grace period can be days long. This is the one cause that is reported inside the grace period, once the \
-               hook has run for longer than `--overdue`.",
-        signs: "A running container with a preStop hook, the hook's process on the node, and in the end `PreStop hook not \
-                completed in grace period`. `FailedPreStopHook` means that the hook has ended.",
-        fix: "Give the hook what it waits for, or delete the pod again with a short grace period that is not 0. `fix` \
-              does not touch a pod that still has time.",
+        what: "The container gets its stop signal only when its hook has returned or the grace \
+               period has run out, and a grace period can be days long. This is the one cause \
+               that is reported inside the grace period, once the hook has run for longer than \
+               `--overdue`.",
+        signs: "A running container with a preStop hook, the hook's process on the node, and in \
+                the end `PreStop hook not completed in grace period`. `FailedPreStopHook` means \
+                that the hook has ended.",
+        fix: "Give the hook what it waits for, or delete the pod again with a short grace period \
+              that is not 0. `fix` does not touch a pod that still has time.",
         forcing: "It skips the hand-over or the flush that the hook is there for.",
     },
     signs: &[

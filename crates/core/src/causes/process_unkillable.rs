@@ -5,13 +5,17 @@ use super::prelude::*;
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "A process waits in the kernel and cannot be killed",
-        what: "The process is in an uninterruptible sleep, nearly always for I/O on a filesystem or block device that \
-               has stopped answering. SIGKILL takes effect only when that I/O returns.",
-        signs: "State `D` in `ps` with SIGKILL pending, `blocked for more than 120 seconds` from the kernel, and only \
-                `DeadlineExceeded` from the kubelet. A frozen cgroup also shows as `D`.",
-        fix: "Bring back the storage that it waits for, or abort its I/O; failing that, reboot the node. The kubelet \
-              then finishes by itself. `fix` never releases the pod while the process exists, whatever is allowed.",
-        forcing: "The process keeps its locks, and its old write may land after the replacement has started.",
+        what: "The process is in an uninterruptible sleep, nearly always for I/O on a filesystem \
+               or block device that has stopped answering. SIGKILL takes effect only when that \
+               I/O returns.",
+        signs: "State `D` in `ps` with SIGKILL pending, `blocked for more than 120 seconds` from \
+                the kernel, and only `DeadlineExceeded` from the kubelet. A frozen cgroup also \
+                shows as `D`.",
+        fix: "Bring back the storage that it waits for, or abort its I/O; failing that, reboot \
+              the node. The kubelet then finishes by itself. `fix` never releases the pod while \
+              the process exists, whatever is allowed.",
+        forcing: "The process keeps its locks, and its old write may land after the replacement \
+                  has started.",
     },
     signs: &[
         Sign::of("blocked in uninterruptible sleep"),
@@ -57,7 +61,8 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     )
 }
 
-/// The processes that have been killed and sleep on. In a frozen cgroup they only wait for the thaw.
+/// The processes that have been killed and sleep on. In a frozen cgroup they only wait for the
+/// thaw.
 pub(super) fn sleepers(case: &Case<'_>) -> Vec<Evidence> {
     if !case.frozen().is_empty() {
         return Vec::new();

@@ -7,12 +7,15 @@ use crate::finalizers::{CLAIM_PROTECTION, VOLUME_PROTECTION};
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "The storage is still in use",
-        what: "A claim is kept while any scheduled pod names it, even one that has completed. A volume is kept while a \
-               claim is bound to it. This is protection at work, not a fault.",
-        signs: "The finalizer `kubernetes.io/pvc-protection` with a pod under `Used By`, or `kubernetes.io/pv-protection` \
-                on a bound volume. If that pod is itself stuck, its cause is reported instead.",
-        fix: "Delete the pod, or the Job or StatefulSet behind it. `fix` does not, because nobody has asked for that pod \
-              to go, and it will not remove the protection while the pod exists.",
+        what: "A claim is kept while any scheduled pod names it, even one that has completed. A \
+               volume is kept while a claim is bound to it. This is protection at work, not a \
+               fault.",
+        signs: "The finalizer `kubernetes.io/pvc-protection` with a pod under `Used By`, or \
+                `kubernetes.io/pv-protection` on a bound volume. If that pod is itself stuck, its \
+                cause is reported instead.",
+        fix: "Delete the pod, or the Job or StatefulSet behind it. `fix` does not, because nobody \
+              has asked for that pod to go, and it will not remove the protection while the pod \
+              exists.",
         forcing: "The volume can be deleted under a running writer.",
     },
     signs: &[],

@@ -5,20 +5,24 @@ use super::prelude::*;
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "A file in the container's writable layer cannot be deleted",
-        what: "The workload, or a security agent, made a file immutable, and not even root can remove such a file.",
-        signs: "`failed to remove root filesystem`, ending in `operation not permitted` for one file. `lsattr` shows `i` \
-                for it.",
-        fix: "Run `chattr -i` on that file, and find out what set the flag. `fix` can stop, prove and release the pod \
-              meanwhile.",
+        what: "The workload, or a security agent, made a file immutable, and not even root can \
+               remove such a file.",
+        signs: "`failed to remove root filesystem`, ending in `operation not permitted` for one \
+                file. `lsattr` shows `i` for it.",
+        fix: "Run `chattr -i` on that file, and find out what set the flag. `fix` can stop, prove \
+              and release the pod meanwhile.",
         forcing: "The layer's disk space leaks.",
     },
-    signs: &[Sign::of("operation not permitted")
-        .with(r"remove root filesystem|(?:remove|unlinkat) \S*/(?:overlay2?|snapshots)/\S+: operation not permitted")],
+    signs: &[Sign::of("operation not permitted").with(concat!(
+        r"remove root filesystem",
+        r"|(?:remove|unlinkat) \S*/(?:overlay2?|snapshots)/\S+: operation not permitted",
+    ))],
     stages: &[Stage::Node],
     nature: Nature::IN_POD.innermost(110).after_stop(),
     judge,
     check: Check::OnNode(
-        "journalctl -u kubelet -u containerd -u crio -u docker | grep 'operation not permitted' | tail",
+        "journalctl -u kubelet -u containerd -u crio -u docker | grep 'operation not permitted' | \
+         tail",
     ),
 };
 

@@ -9,30 +9,43 @@ use crate::text::short_id;
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "The runtime has lost track of a container",
-        what: "One layer of the runtime lists the container as running, and the layer below it does not know it. Every \
-               attempt to stop it fails, whether or not its processes still exist.",
-        signs: "A kill or a stop that keeps ending in `container not found`, `does not exist` or `no such process`; \
-                newer runtimes say only `DeadlineExceeded`. `not found` from a status call just after a removal is normal.",
-        fix: "`fix` stops the processes itself, which usually lets the kubelet finish, and otherwise proves and releases \
-              the pod. A restart of the runtime makes it read its state anew.",
+        what: "One layer of the runtime lists the container as running, and the layer below it \
+               does not know it. Every attempt to stop it fails, whether or not its processes \
+               still exist.",
+        signs: "A kill or a stop that keeps ending in `container not found`, `does not exist` or \
+                `no such process`; newer runtimes say only `DeadlineExceeded`. `not found` from a \
+                status call just after a removal is normal.",
+        fix: "`fix` stops the processes itself, which usually lets the kubelet finish, and \
+              otherwise proves and releases the pod. A restart of the runtime makes it read its \
+              state anew.",
         forcing: "The processes may still be running, and the runtime goes on retrying.",
     },
     signs: &[
         Sign::of("container not found").with(KILL),
-        Sign::of("does not exist").with(r"(?i)(?:fail\w* to|cannot|after) (?:kill|stop).*container.* does not exist"),
+        Sign::of("does not exist")
+            .with(r"(?i)(?:fail\w* to|cannot|after) (?:kill|stop).*container.* does not exist"),
         Sign::of("no such process").with(KILL),
         Sign::of("process already finished").with(KILL),
         Sign::of("task must be stopped before deletion"),
         Sign::of("container not running").with(KILL),
-        Sign::of("not found").with(r"(?i)(?:fail\w* to|cannot) (?:kill|stop).*(?:no running task found|task \S+ not found|process \S+ not found)"),
+        Sign::of("not found").with(concat!(
+            r"(?i)(?:fail\w* to|cannot) (?:kill|stop).*(?:no running task found",
+            r"|task \S+ not found|process \S+ not found)",
+        )),
     ],
     stages: &[Stage::Node],
     nature: Nature::IN_POD,
     judge,
-    check: Check::OnNode("crictl ps --label io.kubernetes.pod.name={name}; runc --root /run/containerd/runc/k8s.io list"),
+    check: Check::OnNode(
+        "crictl ps --label io.kubernetes.pod.name={name}; runc --root /run/containerd/runc/k8s.io \
+         list",
+    ),
 };
 
-const KILL: &str = r"(?i)(?:cannot|could not|fail\w* to|unable to) (?:kill|stop)|kill failed|KillContainerError|after kill";
+const KILL: &str = concat!(
+    r"(?i)(?:cannot|could not|fail\w* to|unable to) (?:kill|stop)|kill failed",
+    r"|KillContainerError|after kill",
+);
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     let summary = format!(

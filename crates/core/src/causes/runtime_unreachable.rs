@@ -9,23 +9,26 @@ use crate::facts::{Message, NodeRecord};
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "The container runtime is down",
-        what: "Every call from the kubelet fails at once, so no pod on the node can be stopped. Containers do not \
-               depend on the daemon, and keep running.",
-        signs: "`code = Unavailable` with `connection refused` or `no such file or directory` on the runtime's own \
-                socket; `container runtime is down`; from dockerd, `grpc: the connection is unavailable`.",
-        fix: "Read the runtime's log, correct its configuration and start it; `--allow restart-runtime` does the last. \
-              Otherwise `fix` stops the pods without the runtime, unmounts their volumes, proves that they are dead and \
-              releases them.",
+        what: "Every call from the kubelet fails at once, so no pod on the node can be stopped. \
+               Containers do not depend on the daemon, and keep running.",
+        signs: "`code = Unavailable` with `connection refused` or `no such file or directory` on \
+                the runtime's own socket; `container runtime is down`; from dockerd, `grpc: the \
+                connection is unavailable`.",
+        fix: "Read the runtime's log, correct its configuration and start it; `--allow \
+              restart-runtime` does the last. Otherwise `fix` stops the pods without the runtime, \
+              unmounts their volumes, proves that they are dead and releases them.",
         forcing: "The containers keep running, and nothing shows them.",
     },
     signs: &[
         Sign::of("grpc: the connection is unavailable"),
         Sign::of("Cannot connect to the Docker daemon"),
         Sign::of("container runtime is down"),
-        Sign::of(".sock: connect: ").with(
-            r"(?:containerd|crio|dockershim|cri-dockerd|docker)\.sock: connect: (?:connection refused|no such file)",
-        ),
-        Sign::of("code = Unavailable").with(r"Kill(?:Container|PodSandbox)Error|Stop(?:Container|PodSandbox)"),
+        Sign::of(".sock: connect: ").with(concat!(
+            r"(?:containerd|crio|dockershim|cri-dockerd",
+            r"|docker)\.sock: connect: (?:connection refused|no such file)",
+        )),
+        Sign::of("code = Unavailable")
+            .with(r"Kill(?:Container|PodSandbox)Error|Stop(?:Container|PodSandbox)"),
     ],
     stages: &[Stage::Node],
     nature: Nature::NODE_WIDE,

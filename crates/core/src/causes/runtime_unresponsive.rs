@@ -7,12 +7,14 @@ use super::prelude::*;
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "The runtime or the pod's shim does not answer",
-        what: "The call to stop the container is accepted and never returns. Either the daemon hangs, which affects every \
-               pod, or the shim that looks after this one does.",
-        signs: "`DeadlineExceeded` or `Canceled` from `StopContainer` or `StopPodSandbox`, or `PLEG is not healthy`. A frozen cgroup, \
-                an unkillable process and a lost container give the same error, and only the node tells them apart.",
-        fix: "For a hung shim, `fix` stops the pod and then ends the shim, and the kubelet finishes. For a hung daemon \
-              it stops, proves and releases the pod, unless `--allow restart-runtime` is given.",
+        what: "The call to stop the container is accepted and never returns. Either the daemon \
+               hangs, which affects every pod, or the shim that looks after this one does.",
+        signs: "`DeadlineExceeded` or `Canceled` from `StopContainer` or `StopPodSandbox`, or \
+                `PLEG is not healthy`. A frozen cgroup, an unkillable process and a lost \
+                container give the same error, and only the node tells them apart.",
+        fix: "For a hung shim, `fix` stops the pod and then ends the shim, and the kubelet \
+              finishes. For a hung daemon it stops, proves and releases the pod, unless `--allow \
+              restart-runtime` is given.",
         forcing: "The workload may still be running, and its shim, mounts and address leak.",
     },
     signs: &[
@@ -33,7 +35,11 @@ pub(super) const RULE: Rule = Rule {
     ),
 };
 
-const STOP: &str = r"(?i)Kill(?:Container|PodSandbox)|Stop(?:Container|PodSandbox)|stopping the (?:container|pod)|(?:stop|kill) (?:container|sandbox)|error killing pod|termination failed";
+const STOP: &str = concat!(
+    r"(?i)Kill(?:Container|PodSandbox)|Stop(?:Container|PodSandbox)",
+    r"|stopping the (?:container|pod)|(?:stop|kill) (?:container|sandbox)",
+    r"|error killing pod|termination failed",
+);
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     let summary = format!(

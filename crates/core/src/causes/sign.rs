@@ -65,7 +65,8 @@ impl Cause {
         Self::signalled_with(text, &present)
     }
 
-    /// [`Self::signalled_by`], for a caller that has already found which of the [`Self::key_phrases`] are in `text`.
+    /// [`Self::signalled_by`], for a caller that has already found which of the
+    /// [`Self::key_phrases`] are in `text`.
     pub fn signalled_with(text: &str, present: &[&str]) -> Option<Self> {
         let mut signs = SIGNS
             .iter()

@@ -5,12 +5,13 @@ use super::prelude::*;
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "The runtime is not allowed to signal the container",
-        what: "The container's AppArmor profile accepts signals from unconfined processes, and the runtime is confined: \
-               it came as a snap, or the distribution gave runc a profile. Every pod on such a node is affected.",
-        signs: "`unable to signal init: permission denied`, and audit records with `apparmor=\"DENIED\" \
-                operation=\"signal\"`.",
-        fix: "`fix` sends the signals itself, and the kubelet finishes. To end the cause, upgrade the runtime, or \
-              correct its profile and reload it.",
+        what: "The container's AppArmor profile accepts signals from unconfined processes, and \
+               the runtime is confined: it came as a snap, or the distribution gave runc a \
+               profile. Every pod on such a node is affected.",
+        signs: "`unable to signal init: permission denied`, and audit records with \
+                `apparmor=\"DENIED\" operation=\"signal\"`.",
+        fix: "`fix` sends the signals itself, and the kubelet finishes. To end the cause, upgrade \
+              the runtime, or correct its profile and reload it.",
         forcing: "The workload is certain to keep running.",
     },
     signs: &[

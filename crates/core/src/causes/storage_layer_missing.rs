@@ -5,11 +5,14 @@ use super::prelude::*;
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "The runtime has lost the container's layer or image",
-        what: "The runtime has a record of the container but not the storage that it names, so inspecting or removing it \
-               fails. Beside `device or resource busy` on the same node, this is an effect of `mount-leaked`.",
-        signs: "`devmapper: Unknown device`, `no such image` while inspecting a container, or `layer not known` while \
-                removing one. The same words while creating one are not about a deletion.",
-        fix: "`fix` stops, proves and releases the pod. Pull the image again, or remove the broken record with `crictl rm`.",
+        what: "The runtime has a record of the container but not the storage that it names, so \
+               inspecting or removing it fails. Beside `device or resource busy` on the same \
+               node, this is an effect of `mount-leaked`.",
+        signs: "`devmapper: Unknown device`, `no such image` while inspecting a container, or \
+                `layer not known` while removing one. The same words while creating one are not \
+                about a deletion.",
+        fix: "`fix` stops, proves and releases the pod. Pull the image again, or remove the \
+              broken record with `crictl rm`.",
         forcing: "Little, if the container has stopped. The broken record stays.",
     },
     signs: &[

@@ -6,10 +6,12 @@ use crate::facts::Detail;
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "The deletion is overdue, and no rule explains it",
-        what: "Either something that would explain it could not be read, or this is a cause that `unwedge` does not know.",
+        what: "Either something that would explain it could not be read, or this is a cause that \
+               `unwedge` does not know.",
         signs: "The report's `gaps` say what could not be read.",
-        fix: "Close the gaps and ask again. `fix` does nothing about a cause that it cannot name. If there are no gaps, \
-              save the facts with `unwedge collect` and report them as a bug.",
+        fix: "Close the gaps and ask again. `fix` does nothing about a cause that it cannot name. \
+              If there are no gaps, save the facts with `unwedge collect` and report them as a \
+              bug.",
         forcing: "Not known, so assume that the workload keeps running.",
     },
     signs: &[],

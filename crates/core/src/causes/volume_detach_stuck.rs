@@ -6,13 +6,14 @@ use crate::facts::{Detail, Object};
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "A volume is still attached to the node",
-        what: "The pods have gone, but the CSI driver has not detached the volume, and the deletion of its attachment, \
-               its PersistentVolume or its machine waits for that.",
-        signs: "A VolumeAttachment that is being deleted, often with `status.detachError`, or a controller that keeps \
-                `Waiting for node volumes to be detached`.",
-        fix: "Mend the CSI controller, or detach the disk at the provider. Once you have, `--allow remove-finalizer=NAME` \
-              removes the attachment.",
-        forcing: "Kubernetes forgets a disk that is still attached. Detaching one that is still mounted can corrupt it.",
+        what: "The pods have gone, but the CSI driver has not detached the volume, and the \
+               deletion of its attachment, its PersistentVolume or its machine waits for that.",
+        signs: "A VolumeAttachment that is being deleted, often with `status.detachError`, or a \
+                controller that keeps `Waiting for node volumes to be detached`.",
+        fix: "Mend the CSI controller, or detach the disk at the provider. Once you have, \
+              `--allow remove-finalizer=NAME` removes the attachment.",
+        forcing: "Kubernetes forgets a disk that is still attached. Detaching one that is still \
+                  mounted can corrupt it.",
     },
     signs: &[
         Sign::of("volumes to be detached"),

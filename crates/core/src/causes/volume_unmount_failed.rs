@@ -9,15 +9,17 @@ use crate::facts::Pod;
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "A volume cannot be unmounted",
-        what: "The containers have stopped, but a process on the node has something open in a volume, its CSI driver is \
-               not on the node, or its server has gone.",
-        signs: "`UnmountVolume.TearDown failed` or `error cleaning subPath mounts` in the kubelet's log, with the pod's UID \
-                and not its name. There is no event, and the pod may display as `Error` or `Completed`.",
-        fix: "`fix` detaches a busy memory volume. A persistent volume is never detached lazily: its holder has to let \
-              go, or be ended with `--allow stop-holder`. With the driver missing, `fix` unmounts, proves and releases. \
-              Never remove a pod's directory recursively while something is mounted in it: that deletes the volume's data.",
-        forcing: "The volume stays mounted and attached, so the replacement fails with `Multi-Attach`, or writes beside \
-                  the holder.",
+        what: "The containers have stopped, but a process on the node has something open in a \
+               volume, its CSI driver is not on the node, or its server has gone.",
+        signs: "`UnmountVolume.TearDown failed` or `error cleaning subPath mounts` in the \
+                kubelet's log, with the pod's UID and not its name. There is no event, and the \
+                pod may display as `Error` or `Completed`.",
+        fix: "`fix` detaches a busy memory volume. A persistent volume is never detached lazily: \
+              its holder has to let go, or be ended with `--allow stop-holder`. With the driver \
+              missing, `fix` unmounts, proves and releases. Never remove a pod's directory \
+              recursively while something is mounted in it: that deletes the volume's data.",
+        forcing: "The volume stays mounted and attached, so the replacement fails with \
+                  `Multi-Attach`, or writes beside the holder.",
     },
     signs: &[
         Sign::of("UnmountVolume.TearDown failed"),
@@ -123,7 +125,8 @@ fn still_mounted(case: &Case<'_>, mounts: &[&Mount], summary: String) -> Verdict
         .mounts()
         .filter(|mount| mount.foreign.is_some() && is_held(mount));
 
-    // The kubelet's next attempt can be two minutes away, and with the obstacle gone it would succeed.
+    // The kubelet's next attempt can be two minutes away, and with the obstacle gone it would
+    // succeed.
     case.verdict(Likely, summary)
         .evidence(mounts.iter().map(mounted))
         .evidence(copies.map(|mount| open_in(case, mount, "its copy, ")))

@@ -7,14 +7,17 @@ use crate::remedy::{NAMESPACE_PATIENCE_SECONDS, OptIn, SharedStep, Step};
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "A webhook refuses the deletion",
-        what: "The kubelet's last delete, and the update that removes a finalizer, pass through admission like any other \
-               request. A webhook that fails closed and has lost its backend refuses them all. A dead conversion webhook \
-               keeps custom resources from being listed, and so from being deleted.",
-        signs: "`failed calling webhook`, `denied the request` or `conversion webhook for`, in the kubelet's log or a \
-                namespace's conditions. `why --hazards` lists the webhooks that fail closed and have no backend.",
-        fix: "Bring the backend back. If it is gone for good, `--allow remove-webhook=NAME` saves the configuration and \
-              takes the webhook out of it, which turns its policy off for the whole cluster. A conversion webhook has to \
-              be brought back until its objects have gone.",
+        what: "The kubelet's last delete, and the update that removes a finalizer, pass through \
+               admission like any other request. A webhook that fails closed and has lost its \
+               backend refuses them all. A dead conversion webhook keeps custom resources from \
+               being listed, and so from being deleted.",
+        signs: "`failed calling webhook`, `denied the request` or `conversion webhook for`, in \
+                the kubelet's log or a namespace's conditions. `why --hazards` lists the webhooks \
+                that fail closed and have no backend.",
+        fix: "Bring the backend back. If it is gone for good, `--allow remove-webhook=NAME` saves \
+              the configuration and takes the webhook out of it, which turns its policy off for \
+              the whole cluster. A conversion webhook has to be brought back until its objects \
+              have gone.",
         forcing: "A force delete goes through the same webhook, and fails too.",
     },
     signs: &[
@@ -39,7 +42,8 @@ const KUBELET_RETRY_SECONDS: u64 = 30;
 fn judge(case: &Case<'_>) -> Option<Verdict> {
     let named = named_in_error(case);
     let Some(webhook) = named.or_else(|| dead_in_the_way(case)) else {
-        // On a node that was read, an error that names no webhook of today's is one that has passed.
+        // On a node that was read, an error that names no webhook of today's is one that has
+        // passed.
         let summary = "A webhook fails or refuses a request that the deletion needs.";
         let verdict = case.verdict_without_visit(Cause::WebhookBlocking, summary)?;
         return Some(Verdict {

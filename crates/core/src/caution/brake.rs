@@ -20,8 +20,8 @@ pub struct NodeCount {
 }
 
 impl NodeCount {
-    /// The count for one Node. That is none if it is still joining, or if somebody has declared it off and so knows
-    /// what is wrong with it.
+    /// The count for one Node. That is none if it is still joining, or if somebody has declared it
+    /// off and so knows what is wrong with it.
     pub fn of(node: &Value) -> Self {
         let record = NodeRecord::from_json(node);
         let created = node["metadata"]["creationTimestamp"].time();
@@ -120,7 +120,11 @@ mod tests {
     #[test]
     fn a_node_that_joins_or_is_declared_off_has_not_failed() {
         let count = |ready: &str, since: &str, taint: &str| {
-            let condition = json!({"type": "Ready", "status": ready, "lastTransitionTime": format!("2026-01-01T{since}Z")});
+            let condition = json!({
+                "type": "Ready",
+                "status": ready,
+                "lastTransitionTime": format!("2026-01-01T{since}Z"),
+            });
             let count = NodeCount::of(&json!({
                 "metadata": {"creationTimestamp": "2026-01-01T00:00:00Z"},
                 "spec": {"taints": [{"key": taint}]},

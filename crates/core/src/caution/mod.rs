@@ -1,8 +1,9 @@
 //! Safety rule 10: what keeps a repair that nobody watches from making things worse.
 //!
-//! A pod that is stuck on a sick node may still be serving. Stopping it is safe for its data, and can still cost a
-//! database its quorum. [`Brake`] stops all repairs when many nodes have failed, [`stakes`] picks out the pods that
-//! may be serving, and [`Survey::rule_on`] decides on each treatment.
+//! A pod that is stuck on a sick node may still be serving. Stopping it is safe for its data, and
+//! can still cost a database its quorum. [`Brake`] stops all repairs when many nodes have failed,
+//! [`stakes`] picks out the pods that may be serving, and [`Survey::rule_on`] decides on each
+//! treatment.
 
 mod brake;
 mod stakes;

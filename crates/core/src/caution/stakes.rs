@@ -63,7 +63,8 @@ fn may_run(object: &Object, facts: &Facts) -> bool {
     })
 }
 
-/// Whether a repair has sealed this pod already. Leaving it half done would be worse than finishing it.
+/// Whether a repair has sealed this pod already. Leaving it half done would be worse than finishing
+/// it.
 pub fn is_begun(object: &Object, facts: &Facts) -> bool {
     node_view(object, facts)
         .and_then(|node| node.pods.get(&object.id.uid))
@@ -108,7 +109,8 @@ pub(super) fn is_displaced(object: &Object, facts: &Facts) -> bool {
         return false;
     }
 
-    // `drain --disable-eviction` leaves no mark on a pod, so on a node that is drained any deletion counts.
+    // `drain --disable-eviction` leaves no mark on a pod, so on a node that is drained any deletion
+    // counts.
     let record = object
         .node()
         .and_then(|name| facts.nodes.get(name)?.record.as_ref());
@@ -126,7 +128,8 @@ fn is_sealed(view: &PodView) -> bool {
     view.log_blocked.known() == Some(&true)
 }
 
-/// Whether each of its containers was ready when last reported, and has a process now. A sidecar alone serves nobody.
+/// Whether each of its containers was ready when last reported, and has a process now. A sidecar
+/// alone serves nobody.
 fn is_whole(pod: &Pod, view: &PodView) -> bool {
     let runs = |container: &Container| {
         let is_its =
@@ -144,7 +147,8 @@ fn is_whole(pod: &Pod, view: &PodView) -> bool {
     has_workload(view) && lasting.all(runs)
 }
 
-/// Whether it has a process that has not been killed, other than those that the runtime runs for it.
+/// Whether it has a process that has not been killed, other than those that the runtime runs for
+/// it.
 fn has_workload(view: &PodView) -> bool {
     let is_runtimes = |process: &Process| {
         let mut sandboxes = view

@@ -92,7 +92,8 @@ impl Survey {
         self.replica_sets.insert(uid, replicas);
     }
 
-    /// Notes a pod that is at stake or is being stopped, with each of its claims and that claim's volume.
+    /// Notes a pod that is at stake or is being stopped, with each of its claims and that claim's
+    /// volume.
     pub fn add_mover(&mut self, mut pod: Placement, volumes: &[(Value, Value)]) {
         for (claim, volume) in volumes {
             pod.use_volume(volume);
@@ -109,7 +110,8 @@ impl Survey {
         self.movers.insert(pod.id.uid.clone(), pod);
     }
 
-    /// The deleted pods that share a budget with `object`. Only their nodes can say whether they still run.
+    /// The deleted pods that share a budget with `object`. Only their nodes can say whether they
+    /// still run.
     pub fn deleted_peers<'a>(&'a self, object: &'a Object) -> impl Iterator<Item = &'a Placement> {
         let members = self
             .budgets
@@ -124,7 +126,8 @@ impl Survey {
         self.serving.insert(uid.to_owned());
     }
 
-    /// Notes a pod that an earlier decision has cleared. It serves no more, and its replacement will need a place.
+    /// Notes a pod that an earlier decision has cleared. It serves no more, and its replacement
+    /// will need a place.
     pub fn count_as_stopping(&mut self, uid: &str) {
         self.serving.remove(uid);
         if let Some(pod) = self.movers.get(uid) {
@@ -133,7 +136,8 @@ impl Survey {
         }
     }
 
-    /// Decides whether a treatment may run, given its [`stakes`]. Later decisions count the pods that it has cleared.
+    /// Decides whether a treatment may run, given its [`stakes`]. Later decisions count the pods
+    /// that it has cleared.
     pub fn rule_on(&mut self, treatment: &Treatment, facts: &Facts) -> Result<(), Withheld> {
         let own = &treatment.object;
         // A node that a restart has healed takes its pods back, unless it is being drained.
@@ -204,7 +208,8 @@ impl Survey {
         })
     }
 
-    /// A budget's own count leaves out every pod that is deleted or on a failed node, also those that serve on.
+    /// A budget's own count leaves out every pod that is deleted or on a failed node, also those
+    /// that serve on.
     fn check_budgets(&self, object: &Object) -> Result<(), Withheld> {
         for budget in self.budgets.iter().filter(|budget| budget.covers(object)) {
             if budget.is_stale || budget.has_failed_sync {
@@ -228,10 +233,12 @@ impl Survey {
         Ok(())
     }
 
-    /// What a pod's replacement waits for. Fails if one is wanted, and stopping the pod would not bring it.
+    /// What a pod's replacement waits for. Fails if one is wanted, and stopping the pod would not
+    /// bring it.
     fn replacement(&self, object: &Object, pod: &Placement) -> Result<Replacement, Withheld> {
         let Some(owner) = object.controller() else {
-            // No drain takes such a pod without `--force`, which is somebody's word that it may be lost.
+            // No drain takes such a pod without `--force`, which is somebody's word that it may be
+            // lost.
             let reason = object.pod().and_then(|pod| pod.disruption.as_deref());
             let is_drained = reason.is_none_or(|reason| [EVICTED, DRAINED].contains(&reason));
             return if is_drained {
@@ -284,7 +291,8 @@ impl Survey {
         }
     }
 
-    /// A ReplicaSet makes the replacement as soon as the deletion begins, so what became of it can be seen.
+    /// A ReplicaSet makes the replacement as soon as the deletion begins, so what became of it can
+    /// be seen.
     fn replacement_by_replica_set(
         &self,
         owner: &Owner,

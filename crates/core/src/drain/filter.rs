@@ -46,7 +46,8 @@ impl Object {
 }
 
 impl Filters {
-    /// Decides what a drain does with each pod. `orphans` holds the UIDs of the pods whose DaemonSet no longer exists.
+    /// Decides what a drain does with each pod. `orphans` holds the UIDs of the pods whose
+    /// DaemonSet no longer exists.
     pub fn sort(
         self,
         pods: impl IntoIterator<Item = Object>,
@@ -121,7 +122,8 @@ impl Filters {
 impl Sorting {
     /// One line for each reason to refuse.
     pub fn errors(&self) -> Vec<String> {
-        // kubectl 1.34 says this twice for one of the reasons. A script that expects it once finds that too.
+        // kubectl 1.34 says this twice for one of the reasons. A script that expects it once finds
+        // that too.
         let lead = |reason: &str| {
             "cannot delete ".repeat(if reason.contains("no controller") {
                 2

@@ -1,4 +1,5 @@
-//! `drain --check`. A dry run asks about each eviction alone, and so misses a budget that runs out half-way.
+//! `drain --check`. A dry run asks about each eviction alone, and so misses a budget that runs out
+//! half-way.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -74,7 +75,8 @@ impl Forecast {
         let extra = usize::from(pods.iter().any(is_surged));
         let allowed = usize::try_from(budget.allowed).unwrap_or(0) + extra;
 
-        // Each pod that nothing replaces uses up a disruption for good, and the others need one to take turns with.
+        // Each pod that nothing replaces uses up a disruption for good, and the others need one to
+        // take turns with.
         let lost = pods.iter().filter(|pod| !self.is_replaced(pod)).count();
         let needed = lost + usize::from(lost < pods.len());
 

@@ -1,4 +1,5 @@
-//! `drain --surge`: when a Deployment may get an extra replica, and the record by which it is put back.
+//! `drain --surge`: when a Deployment may get an extra replica, and the record by which it is put
+//! back.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -16,7 +17,8 @@ const GITOPS_MARKS: [&str; 7] = [
     "kapp.k14s.io",
 ];
 
-/// An extra replica. It is stored on the Deployment by the same write that adds it, so that no crash can part the two.
+/// An extra replica. It is stored on the Deployment by the same write that adds it, so that no
+/// crash can part the two.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Surge {
     /// The version of this record.
@@ -57,7 +59,8 @@ impl Surge {
     pub const KEY: &str = "unwedge.dev/surge";
     const VERSION: u32 = 1;
 
-    /// Decides on an extra replica. `autoscalers` are those of the namespace, and `claims` the pod's.
+    /// Decides on an extra replica. `autoscalers` are those of the namespace, and `claims` the
+    /// pod's.
     pub fn check(
         deployment: &Value,
         autoscalers: &[Value],
@@ -136,7 +139,11 @@ mod tests {
 
     #[test]
     fn a_record_of_version_1_opens() {
-        let deployment = json!({"metadata": {"annotations": {"unwedge.dev/surge": r#"{"version":1,"replicas":3,"node":"a"}"#}}});
+        let deployment = json!({
+            "metadata": {
+                "annotations": {"unwedge.dev/surge": r#"{"version":1,"replicas":3,"node":"a"}"#},
+            },
+        });
         assert_eq!(
             Surge::recorded(&deployment),
             Some(Surge {

@@ -18,7 +18,8 @@ pub struct Message {
     pub reason: Option<String>,
     /// What was said.
     pub text: String,
-    /// The cause that it is a sign of. It was read from the whole text, of which `text` may be an excerpt.
+    /// The cause that it is a sign of. It was read from the whole text, of which `text` may be an
+    /// excerpt.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sign: Option<Cause>,
     /// When it was first said.
@@ -58,7 +59,8 @@ impl Message {
         }
     }
 
-    /// An event, if it says something about a deletion. Those of probes and hooks hold commands, and never do.
+    /// An event, if it says something about a deletion. Those of probes and hooks hold commands,
+    /// and never do.
     pub fn from_event(event: &Value) -> Option<Self> {
         let reason = event["reason"].string();
         let text = event["message"].string();

@@ -1,7 +1,8 @@
-//! Everything that was read, as plain data. A bundle stores exactly this, so fields may be added but not changed.
+//! Everything that was read, as plain data. A bundle stores exactly this, so fields may be added
+//! but not changed.
 //!
-//! The `from_json` functions pick from Kubernetes objects only what the rules need. That is how environments, commands
-//! and Secret data stay out of every output.
+//! The `from_json` functions pick from Kubernetes objects only what the rules need. That is how
+//! environments, commands and Secret data stay out of every output.
 
 mod json;
 mod message;
@@ -43,21 +44,26 @@ pub struct Facts {
     pub dead_apis: Vec<DeadApi>,
     /// The disruption budgets.
     pub budgets: Vec<Budget>,
-    /// The workloads whose names suggest that they own a pending finalizer. `None` if none could be listed.
+    /// The workloads whose names suggest that they own a pending finalizer. `None` if none could be
+    /// listed.
     pub controllers: Option<Vec<Controller>>,
     /// The controller manager's leader lease.
     pub controller_manager: Option<Lease>,
     /// What could not be read.
     pub gaps: Vec<String>,
-    /// Whether a part of what was asked about could not be read, so that finding nothing is no all-clear.
+    /// Whether a part of what was asked about could not be read, so that finding nothing is no
+    /// all-clear.
     pub is_partial: bool,
-    /// Whether names or labels chose the objects, so that others beside them may be stuck in the same way.
+    /// Whether names or labels chose the objects, so that others beside them may be stuck in the
+    /// same way.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_narrowed: bool,
-    /// Whether these are from logs and pasted output, which show only what somebody thought to include.
+    /// Whether these are from logs and pasted output, which show only what somebody thought to
+    /// include.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_from_files: bool,
-    /// Whether the input gives no time of capture. `taken` is then later than every deadline that it shows.
+    /// Whether the input gives no time of capture. `taken` is then later than every deadline that
+    /// it shows.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_undated: bool,
 }

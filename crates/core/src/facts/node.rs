@@ -109,8 +109,8 @@ impl NodeFacts {
         }
     }
 
-    /// Whether the API has stopped hearing from its kubelet. Unchanged status is posted only every five minutes, so
-    /// the lease decides.
+    /// Whether the API has stopped hearing from its kubelet. Unchanged status is posted only every
+    /// five minutes, so the lease decides.
     pub fn is_silent(&self, now: Timestamp) -> bool {
         let is_unknown = self
             .record
@@ -177,7 +177,8 @@ impl NodeRecord {
 }
 
 impl Lease {
-    /// Reads a Lease. `renewTime` is by the holder's clock, so the server's own record of the write is preferred.
+    /// Reads a Lease. `renewTime` is by the holder's clock, so the server's own record of the write
+    /// is preferred.
     pub fn from_json(json: &Value) -> Option<Self> {
         let renewals = json["metadata"]["managedFields"]
             .items()

@@ -54,7 +54,8 @@ pub struct Object {
 pub struct Deletion {
     /// The `deletionTimestamp`. For a pod it is the end of the grace period.
     pub deadline: Timestamp,
-    /// The `deletionGracePeriodSeconds`. 0 means that the kubelet has finished, or that somebody forced it.
+    /// The `deletionGracePeriodSeconds`. 0 means that the kubelet has finished, or that somebody
+    /// forced it.
     pub grace_seconds: u64,
 }
 
@@ -300,7 +301,8 @@ impl Object {
         format!("{}{}", self.word(), self.id.namespace_flag())
     }
 
-    /// Keeps a line of a log if it is a sign of some cause. Of a run of lines with one sign, the last is kept.
+    /// Keeps a line of a log if it is a sign of some cause. Of a run of lines with one sign, the
+    /// last is kept.
     pub fn add_sign(&mut self, message: Message) {
         if message.sign.is_none() {
             return;
@@ -335,7 +337,8 @@ fn finalizer(metadata: &Value, name: String) -> Finalizer {
     }
 }
 
-/// Only the conditions that Kubernetes itself writes are read: an operator may put anything in its own.
+/// Only the conditions that Kubernetes itself writes are read: an operator may put anything in its
+/// own.
 fn status_messages(detail: &Detail, status: &Value) -> Vec<Message> {
     let condition = |condition: &Value| {
         Message::new(

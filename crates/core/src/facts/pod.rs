@@ -40,7 +40,8 @@ pub struct Pod {
     pub phase: String,
     /// Whether the pod garbage collector has given it up.
     pub is_written_off: bool,
-    /// The reason of its `DisruptionTarget` condition, which says who deleted it, or else [`DRAINED`] if it has that.
+    /// The reason of its `DisruptionTarget` condition, which says who deleted it, or else
+    /// [`DRAINED`] if it has that.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub disruption: Option<String>,
     /// Whether its `restartPolicy` is `Never`.
@@ -206,8 +207,9 @@ impl Pod {
 
     /// Whether it never had a node, or its own kubelet saw it end and so will never start it again.
     ///
-    /// The phase alone does not show that. The pod garbage collector sets `Failed` for the pods of a lost node, and leaves
-    /// their containers as they were last reported. See `markFailedAndDeletePodWithCondition` in
+    /// The phase alone does not show that. The pod garbage collector sets `Failed` for the pods of
+    /// a lost node, and leaves their containers as they were last reported. See
+    /// `markFailedAndDeletePodWithCondition` in
     /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/controller/podgc/gc_controller.go>.
     pub fn has_ended(&self, is_node_silent: bool) -> bool {
         let states = || self.containers.iter().map(|container| &container.state);
@@ -260,7 +262,8 @@ fn is_staged(volume: &Value) -> bool {
 }
 
 fn has_device_claims(spec: &Value, status: &Value) -> bool {
-    // The scheduler makes a claim for an extended resource that a driver serves, and records it only in the status.
+    // The scheduler makes a claim for an extended resource that a driver serves, and records it
+    // only in the status.
     spec["resourceClaims"].items().next().is_some()
         || status["extendedResourceClaimStatus"].is_object()
 }
@@ -334,7 +337,8 @@ impl Object {
         })
     }
 
-    /// Notes which of this pod's volumes a live one among `neighbours`, the pods of its node, may be about to use.
+    /// Notes which of this pod's volumes a live one among `neighbours`, the pods of its node, may
+    /// be about to use.
     pub fn mark_shared_volumes(&mut self, neighbours: &[Self]) {
         let Detail::Pod(pod) = &mut self.detail else {
             return;

@@ -128,7 +128,8 @@ impl Webhook {
         )
     }
 
-    /// Whether it is called for this operation on an object with these labels, in a namespace with those.
+    /// Whether it is called for this operation on an object with these labels, in a namespace with
+    /// those.
     pub fn intercepts(
         &self,
         operation: &str,

@@ -1,7 +1,8 @@
 //! Whether a pod could start on another node.
 //!
-//! This follows the filters of the default scheduler, and errs towards "no": it counts on no preemption and on no new
-//! node. See <https://github.com/kubernetes/kubernetes/tree/v1.34.3/pkg/scheduler/framework/plugins>.
+//! This follows the filters of the default scheduler, and errs towards "no": it counts on no
+//! preemption and on no new node. See
+//! <https://github.com/kubernetes/kubernetes/tree/v1.34.3/pkg/scheduler/framework/plugins>.
 
 mod needs;
 mod resources;
@@ -83,7 +84,8 @@ impl fmt::Display for Nowhere {
 }
 
 impl Layout {
-    /// A cluster of these nodes and pods. Pods that have ended take no room, and should be left out.
+    /// A cluster of these nodes and pods. Pods that have ended take no room, and should be left
+    /// out.
     pub fn new(sites: impl IntoIterator<Item = Site>, pods: Vec<Placement>) -> Self {
         Self {
             sites: sites
@@ -149,7 +151,8 @@ impl Layout {
         Err(Nowhere::Refused(misfits))
     }
 
-    /// Moves a pod to where its replacement could start, so that the next pod cannot count on the same place.
+    /// Moves a pod to where its replacement could start, so that the next pod cannot count on the
+    /// same place.
     pub fn relocate(&mut self, pod: &Placement) -> Result<(), Nowhere> {
         let node = self.elsewhere(pod)?.to_owned();
         let pod = Placement {

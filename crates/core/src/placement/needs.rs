@@ -32,7 +32,8 @@ pub struct Placement {
     pub(crate) is_ready: bool,
     /// Whether all its containers run, ready or not.
     pub(crate) has_started: bool,
-    /// The claims that its replacement would use too. One that is made for each pod is not among them.
+    /// The claims that its replacement would use too. One that is made for each pod is not among
+    /// them.
     pub(crate) claims: Vec<String>,
     /// Whether whoever created it chose its node, and not the scheduler.
     pub(super) is_pinned: bool,

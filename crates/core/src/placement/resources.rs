@@ -22,7 +22,8 @@ impl Resources {
 
     /// What the scheduler reserves for a pod with this spec.
     ///
-    /// See `PodRequests` in <https://github.com/kubernetes/component-helpers/blob/v0.34.3/resource/helpers.go>.
+    /// See `PodRequests` in
+    /// <https://github.com/kubernetes/component-helpers/blob/v0.34.3/resource/helpers.go>.
     pub fn requested_by(spec: &Value) -> Self {
         let requests = |holder: &Value| Self::from_json(&holder["resources"]["requests"]);
         let mut running = Self::default();
@@ -115,7 +116,13 @@ mod tests {
         let cpu = |amount: &str| json!({"resources": {"requests": {"cpu": amount}}});
         let mut sidecar = cpu("1");
         sidecar["restartPolicy"] = json!("Always");
-        let spec = |init: &str| json!({"initContainers": [sidecar, cpu(init)], "containers": [cpu("2")], "overhead": {"cpu": "100m"}});
+        let spec = |init: &str| {
+            json!({
+                "initContainers": [sidecar, cpu(init)],
+                "containers": [cpu("2")],
+                "overhead": {"cpu": "100m"},
+            })
+        };
         assert_eq!(
             ["1", "4"].map(|init| Resources::requested_by(&spec(init)).0["cpu"]),
             [3100, 5100]

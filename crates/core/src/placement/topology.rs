@@ -100,8 +100,8 @@ impl Spread {
                 .all(|(key, value)| pod.labels.get(key) == Some(value))
     }
 
-    /// The values of its label under which `pod` may go. A failed node's domain counts too, with the pods that it has
-    /// lost, so it can leave the others none.
+    /// The values of its label under which `pod` may go. A failed node's domain counts too, with
+    /// the pods that it has lost, so it can leave the others none.
     fn open_domains<'a>(
         &self,
         pod: &Placement,

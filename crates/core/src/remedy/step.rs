@@ -1,6 +1,7 @@
 //! What each step is: who has to allow it, what it disturbs, and when it runs.
 //!
-//! The grade of a remedy, the rationing, the help of `--allow` and the schema of a `Repair` all follow from this file.
+//! The grade of a remedy, the rationing, the help of `--allow` and the schema of a `Repair` all
+//! follow from this file.
 
 use std::fmt;
 
@@ -22,7 +23,8 @@ pub enum Step {
     Prove,
     /// Delete the pod with no grace. It takes a proof.
     Release,
-    /// Remove one of the object's finalizers. From a pod that its kubelet has not seen end, it takes a proof.
+    /// Remove one of the object's finalizers. From a pod that its kubelet has not seen end, it
+    /// takes a proof.
     RemoveFinalizer(String),
     /// Remove one of the `spec.finalizers` of a namespace that was seen to be empty.
     FinalizeNamespace(String),
@@ -59,7 +61,8 @@ pub enum RepairStep {
 }
 
 impl RepairStep {
-    /// The step that this asks of the agent on `node`. `holders` are the processes that the request names.
+    /// The step that this asks of the agent on `node`. `holders` are the processes that the request
+    /// names.
     pub(crate) fn step(self, node: &str, holders: &[ProcessId]) -> Step {
         let restart = |daemon| Step::Shared(SharedStep::Restart(node.to_owned(), daemon));
         match self {
@@ -94,7 +97,8 @@ impl OptIn {
     /// Every opt-in, in the order of the help.
     pub const ALL: &[Self] = Self::VARIANTS;
 
-    /// How it is given to `--allow`, and what it permits. Nothing is removed from the API without being named.
+    /// How it is given to `--allow`, and what it permits. Nothing is removed from the API without
+    /// being named.
     pub fn help(self) -> (&'static str, &'static str) {
         match self {
             Self::RestartKubelet => ("restart-kubelet", "Restart a node's kubelet"),
@@ -155,7 +159,8 @@ pub enum Phase {
     Wait,
 }
 
-/// The properties of a step. A remedy's grade, the rationing and what an agent admits all follow from these.
+/// The properties of a step. A remedy's grade, the rationing and what an agent admits all follow
+/// from these.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct StepSpec {
@@ -213,7 +218,8 @@ impl StepSpec {
 }
 
 impl Step {
-    /// Its properties. This has no wildcard, so a new step does not compile until it has stated them.
+    /// Its properties. This has no wildcard, so a new step does not compile until it has stated
+    /// them.
     pub fn spec(&self) -> StepSpec {
         match self {
             Self::Shared(SharedStep::Restart(_, Daemon::Kubelet)) => {
@@ -262,7 +268,8 @@ impl Step {
         Some(match self {
             Self::Shared(SharedStep::Restart(node, _)) => {
                 format!(
-                    "the restart affects all of {node}, and lets its kubelet end every deleted pod there"
+                    "the restart affects all of {node}, and lets its kubelet end every deleted \
+                     pod there"
                 )
             }
             Self::Shared(SharedStep::RemoveWebhook(webhook)) => {

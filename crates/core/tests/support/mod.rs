@@ -1,4 +1,5 @@
-//! Recordings from the lab, and ways to change them. `LAB_RECORD=FOLDER ./run test` makes the ones that are missing.
+//! Recordings from the lab, and ways to change them. `LAB_RECORD=FOLDER ./run test` makes the ones
+//! that are missing.
 #![allow(dead_code, reason = "no test program uses all of these")]
 
 use unwedge_core::diagnose;

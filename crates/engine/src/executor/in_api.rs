@@ -214,7 +214,8 @@ impl<W: NodeLink + ControlPlane + Clock, O: Operator> Context<'_, W, O> {
         Ok(Some(current))
     }
 
-    /// The object's definition and its namespace, if they are being deleted. It cannot be restored without them.
+    /// The object's definition and its namespace, if they are being deleted. It cannot be restored
+    /// without them.
     async fn leaving_parents(
         &self,
         resource: &Resource,

@@ -1,7 +1,8 @@
 //! Journalling and carrying out treatments.
 //!
-//! Work goes in beats of a few seconds. A pod that is using its grace period, and an object that Kubernetes is given time
-//! for, stay under way from one beat to the next, so that nothing else waits for them.
+//! Work goes in beats of a few seconds. A pod that is using its grace period, and an object that
+//! Kubernetes is given time for, stay under way from one beat to the next, so that nothing else
+//! waits for them.
 
 mod in_api;
 mod journal;
@@ -35,7 +36,8 @@ struct Context<'a, W, O> {
     world: &'a W,
     operator: &'a O,
     policy: &'a Policy,
-    /// The UIDs of the objects that have been saved. The first copy is the whole one, so it stays the only one.
+    /// The UIDs of the objects that have been saved. The first copy is the whole one, so it stays
+    /// the only one.
     saved: RefCell<BTreeSet<String>>,
 }
 
@@ -149,7 +151,8 @@ impl<'a, W: NodeLink + Clock, O: Operator> Executor<'a, W, O> {
             .any(|task| task.treatment.object.id.uid == uid)
     }
 
-    /// One beat for a caller that cannot change the API, and so has only treatments that end on the node.
+    /// One beat for a caller that cannot change the API, and so has only treatments that end on the
+    /// node.
     pub async fn beat_on_nodes(&mut self) -> Vec<Finished> {
         let context = &self.context;
         join_all(

@@ -26,7 +26,8 @@ struct Job<'a> {
 }
 
 impl<W: NodeLink + Clock, O: Operator> Context<'_, W, O> {
-    /// Takes the tasks of one node through their steps on it. Tasks that need no node pass straight on.
+    /// Takes the tasks of one node through their steps on it. Tasks that need no node pass straight
+    /// on.
     pub(super) async fn on_node(&self, tasks: &mut [&mut Task]) {
         let is_due = |task: &&mut Task| matches!(task.stage, Stage::New | Stage::OnNode);
         let mut due: Vec<&mut Task> = tasks

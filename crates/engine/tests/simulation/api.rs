@@ -35,7 +35,10 @@ impl World {
         json!({
             "metadata": {"name": name, "uid": name, "labels": {"host": name}},
             "spec": {"taints": taints},
-            "status": {"conditions": [{"type": "Ready", "status": ready}], "allocatable": {"pods": "110"}},
+            "status": {
+                "conditions": [{"type": "Ready", "status": ready}],
+                "allocatable": {"pods": "110"},
+            },
         })
     }
 
@@ -59,14 +62,25 @@ impl World {
         } else {
             "running"
         };
-        let container = json!({"name": "main", "containerID": "runc://main", "ready": pod.was_ready, "state": {state: {}}});
+        let container = json!({
+            "name": "main",
+            "containerID": "runc://main",
+            "ready": pod.was_ready,
+            "state": {state: {}},
+        });
         let truth = |holds: bool| if holds { "True" } else { "False" };
 
         let mut json = json!({
             "metadata": {
                 "namespace": "shop", "name": pod.name, "uid": uid(index), "labels": {"app": set},
                 "annotations": {"unwedge.dev/repair": (!pod.is_opted_out).to_string()},
-                "ownerReferences": [{"apiVersion": "apps/v1", "kind": "StatefulSet", "name": set, "uid": set, "controller": true}],
+                "ownerReferences": [{
+                    "apiVersion": "apps/v1",
+                    "kind": "StatefulSet",
+                    "name": set,
+                    "uid": set,
+                    "controller": true,
+                }],
                 "finalizers": Vec::from_iter(pod.has_finalizer.then_some(FINALIZER)),
                 "deletionTimestamp": pod.deadline,
                 "deletionGracePeriodSeconds": if pod.is_released { 0 } else { GRACE.as_secs() },
@@ -115,7 +129,13 @@ impl World {
         let mut survey = Survey::new(layout, vec![budget], sets.into());
         for index in self.listed().filter(|index| is_mover(&uid(*index))) {
             let pod = &self.pods[index];
-            let here = json!({"matchExpressions": [{"key": "host", "operator": "In", "values": [format!("n{}", pod.node)]}]});
+            let here = json!({
+                "matchExpressions": [{
+                    "key": "host",
+                    "operator": "In",
+                    "values": [format!("n{}", pod.node)],
+                }],
+            });
             let affinity = (self.is_storage_local && pod.is_member())
                 .then(|| json!({"nodeSelectorTerms": [here]}));
             let claim =

@@ -1,8 +1,9 @@
 //! The real engine, against a model of the API server, the kubelets, the runtimes and the kernels.
 //!
-//! Two runs work at once. Between any two of their requests the world may move, a request may fail or be late, and a
-//! run may crash. The model carries out whatever it is told, and notes each harm that follows, so every guard here is
-//! the product's own. `.ci/guards` removes each in turn, and shows that this then fails.
+//! Two runs work at once. Between any two of their requests the world may move, a request may fail
+//! or be late, and a run may crash. The model carries out whatever it is told, and notes each harm
+//! that follows, so every guard here is the product's own. `.ci/guards` removes each in turn, and
+//! shows that this then fails.
 //!
 //! `SEEDS=100000` runs more, and `SEED=N` one.
 

@@ -8,7 +8,8 @@ use unwedge_core::plan::Policy;
 use unwedge_core::safety::Fenced;
 
 pub const FINALIZER: &str = "example.com/backup";
-/// The pods of the StatefulSet `db`, whose budget needs all but one. The StatefulSet `app` has no budget.
+/// The pods of the StatefulSet `db`, whose budget needs all but one. The StatefulSet `app` has no
+/// budget.
 pub const MEMBERS: usize = 3;
 pub const GRACE: SignedDuration = SignedDuration::from_secs(6);
 /// How long a node's lease lasts, and so how long it takes to be marked and to lose its pods.

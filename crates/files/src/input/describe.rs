@@ -243,7 +243,12 @@ fn container(text: &str) -> Container {
 }
 
 fn node(paste: &mut Paste<'_>, start: usize, name: &str, block: &str) {
-    let ready = re!(r"\sReady\s+(True|False|Unknown)\s(?:.{0,100}?(?:Kubelet\w+|NodeStatus\w+)\s+([^\n]{0,200}?)(?:\n|\sAddresses:|$))?").captures(block);
+    let condition = re!(concat!(
+        r"\sReady\s+(True|False",
+        r"|Unknown)\s(?:.{0,100}?(?:Kubelet\w+|NodeStatus\w+)\s+([^\n]{0,200}?)(?:\n",
+        r"|\sAddresses:|$))?",
+    ));
+    let ready = condition.captures(block);
     let field = |index| {
         ready
             .as_ref()

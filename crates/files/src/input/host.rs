@@ -1,4 +1,5 @@
-//! What a node's own tools show: `ps`, strace, mount tables, and the files of procfs in a sosreport.
+//! What a node's own tools show: `ps`, strace, mount tables, and the files of procfs in a
+//! sosreport.
 //!
 //! A process is never quoted, since its line ends in its command.
 
@@ -10,7 +11,8 @@ use super::paste::Paste;
 use super::stamp::Stamp;
 use super::{capture, re};
 
-/// Reads the members of a bundle whose content says nothing without their path. Returns whether this is one.
+/// Reads the members of a bundle whose content says nothing without their path. Returns whether
+/// this is one.
 pub(super) fn read_member(paste: &mut Paste<'_>, name: &str) -> bool {
     let name = name.replace('\\', "/");
     let text = paste.text.clone();
@@ -62,7 +64,8 @@ pub(super) fn read_member(paste: &mut Paste<'_>, name: &str) -> bool {
     let Some((root, path)) = name.split_once("sys/fs/cgroup/") else {
         return false;
     };
-    // Most releases of sos save no cgroup of a process, so this is what ties a row of `ps` to its pod.
+    // Most releases of sos save no cgroup of a process, so this is what ties a row of `ps` to its
+    // pod.
     if path.ends_with("/cgroup.procs")
         && let Some(pod) = pod_of(path)
     {
@@ -83,7 +86,8 @@ fn pod_of(text: &str) -> Option<Key> {
     capture(re!("pod(<uid>)"), text).map(Key::uid)
 }
 
-/// must-gather has a file for the time, sosreport the output of `date`, and troubleshoot.sh puts it in its folder's name.
+/// must-gather has a file for the time, sosreport the output of `date`, and troubleshoot.sh puts it
+/// in its folder's name.
 fn note_capture(paste: &mut Paste<'_>, name: &str, text: &str) {
     let stated = match name.rsplit('/').next() {
         Some("timestamp") => Stamp::dated(&text.replacen(" +", "+", 1).replacen(" -", "-", 1))
@@ -97,7 +101,8 @@ fn note_capture(paste: &mut Paste<'_>, name: &str, text: &str) {
             }),
         _ => None,
     };
-    // The name is in the collector's own zone, so the cluster's heartbeats are better where there are any.
+    // The name is in the collector's own zone, so the cluster's heartbeats are better where there
+    // are any.
     let named = || {
         capture(
             re!(r"support-bundle-(\d{4}-\d\d-\d\dT\d\d_\d\d_\d\d)"),
@@ -207,7 +212,8 @@ fn mounts(paste: &mut Paste<'_>, text: &str, pid: Option<u32>) {
 
         let text = format!("{} holds a copy of {}", process(holder), &row["path"]);
         let at = row.get_match().start();
-        // A bundle has every mount table, and a copy is harmless on a modern kernel. A person pastes one for a reason.
+        // A bundle has every mount table, and a copy is harmless on a modern kernel. A person
+        // pastes one for a reason.
         if pid.is_none() {
             let sign = Sign {
                 is_logged: true,

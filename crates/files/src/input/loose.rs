@@ -1,4 +1,5 @@
-//! Objects whose YAML or JSON no longer parses: flattened, stripped of indentation, trimmed or cut off.
+//! Objects whose YAML or JSON no longer parses: flattened, stripped of indentation, trimmed or cut
+//! off.
 //!
 //! Only the few fields that cannot be mistaken without their nesting are read.
 
@@ -9,7 +10,8 @@ use super::mention::Key;
 use super::paste::Paste;
 use super::{capture, objects, re};
 
-/// An object's metadata is within this many bytes of its `deletionTimestamp`, and the rest within ten times as many.
+/// An object's metadata is within this many bytes of its `deletionTimestamp`, and the rest within
+/// ten times as many.
 const REACH: usize = 16 << 10;
 
 pub(super) fn read(paste: &mut Paste<'_>) {
@@ -19,9 +21,11 @@ pub(super) fn read(paste: &mut Paste<'_>) {
         .map(|found| found.start())
         .collect();
     // An owner reference and a field selector start like this too, but have no metadata.
-    let heads = re!(
-        r#"apiVersion"?:\s*\S+\s+(?:data"?:[^@]{0,400}?)?"?kind"?:\s*"?\w+"?,?\s+"?metadata"?:|kind"?:\s*"?\w+"?,?\s+(?:"?apiVersion"?:\s*\S+\s+)?"?metadata"?:"#
-    );
+    let heads = re!(concat!(
+        r#"apiVersion"?:\s*\S+\s+(?:data"?:[^@]{0,400}?)?"?kind"?:\s*"?\w+"?,?"#,
+        r#"\s+"?metadata"?:|kind"?:\s*"?\w+"?,?\s+"#,
+        r#"(?:"?apiVersion"?:\s*\S+\s+)?"?metadata"?:"#,
+    ));
     let heads: Vec<usize> = heads.find_iter(&text).map(|found| found.start()).collect();
     for (index, &anchor) in anchors.iter().enumerate() {
         let earliest = index
@@ -73,9 +77,10 @@ fn rebuild(before: &str, after: &str, command: &str, namespace: &str) -> Value {
         .split(&whole)
         .find(|part| part.contains("deletionTimestamp"))
         .unwrap_or(after);
-    let own = re!(
-        r"(?:^|[ {])name: (<name>),? (?:generateName: \S+ )?(?:namespace|resourceVersion|selfLink|ownerReferences): "
-    );
+    let own = re!(concat!(
+        r"(?:^|[ {])name: (<name>),? (?:generateName: \S+ )?(?:namespace|resourceVersion",
+        r"|selfLink|ownerReferences): ",
+    ));
     let name =
         capture(own, metadata).or_else(|| capture(re!(r"(?:^|[ {])name: (<name>)"), metadata));
     let name = name

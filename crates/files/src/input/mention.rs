@@ -1,4 +1,5 @@
-//! Who a message is about. Each pattern follows a format string of the kubelet, a runtime or a drainer.
+//! Who a message is about. Each pattern follows a format string of the kubelet, a runtime or a
+//! drainer.
 
 use arrayvec::ArrayString;
 use compact_str::CompactString;
@@ -8,7 +9,8 @@ use super::{capture, re};
 /// A UID has 36 characters, and this many fit where a name would.
 const UID_ROOM: usize = 44;
 
-/// What ties notes to one another. A long log has millions, so the short strings are kept off the heap.
+/// What ties notes to one another. A long log has millions, so the short strings are kept off the
+/// heap.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Key {
     /// A pod's UID.
@@ -71,7 +73,8 @@ fn is_name(c: char) -> bool {
     matches!(c, 'a'..='z' | '0'..='9' | '-' | '.' | '/')
 }
 
-/// The name or id that follows a key. The searcher is built once, which matters on a line that comes a million times.
+/// The name or id that follows a key. The searcher is built once, which matters on a line that
+/// comes a million times.
 macro_rules! value {
     ($text:expr, $key:literal) => {{
         static KEY: std::sync::LazyLock<memchr::memmem::Finder<'_>> =
@@ -94,7 +97,8 @@ pub(super) fn word(text: &str) -> Option<&str> {
     .filter(|word| !word.is_empty())
 }
 
-/// The full ids of containers and sandboxes. Looking at the last byte of each place first skips most of the text.
+/// The full ids of containers and sandboxes. Looking at the last byte of each place first skips
+/// most of the text.
 pub(super) fn containers(text: &str) -> impl Iterator<Item = Key> {
     const LENGTH: usize = 64;
     let mut start = 0;
@@ -117,7 +121,8 @@ pub(super) fn containers(text: &str) -> impl Iterator<Item = Key> {
 }
 
 impl Mention {
-    /// `text` has its escapes removed. The forms that fill a log are tried first, and without a regular expression.
+    /// `text` has its escapes removed. The forms that fill a log are tried first, and without a
+    /// regular expression.
     pub fn of(text: &str) -> Self {
         let mut mention = Self {
             containers: containers(text).take(4).collect(),
@@ -181,10 +186,14 @@ impl Mention {
             }
         }
         let forms = re!(concat!(
-            r#"pods/"(?<n1>[^"]+)" -n "(?<s1>[^"]+)"|pod "(?<n2><name>)" (?:in|from terminating) namespace "(?<s2>[^"]+)""#,
-            r"|k8s_(?:[^_ ]+_)?(?<n4><name>)_(?<s4><name>)_(?<u4><uid>)|/namespaces/(?<s3><name>)/pods/(?<n3><name>)/eviction",
-            r#"|(?:[0-9a-f]{64}|infra container): (?<s5><name>)/(?<n5><name>)/|pod "(?<n6><name>)_(?<s6><name>)" network"#,
-            r#"|(?:\b[Pp]ods?:? "?|\b[Pp]od="?|kind="Pod" object="|\bobject=")(?<s7><name>)/(?<n7><name>)"#,
+            r#"pods/"(?<n1>[^"]+)" -n "(?<s1>[^"]+)""#,
+            r#"|pod "(?<n2><name>)" (?:in|from terminating) namespace "(?<s2>[^"]+)""#,
+            r"|k8s_(?:[^_ ]+_)?(?<n4><name>)_(?<s4><name>)_(?<u4><uid>)",
+            r"|/namespaces/(?<s3><name>)/pods/(?<n3><name>)/eviction",
+            r"|(?:[0-9a-f]{64}|infra container): (?<s5><name>)/(?<n5><name>)/",
+            r#"|pod "(?<n6><name>)_(?<s6><name>)" network"#,
+            r#"|(?:\b[Pp]ods?:? "?|\b[Pp]od="?|kind="Pod" object=""#,
+            r#"|\bobject=")(?<s7><name>)/(?<n7><name>)"#,
             r#"|(?:\b[Pp]ods? "|\bpod/|\bpo/| pod=")(?<n8><name>)"#,
         ));
         if !self.names.is_empty() || !forms.is_match(text) {
@@ -223,17 +232,21 @@ impl Mention {
 
 /// The node that a drainer's message names.
 pub(super) fn node(text: &str) -> Option<&str> {
-    let pattern = re!(
-        r#"\b[Nn]ode(?:Name)?"?="?(<name>)|attached to node (<name>)|\b[Nn]ode "(<name>)"|\bnode/(<name>)|\bnode (<name>): |[Dd]rain(?:ing)? node:? ([a-z]+[-.0-9][-a-z0-9.]*[a-z0-9])"#
-    );
+    let pattern = re!(concat!(
+        r#"\b[Nn]ode(?:Name)?"?="?(<name>)|attached to node (<name>)|\b[Nn]ode "(<name>)""#,
+        r"|\bnode/(<name>)|\bnode (<name>): ",
+        r"|[Dd]rain(?:ing)? node:? ([a-z]+[-.0-9][-a-z0-9.]*[a-z0-9])",
+    ));
     capture(pattern, text)
 }
 
 /// The namespace whose own deletion a message is about.
 pub(super) fn namespace(text: &str) -> Option<&str> {
     let pattern = re!(concat!(
-        r#"deletion of namespace (<name>)|remain in namespace: (<name>)|Namespace has been deleted"? (?:namespace=")?(<name>)"#,
-        r#"|namespaced?_(?:controller|resources_deleter)\.go.* namespace="(<name>)"|\bnamespaces? "(<name>)" (?:not found|is being)"#,
+        r"deletion of namespace (<name>)|remain in namespace: (<name>)",
+        r#"|Namespace has been deleted"? (?:namespace=")?(<name>)"#,
+        r#"|namespaced?_(?:controller|resources_deleter)\.go.* namespace="(<name>)""#,
+        r#"|\bnamespaces? "(<name>)" (?:not found|is being)"#,
     ));
     capture(pattern, text)
 }

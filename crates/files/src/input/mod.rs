@@ -4,8 +4,9 @@
 //! paths ─▶ walk ─▶ texts ─▶ readers ─▶ Notebook ─▶ assemble ─▶ Facts
 //! ```
 //!
-//! The readers only take notes, and never assume that a text has just one format or kept its line breaks. Joining the
-//! notes by id, and dropping the errors that were followed by a clean finish, happens once, at the end.
+//! The readers only take notes, and never assume that a text has just one format or kept its line
+//! breaks. Joining the notes by id, and dropping the errors that were followed by a clean finish,
+//! happens once, at the end.
 
 mod assemble;
 mod describe;
@@ -51,8 +52,8 @@ pub enum Error {
     Limit(String, String),
     /// There is nothing in it that says anything about a cluster.
     #[error(
-        "nothing in the input was recognised{0}; it reads the logs of a node or a controller, the output of kubectl, oc \
-         and crictl, support bundles, and what `unwedge collect` saves"
+        "nothing in the input was recognised{0}; it reads the logs of a node or a controller, the \
+         output of kubectl, oc and crictl, support bundles, and what `unwedge collect` saves"
     )]
     Unrecognised(String),
 }
@@ -87,8 +88,8 @@ impl<'a> Reader<'a> {
         walk::Walk::new(self).stream(name, stream)
     }
 
-    /// The facts of each bundle that `collect` saved, and one set for all else. `now` only gives a year to the times that
-    /// have none.
+    /// The facts of each bundle that `collect` saved, and one set for all else. `now` only gives a
+    /// year to the times that have none.
     pub fn finish(mut self, now: Timestamp, overdue: SignedDuration) -> Result<Vec<Facts>, Error> {
         if self.notebook.is_recognised {
             self.bundles
@@ -110,7 +111,8 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// `<name>` stands for an object's name and `<uid>` for a UID. Classes such as `\w` are ASCII, which keeps the search fast.
+/// `<name>` stands for an object's name and `<uid>` for a UID. Classes such as `\w` are ASCII,
+/// which keeps the search fast.
 fn pattern(source: &str) -> Regex {
     let source = source
         .replace("<name>", "[a-z0-9](?:[-a-z0-9.]*[a-z0-9])?")

@@ -1,4 +1,5 @@
-//! What the readers have noted. Its size follows what is unfinished, and not the length of the input.
+//! What the readers have noted. Its size follows what is unfinished, and not the length of the
+//! input.
 
 use std::collections::BTreeMap;
 
@@ -398,7 +399,8 @@ impl Notebook {
             !is_resolved
         });
         deletions.retain(|pod, deletion| !self.is_marked(pod, &Mark::Gone, &deletion.seen.last));
-        // An excerpt may end with the step that had failed succeeding. In a whole log, the removal would follow.
+        // An excerpt may end with the step that had failed succeeding. In a whole log, the removal
+        // would follow.
         for (pod, error) in recovered {
             if !self.files[error.file].is_whole
                 && deletions

@@ -41,13 +41,15 @@ struct List<'a> {
     metadata: Option<&'a RawValue>,
 }
 
-/// Reads every document that parses, and blanks it out. One that does not is left to the loose reader.
+/// Reads every document that parses, and blanks it out. One that does not is left to the loose
+/// reader.
 pub(super) fn read(paste: &mut Paste<'_>) {
     let text = std::mem::take(&mut paste.text);
     let mut parsed: Vec<Range<usize>> = Vec::new();
-    let starts = re!(
-        r#"(?m)\{\s*"(?:(?:apiVersion|kind|items|metadata)"\s*:|(?:spec|status)"\s*:\s*\{)|^ *(?:- )?(?:apiVersion|kind): *\S+ *$|^(?:- metadata|items):$"#
-    );
+    let starts = re!(concat!(
+        r#"(?m)\{\s*"(?:(?:apiVersion|kind|items|metadata)"\s*:|(?:spec|status)"\s*:\s*\{)"#,
+        r"|^ *(?:- )?(?:apiVersion|kind): *\S+ *$|^(?:- metadata|items):$",
+    ));
     let mut from = 0;
     let mut wasted = 0;
     // A document that fails late costs its length, so failures may cost only so much in all.

@@ -1,4 +1,5 @@
-//! A text that fits in memory, and may be anything: several kinds of output among prose, or one large document.
+//! A text that fits in memory, and may be anything: several kinds of output among prose, or one
+//! large document.
 
 use std::ops::Range;
 
@@ -14,7 +15,8 @@ const EXCERPT_LINES: usize = 1000;
 /// Of a larger text, only documents and logs are read.
 const LARGEST_PASTE: usize = 8 << 20;
 
-/// The kinds that have a part in a chain, each with kubectl's names for it. The first name is the plural.
+/// The kinds that have a part in a chain, each with kubectl's names for it. The first name is the
+/// plural.
 const KINDS: [(&str, &str, &[&str]); 9] = [
     ("Pod", "", &["pods", "pod", "po"]),
     (
@@ -50,7 +52,11 @@ const KINDS: [(&str, &str, &[&str]); 9] = [
 /// Whether a text that starts like this is JSON or YAML, as opposed to lines of JSON.
 pub(super) fn starts_as_document(bytes: &[u8]) -> bool {
     let start = String::from_utf8_lossy(&bytes[..bytes.len().min(200)]);
-    re!(r#"^\s*(?:---\s+)?(?:apiVersion:|items:|kind:|- (?:apiVersion|metadata):|(?:\[\s*)?\{\s*"(?:apiVersion|kind|items|metadata|unwedge_bundle|facts)")"#).is_match(&start)
+    let documents = re!(concat!(
+        r"^\s*(?:---\s+)?(?:apiVersion:|items:|kind:|- (?:apiVersion|metadata):",
+        r#"|(?:\[\s*)?\{\s*"(?:apiVersion|kind|items|metadata|unwedge_bundle|facts)")"#,
+    ));
+    documents.is_match(&start)
 }
 
 pub(super) fn resource(kind: &str, api_version: Option<&str>) -> Resource {
@@ -128,7 +134,8 @@ pub(super) fn read(notebook: &mut Notebook, name: &str, text: &str) {
     if host::read_member(&mut paste, name) {
         return;
     }
-    // Most of a bundle is logs and whole documents, in which the other readers would search in vain.
+    // Most of a bundle is logs and whole documents, in which the other readers would search in
+    // vain.
     if paste.line_ends.len() > EXCERPT_LINES
         && text.lines().all(|line| Header::of(line).at.is_some())
     {
@@ -214,9 +221,11 @@ impl Paste<'_> {
 
     fn read_commands(&mut self) {
         // The words of a command are in lower case, and its output soon has one that is not.
-        let commands = re!(
-            r#"(?m)(?:^|[#$%>`❯] ?)(?:sudo |microk8s[ .]|k3s )?((?:kubectl|oc|k|oadm|crictl|docker|ctr|journalctl)(?: +(?:-A\b|[-a-z0-9|'"][^\s]*)){1,14})"#
-        );
+        let commands = re!(concat!(
+            r"(?m)(?:^|[#$%>`❯] ?)(?:sudo |microk8s[ .]",
+            r"|k3s )?((?:kubectl|oc|k|oadm|crictl|docker|ctr",
+            r#"|journalctl)(?: +(?:-A\b|[-a-z0-9|'"][^\s]*)){1,14})"#,
+        ));
         self.commands = commands
             .captures_iter(&self.text)
             .filter_map(|found| found.get(1))
@@ -258,7 +267,8 @@ impl Paste<'_> {
         contexts.sort_by_key(|(range, _)| range.start);
         for entry in &mut scan.entries {
             entry.line = self.place(entry.offset).line;
-            // A record starts at the start of its line, which may be before the output that it belongs to.
+            // A record starts at the start of its line, which may be before the output that it
+            // belongs to.
             let end = self.text[entry.offset..]
                 .find('\n')
                 .map_or(self.text.len(), |length| entry.offset + length);

@@ -1,7 +1,8 @@
 //! Finding a hundred phrases in a text at once.
 //!
-//! An automaton takes a step for each byte, and the vector searches stop at 64 phrases. This looks at four bytes every few
-//! bytes: so often that it cannot step over a phrase's anchor, the stretch of it that is least like the other phrases.
+//! An automaton takes a step for each byte, and the vector searches stop at 64 phrases. This looks
+//! at four bytes every few bytes: so often that it cannot step over a phrase's anchor, the stretch
+//! of it that is least like the other phrases.
 
 use foldhash::HashMap;
 

@@ -1,4 +1,5 @@
-//! One message of a log: its lines joined, its JSON unpacked, and the part of it that may be quoted.
+//! One message of a log: its lines joined, its JSON unpacked, and the part of it that may be
+//! quoted.
 
 use std::borrow::Cow;
 use std::fmt::Write;
@@ -21,7 +22,8 @@ pub(super) struct Record<'a> {
     pub text: Cow<'a, str>,
     pub at: Option<Stamp>,
     pub host: Option<Cow<'a, str>>,
-    /// Whether it is from a log, and so has nothing to do with the output that it was pasted beside.
+    /// Whether it is from a log, and so has nothing to do with the output that it was pasted
+    /// beside.
     pub is_logged: bool,
 }
 
@@ -237,11 +239,13 @@ impl<'a> Record<'a> {
         }
     }
 
-    /// The part that may be quoted. A flattened paste can put a pod's whole spec on the same line as its error.
+    /// The part that may be quoted. A flattened paste can put a pod's whole spec on the same line
+    /// as its error.
     pub fn excerpt(&self) -> &str {
-        let spec = re!(
-            r#"(?i)(?:^|[\s{,])"?(?:env|environment|command|args|value|data|exec|liveness|readiness|startup|annotations|apiVersion|spec)\\?"?:[\s\[{"]"#
-        );
+        let spec = re!(concat!(
+            r#"(?i)(?:^|[\s{,])"?(?:env|environment|command|args|value|data|exec|liveness"#,
+            r#"|readiness|startup|annotations|apiVersion|spec)\\?"?:[\s\[{"]"#,
+        ));
         let text = Header::of(&self.text).body;
         let phrases = || unwedge_core::Cause::key_phrases().filter_map(|phrase| text.find(phrase));
         if !spec.is_match(text) {

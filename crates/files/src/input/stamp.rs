@@ -76,7 +76,8 @@ impl Stamp {
         }
     }
 
-    /// A time at the start of `text`, such as `2024-01-02T03:04:05.6+01:00` or `2024/01/02 03:04:05`, and what follows it.
+    /// A time at the start of `text`, such as `2024-01-02T03:04:05.6+01:00` or
+    /// `2024/01/02 03:04:05`, and what follows it.
     pub fn dated(text: &str) -> Option<(Self, &str)> {
         let bytes = text.as_bytes();
         if !matches!(
@@ -247,7 +248,8 @@ impl<'a> Header<'a> {
             .or_else(|| Stamp::klog(body))
             .or_else(|| starts().find_map(Stamp::klog))
         {
-            // One file's times have to be in one zone, which the journal's are. The program's own may be finer.
+            // One file's times have to be in one zone, which the journal's are. The program's own
+            // may be finer.
             let agree =
                 |outer: Stamp| at.is_in_second_of(outer) || at.since(outer).as_secs().abs() < 2;
             header.at = Some(header.at.map_or(at, |outer| {

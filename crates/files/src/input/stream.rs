@@ -70,7 +70,8 @@ pub(super) fn read(
     })
 }
 
-/// Leaves `rest` in the buffer, and then all that was read, also after an error. `read_to_end` would zero it first.
+/// Leaves `rest` in the buffer, and then all that was read, also after an error. `read_to_end`
+/// would zero it first.
 fn refill(buffer: &mut Vec<u8>, rest: &[u8], stream: &mut dyn Read) -> io::Result<usize> {
     buffer.resize(rest.len() + CHUNK, 0);
     buffer[..rest.len()].copy_from_slice(rest);

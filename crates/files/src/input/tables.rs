@@ -1,5 +1,5 @@
-//! The tables of `kubectl get`, `crictl`, `ctr` and `docker ps`. A row is known by its shape, so it needs neither its
-//! heading nor its line break.
+//! The tables of `kubectl get`, `crictl`, `ctr` and `docker ps`. A row is known by its shape, so it
+//! needs neither its heading nor its line break.
 
 use regex::Captures;
 use unwedge_core::Cause;
@@ -16,7 +16,12 @@ pub(super) const NOT_READY: &str = "NotReady";
 
 pub(super) fn read(paste: &mut Paste<'_>) {
     let text = paste.text.clone();
-    paste.notebook.is_recognised |= re!(r"\bNAME\s+(?:READY|STATUS|MIN AVAILABLE|SERVICE|ATTACHER|CAPACITY)\s|LAST ?SEEN\s|\bCONTAINER(?: ID)?\s+IMAGE\s|POD ID\s+CREATED|No resources found").is_match(&text);
+    let known = re!(concat!(
+        r"\bNAME\s+(?:READY|STATUS|MIN AVAILABLE|SERVICE|ATTACHER|CAPACITY)\s",
+        r"|LAST ?SEEN\s|\bCONTAINER(?: ID)?\s+IMAGE\s|POD ID\s+CREATED|No resources found",
+    ));
+    paste.notebook.is_recognised |= known.is_match(&text);
+
     let headings: Vec<(usize, bool)> = re!(r"\b(NAMESPACE\s+)?(?:NAME\s+[A-Z]{4}|LAST SEEN)")
         .captures_iter(&text)
         .map(|found| (start(&found), found.get(1).is_some()))
@@ -26,7 +31,9 @@ pub(super) fn read(paste: &mut Paste<'_>) {
         headings,
     };
     table.pods(paste);
-    table.others(paste);
+    table.nodes(paste);
+    table.namespaces(paste);
+    table.storage(paste);
     table.events(paste);
     runtimes(paste, &text);
 }
@@ -72,7 +79,9 @@ impl Table<'_> {
     fn pods(&self, paste: &mut Paste<'_>) {
         let rows = re!(concat!(
             r"(?:\bpods?/|\bpo/|\b)(<name>)\s+(\d+)/\d+\s+([A-Z][-\w:/]+)\b",
-            r"(?:\s+\d+(?: \(\S+ ago\))?\s+(?:\d+[smhdy]\w*|<invalid>)(?:\s+(?:<none>|\d+\.\d+\.\d+\.\d+|[0-9a-f]+:[0-9a-f:]+)\s+(<name>))?)?",
+            r"(?:\s+\d+(?: \(\S+ ago\))?\s+(?:\d+[smhdy]\w*",
+            r"|<invalid>)(?:\s+(?:<none>|\d+\.\d+\.\d+\.\d+",
+            r"|[0-9a-f]+:[0-9a-f:]+)\s+(<name>))?)?",
         ));
         for row in rows.captures_iter(self.text) {
             let at = start(&row);
@@ -119,17 +128,48 @@ impl Table<'_> {
         }
     }
 
-    fn others(&self, paste: &mut Paste<'_>) {
-        for row in re!(r"(?:\bnode/|\b)(<name>)\s+(Ready|NotReady|Unknown)(,SchedulingDisabled)?\s+(?:(?:<none>|[a-z][-a-z,]*)\s+)?\d+[smhdy]\w*(?:\s+v\d|\s*\n|\s*$)").captures_iter(self.text) {
-            let ready = if &row[2] == "Ready" { "True" } else { NOT_READY }.to_owned();
-            let message = format!("{} shows it as {}", paste.notebook.source(&paste.place(start(&row))), &row[2]);
-            let known = &mut paste.notebook.facts.nodes.entry(row[1].to_owned()).or_default().record;
+    fn nodes(&self, paste: &mut Paste<'_>) {
+        let rows = re!(concat!(
+            r"(?:\bnode/|\b)(<name>)\s+(Ready|NotReady",
+            r"|Unknown)(,SchedulingDisabled)?\s+(?:(?:<none>|[a-z][-a-z,]*)\s+)?\d+[smhdy]\w*",
+            r"(?:\s+v\d|\s*\n|\s*$)",
+        ));
+        for row in rows.captures_iter(self.text) {
+            let ready = if &row[2] == "Ready" {
+                "True"
+            } else {
+                NOT_READY
+            }
+            .to_owned();
+            let message = format!(
+                "{} shows it as {}",
+                paste.notebook.source(&paste.place(start(&row))),
+                &row[2]
+            );
+            let known = &mut paste
+                .notebook
+                .facts
+                .nodes
+                .entry(row[1].to_owned())
+                .or_default()
+                .record;
             // A fuller view of the same state says more.
-            if known.as_ref().is_none_or(|known| (known.ready == "True") != (ready == "True")) {
-                *known = Some(NodeRecord { ready, ready_message: message, draining: row.get(3).is_some(), ..NodeRecord::default() });
+            if known
+                .as_ref()
+                .is_none_or(|known| (known.ready == "True") != (ready == "True"))
+            {
+                *known = Some(NodeRecord {
+                    ready,
+                    ready_message: message,
+                    draining: row.get(3).is_some(),
+                    ..NodeRecord::default()
+                });
             }
             paste.notebook.is_recognised = true;
         }
+    }
+
+    fn namespaces(&self, paste: &mut Paste<'_>) {
         let namespaces =
             re!(r"(?m)(?:^|\s|namespace/)(<name>)\s+(Active|Terminating)\s+(?:\d+[smhdy]\w*)\b");
         let projects = re!(r"(?m)^(<name>) [^\n/]* (Active|Terminating) *$");
@@ -145,12 +185,24 @@ impl Table<'_> {
                 true,
             );
         }
-        for row in re!(r"(?:\bpersistentvolumeclaim/|\b)(<name>)\s+(Bound|Terminating)\s+<name>\s+\d+[KMGT]i?\s")
-            .captures_iter(self.text)
-        {
-            let mut claim =
-                sketch("PersistentVolumeClaim", &self.namespace(paste, start(&row)), &row[1], &row[2] == "Terminating");
-            claim.finalizers.push(Finalizer { name: CLAIM_PROTECTION.to_owned(), manager: None });
+    }
+
+    fn storage(&self, paste: &mut Paste<'_>) {
+        let rows = re!(concat!(
+            r"(?:\bpersistentvolumeclaim/|\b)(<name>)\s+(Bound",
+            r"|Terminating)\s+<name>\s+\d+[KMGT]i?\s",
+        ));
+        for row in rows.captures_iter(self.text) {
+            let mut claim = sketch(
+                "PersistentVolumeClaim",
+                &self.namespace(paste, start(&row)),
+                &row[1],
+                &row[2] == "Terminating",
+            );
+            claim.finalizers.push(Finalizer {
+                name: CLAIM_PROTECTION.to_owned(),
+                manager: None,
+            });
             paste.show(start(&row), claim, true);
         }
         for row in
@@ -167,14 +219,17 @@ impl Table<'_> {
 
     /// An event's row names its object before its message, and its namespace before that.
     fn events(&self, paste: &mut Paste<'_>) {
-        let rows = re!(
-            r"\b(\d+[smhd]\w*(?: \(x\d+ over \w+\))?|<unknown>)\s+(?:Normal|Warning)\s+\w+\s+(?i:pod)/(<name>)|\s(<name>)(?:\.[0-9a-f]{16})?\s+Pod\s+(?:spec\.\S+\s+)?(?:Normal|Warning)\s"
-        );
+        let rows = re!(concat!(
+            r"\b(\d+[smhd]\w*(?: \(x\d+ over \w+\))?|<unknown>)\s+(?:Normal",
+            r"|Warning)\s+\w+\s+(?i:pod)/(<name>)",
+            r"|\s(<name>)(?:\.[0-9a-f]{16})?\s+Pod\s+(?:spec\.\S+\s+)?(?:Normal|Warning)\s",
+        ));
         for row in rows.captures_iter(self.text) {
             let Some(name) = row.get(2).or(row.get(3)) else {
                 continue;
             };
-            // An old row has its count before the name. A message may end in "Pod" too, as "Need to kill Pod" does.
+            // An old row has its count before the name. A message may end in "Pod" too, as "Need to
+            // kill Pod" does.
             if row.get(3).is_some()
                 && !self.text[..name.start()]
                     .trim_end()
@@ -203,9 +258,11 @@ impl Table<'_> {
 
 /// The runtimes' own lists tie ids to pods, and show a container that is paused.
 fn runtimes(paste: &mut Paste<'_>, text: &str) {
-    let containers = re!(
-        r"\b([0-9a-f]{13,64})\s+\S+\s+(?:\w+ ){1,4}ago\s+(?:Running|Exited|Created|Unknown)\s+\S+\s+\d+\s+([0-9a-f]{13,64})(?:[ \t]+([a-z][-a-z0-9.]*[-.][-a-z0-9.]*|[g-z][a-z0-9]*))?"
-    );
+    let containers = re!(concat!(
+        r"\b([0-9a-f]{13,64})\s+\S+\s+(?:\w+ ){1,4}ago\s+(?:Running|Exited|Created",
+        r"|Unknown)\s+\S+\s+\d+\s+([0-9a-f]{13,64})",
+        r"(?:[ \t]+([a-z][-a-z0-9.]*[-.][-a-z0-9.]*|[g-z][a-z0-9]*))?",
+    ));
     for row in containers.captures_iter(text) {
         paste.note(
             start(&row),
@@ -241,9 +298,11 @@ fn runtimes(paste: &mut Paste<'_>, text: &str) {
             Note::Link(Key::uid(&row[4]), Key::pod(&row[3], &row[2])),
         );
     }
-    for row in re!(r#"\b([0-9a-f]{12,64})\s+(?:\d+\s+(?:PAUSED|PAUSING|paused)\b|\S+\s+"[^\n]{0,120}?\(Paused\))"#)
-        .captures_iter(text)
-    {
+    let rows = re!(concat!(
+        r"\b([0-9a-f]{12,64})\s+(?:\d+\s+(?:PAUSED|PAUSING|paused)\b",
+        r#"|\S+\s+"[^\n]{0,120}?\(Paused\))"#,
+    ));
+    for row in rows.captures_iter(text) {
         paste.note(
             start(&row),
             Note::Sign(

@@ -1,4 +1,5 @@
-//! Undoing what terminals, mail programs and trackers do to text. Every step keeps the number of lines.
+//! Undoing what terminals, mail programs and trackers do to text. Every step keeps the number of
+//! lines.
 
 use std::borrow::Cow;
 use std::io::Read;
@@ -48,7 +49,8 @@ pub(super) fn without_colour(text: Cow<'_, str>) -> Cow<'_, str> {
     )
 }
 
-/// Removes colours, carriage returns and the marks of quoted mail, and straightens what an editor has made pretty.
+/// Removes colours, carriage returns and the marks of quoted mail, and straightens what an editor
+/// has made pretty.
 pub(super) fn clean(bytes: &[u8]) -> Cow<'_, str> {
     let steps = [
         (re!(r"\r+\n|\r"), "\n"),
@@ -102,13 +104,21 @@ fn unbox(text: Cow<'_, str>) -> Cow<'_, str> {
 /// Puts line breaks back where records plainly begin. Every byte keeps its place.
 pub(super) fn unflatten(text: &str) -> String {
     let starts = re!(concat!(
-        r"[ \t](?:[A-Z][a-z]{2} [ \d]?\d \d\d:\d\d:\d\d(?:\.\d+)? \S+ [^\s:]+: |\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[-+][\d:]+) \S+ [^\s:]+: |\d{4}/\d\d/\d\d \d\d:",
-        r#"|[IWEF]\d{4} \d\d:\d\d:\d\d\.\d|time="\d{4}-|\{"(?:level|ts|time|error|log|__CURSOR|MESSAGE)":|(?:FATA|ERRO)\[\d|\[ *\d+\.\d{6}\] "#,
-        r"|\[\S+@\S+ \S+\][#$] |\S+@\S+:\S*[#$] |[#$] (?:sudo )?(?:kubectl|oc|k|crictl|docker|ctr|ps|journalctl|cat|grep|dmesg) |```|-{6,}|Events: |apiVersion: ",
-        r#"|(?:Normal|Warning) +[A-Z]\w+ |evicting pod <name>/|error when evicting |error: unable to drain |Error from server|There are pending "#,
-        r#"|(?:pod|node)[/ ]"?<name>"? (?:evicted|drained|cordoned|already cordoned)|/proc/\d+/mountinfo:)"#,
+        r"[ \t](?:[A-Z][a-z]{2} [ \d]?\d \d\d:\d\d:\d\d(?:\.\d+)? \S+ [^\s:]+: ",
+        r"|\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[-+][\d:]+) \S+ [^\s:]+: |\d{4}/\d\d/\d\d \d\d:",
+        r#"|[IWEF]\d{4} \d\d:\d\d:\d\d\.\d|time="\d{4}-"#,
+        r#"|\{"(?:level|ts|time|error|log|__CURSOR|MESSAGE)":|(?:FATA|ERRO)\[\d"#,
+        r"|\[ *\d+\.\d{6}\] ",
+        r"|\[\S+@\S+ \S+\][#$] |\S+@\S+:\S*[#$] ",
+        r"|[#$] (?:sudo )?(?:kubectl|oc|k|crictl|docker|ctr|ps|journalctl|cat|grep|dmesg) |```",
+        r"|-{6,}|Events: |apiVersion: ",
+        r"|(?:Normal|Warning) +[A-Z]\w+ |evicting pod <name>/|error when evicting ",
+        r"|error: unable to drain |Error from server|There are pending ",
+        r#"|(?:pod|node)[/ ]"?<name>"? (?:evicted|drained|cordoned|already cordoned)"#,
+        r"|/proc/\d+/mountinfo:)",
     ));
-    // These continue a record: a syslog prefix, a wrapped error, or the columns before an event's type.
+    // These continue a record: a syslog prefix, a wrapped error, or the columns before an event's
+    // type.
     let continues = re!(r"(?:: ?\[?|\]|\}|\bwhen| F|\d\.\d{6,9}Z)$");
     let mut bytes = text.as_bytes().to_vec();
     let mut at = 0;

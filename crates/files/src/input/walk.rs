@@ -11,7 +11,8 @@ use crate::bundle;
 const MIB: u64 = 1 << 20;
 /// Enough to hold a tar header.
 const HEAD: u64 = 512;
-/// A text up to this size is searched for every format. A longer one is a log, unless it starts as JSON or YAML.
+/// A text up to this size is searched for every format. A longer one is a log, unless it starts as
+/// JSON or YAML.
 const PASTE: u64 = 4 * MIB;
 /// What a decompressor may ask for.
 const WINDOW_LOG: u32 = 28;
@@ -23,7 +24,8 @@ pub struct Limits {
     pub depth: usize,
     /// The longest line of a log, in bytes.
     pub line: usize,
-    /// The most that is held in memory whole: one JSON or YAML file, or a zip inside something else.
+    /// The most that is held in memory whole: one JSON or YAML file, or a zip inside something
+    /// else.
     pub whole: u64,
     /// Unpacking may give this many bytes, and `ratio` more for each byte of input.
     pub expansion: u64,
@@ -136,7 +138,8 @@ impl<'a, 'b> Walk<'a, 'b> {
                     .saturating_add(expansion)
             {
                 return Err(Exceeded(format!(
-                    "it expands to more than {ratio} times its size; unpack it yourself if that is right"
+                    "it expands to more than {ratio} times its size; unpack it yourself if that \
+                     is right"
                 ))
                 .into());
             }

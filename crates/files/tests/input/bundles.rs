@@ -52,8 +52,17 @@ fn log() -> Vec<u8> {
 
 fn pod(deadline: &str) -> serde_json::Value {
     json!({
-        "metadata": {"name": "db-0", "namespace": "shop", "uid": UID, "deletionTimestamp": deadline, "deletionGracePeriodSeconds": 30},
-        "spec": {"nodeName": "node-a", "containers": [{"name": "db", "env": [{"name": "A", "value": "hunter2"}]}]},
+        "metadata": {
+            "name": "db-0",
+            "namespace": "shop",
+            "uid": UID,
+            "deletionTimestamp": deadline,
+            "deletionGracePeriodSeconds": 30,
+        },
+        "spec": {
+            "nodeName": "node-a",
+            "containers": [{"name": "db", "env": [{"name": "A", "value": "hunter2"}]}],
+        },
     })
 }
 
@@ -143,7 +152,8 @@ fn a_long_log_is_read_in_pieces_with_the_right_line_numbers() {
 fn ages_in_a_must_gather_count_from_its_timestamp() {
     let gather = |deadline| {
         let yaml = format!(
-            "---\napiVersion: v1\nitems:\n- apiVersion: v1\n  kind: Pod\n  metadata: {}\n  spec: {}\nkind: PodList\n",
+            "---\napiVersion: v1\nitems:\n- apiVersion: v1\n  kind: Pod\n  metadata: {}\n  spec: \
+             {}\nkind: PodList\n",
             pod(deadline)["metadata"],
             pod(deadline)["spec"]
         );
@@ -172,7 +182,12 @@ fn ages_in_a_must_gather_count_from_its_timestamp() {
 #[test]
 fn a_dump_and_a_troubleshoot_bundle_give_their_objects_and_events() {
     let pods = json!({"kind": "PodList", "items": [pod("2026-01-10T10:00:00Z")]});
-    let event = json!({"metadata": {"name": "e"}, "involvedObject": {"kind": "Pod", "namespace": "shop", "name": "db-0", "uid": UID}, "reason": "FailedKillPod", "message": "failed to destroy network for sandbox"});
+    let event = json!({
+        "metadata": {"name": "e"},
+        "involvedObject": {"kind": "Pod", "namespace": "shop", "name": "db-0", "uid": UID},
+        "reason": "FailedKillPod",
+        "message": "failed to destroy network for sandbox",
+    });
     let events = json!({"kind": "EventList", "items": [event]});
     assert_gives(
         format!(
@@ -240,7 +255,8 @@ fn a_sosreports_procfs_settles_a_timeout() {
     let busy = kubelet(
         "10:00:00",
         &format!(
-            "UnmountVolume.TearDown failed: remove /var/lib/kubelet/pods/{UID}/volumes/x: device or resource busy"
+            "UnmountVolume.TearDown failed: remove /var/lib/kubelet/pods/{UID}/volumes/x: device \
+             or resource busy"
         ),
     );
     let mounts =

@@ -40,7 +40,8 @@ fn an_error_that_a_clean_finish_follows_is_no_finding() {
             r#"UnmountVolume.TearDown {outcome} for volume "{volume}" (UniqueName: "x") pod "{UID}" (UID: "{UID}")"#
         )
     };
-    let refusal = "error when evicting pods/\"db-0\" -n \"shop\" (will retry after 5s): Cannot evict pod as it would violate the pod's disruption budget.\n";
+    let refusal = "error when evicting pods/\"db-0\" -n \"shop\" (will retry after 5s): Cannot \
+                   evict pod as it would violate the pod's disruption budget.\n";
     for (error, finish) in [
         (
             network_error(),
@@ -91,7 +92,8 @@ fn an_error_that_a_clean_finish_follows_is_no_finding() {
 #[test]
 fn ids_are_joined_across_lines() {
     let error = format!(
-        "time=\"2026-01-10T10:00:00Z\" level=error msg=\"StopPodSandbox for \\\"{ID}\\\" failed\" error=\"failed to destroy network for sandbox\"\n"
+        "time=\"2026-01-10T10:00:00Z\" level=error msg=\"StopPodSandbox for \\\"{ID}\\\" failed\" \
+         error=\"failed to destroy network for sandbox\"\n"
     );
     for link in [
         kubelet(
@@ -101,13 +103,17 @@ fn ids_are_joined_across_lines() {
             ),
         ),
         format!(
-            "time=\"2026-01-10T09:00:00Z\" level=info msg=\"RunPodSandbox for &PodSandboxMetadata{{Name:db-0,Uid:{UID},Namespace:shop,Attempt:0,}} returns sandbox id \\\"{ID}\\\"\"\n"
+            "time=\"2026-01-10T09:00:00Z\" level=info msg=\"RunPodSandbox for \
+             &PodSandboxMetadata{{Name:db-0,Uid:{UID},Namespace:shop,Attempt:0,}} returns sandbox \
+             id \\\"{ID}\\\"\"\n"
         ),
         format!(
-            "time=\"2026-01-10 09:00:00Z\" level=info msg=\"Ran pod sandbox {ID} with infra container: shop/db-0/POD\"\n"
+            "time=\"2026-01-10 09:00:00Z\" level=info msg=\"Ran pod sandbox {ID} with infra \
+             container: shop/db-0/POD\"\n"
         ),
         format!(
-            "POD ID CREATED STATE NAME NAMESPACE ATTEMPT RUNTIME\n{} 2 days ago Ready db-0 shop 0 (default)\n",
+            "POD ID CREATED STATE NAME NAMESPACE ATTEMPT RUNTIME\n{} 2 days ago Ready db-0 shop 0 \
+             (default)\n",
             &ID[..13]
         ),
         format!(
@@ -125,7 +131,12 @@ fn ids_are_joined_across_lines() {
 #[test]
 fn a_message_may_be_wrapped_escaped_or_continued() {
     let expected = ["network-teardown-failed shop/db-0 @node-a"];
-    let journal = serde_json::json!({"__REALTIME_TIMESTAMP": "1768039200000000", "_HOSTNAME": "node-a", "_CMDLINE": "kubelet hunter2", "MESSAGE": network_error()});
+    let journal = serde_json::json!({
+        "__REALTIME_TIMESTAMP": "1768039200000000",
+        "_HOSTNAME": "node-a",
+        "_CMDLINE": "kubelet hunter2",
+        "MESSAGE": network_error(),
+    });
     assert_gives(journal.to_string(), &expected);
     assert!(!format!("{:?}", read(journal.to_string())).contains("hunter2"));
     assert_gives(
@@ -148,7 +159,13 @@ fn a_message_may_be_wrapped_escaped_or_continued() {
         ),
         &expected,
     );
-    let structured = serde_json::json!({"ts": 1_768_039_200_000.5, "caller": "x.go:1", "msg": "Error syncing pod", "err": "failed to destroy network for sandbox", "pod": {"name": "db-0", "namespace": "shop"}});
+    let structured = serde_json::json!({
+        "ts": 1_768_039_200_000.5,
+        "caller": "x.go:1",
+        "msg": "Error syncing pod",
+        "err": "failed to destroy network for sandbox",
+        "pod": {"name": "db-0", "namespace": "shop"},
+    });
     assert_gives(
         structured.to_string(),
         &["network-teardown-failed shop/db-0"],
@@ -163,7 +180,8 @@ fn what_no_id_links_is_only_possible() {
             "process-unkillable? shop/db-0",
         ),
         (
-            "F S UID PID PPID C PRI NI ADDR SZ WCHAN CMD\n4 D root 4242 1 0 80 0 - 9 __refrigerator /bin/db --password=hunter2",
+            "F S UID PID PPID C PRI NI ADDR SZ WCHAN CMD\n4 D root 4242 1 0 80 0 - 9 \
+             __refrigerator /bin/db --password=hunter2",
             "cgroup-frozen? shop/db-0",
         ),
         (
@@ -175,7 +193,8 @@ fn what_no_id_links_is_only_possible() {
             "cgroup-frozen? shop/db-0",
         ),
         (
-            "audit: type=1400 apparmor=\"DENIED\" operation=\"signal\" profile=\"cri-containerd.apparmor.d\" comm=\"runc\"",
+            "audit: type=1400 apparmor=\"DENIED\" operation=\"signal\" \
+             profile=\"cri-containerd.apparmor.d\" comm=\"runc\"",
             "signal-denied? shop/db-0",
         ),
         (
@@ -199,7 +218,8 @@ fn what_no_id_links_is_only_possible() {
 
 #[test]
 fn evidence_from_another_node_is_not_attached() {
-    let table = "NAME READY STATUS RESTARTS AGE IP NODE\ndb-0 1/1 Terminating 0 3d 192.0.2.1 node-b.example.com\n";
+    let table = "NAME READY STATUS RESTARTS AGE IP NODE\ndb-0 1/1 Terminating 0 3d 192.0.2.1 \
+                 node-b.example.com\n";
     let full = kubelet(
         "10:00:00",
         "mkdir /var/lib/kubelet/pods/x: no space left on device",
@@ -223,7 +243,8 @@ fn the_last_view_of_an_object_counts() {
     );
     assert_gives(
         format!(
-            "{TABLE}$ kubectl get pod db-0 -n shop\nError from server (NotFound): pods \"db-0\" not found\n"
+            "{TABLE}$ kubectl get pod db-0 -n shop\nError from server (NotFound): pods \"db-0\" \
+             not found\n"
         ),
         &[],
     );
@@ -247,9 +268,12 @@ fn a_log_that_ends_inside_the_grace_period_shows_nothing_stuck() {
 #[test]
 fn a_command_says_what_its_error_is_about() {
     let object = format!(
-        "apiVersion: v1\nkind: Pod\nmetadata:\n  deletionGracePeriodSeconds: 0\n  deletionTimestamp: \"2026-01-01T00:00:00Z\"\n  finalizers:\n  - example.com/x\n  name: db-0\n  namespace: shop\n  uid: {UID}\n"
+        "apiVersion: v1\nkind: Pod\nmetadata:\n  deletionGracePeriodSeconds: 0\n  \
+         deletionTimestamp: \"2026-01-01T00:00:00Z\"\n  finalizers:\n  - example.com/x\n  name: \
+         db-0\n  namespace: shop\n  uid: {UID}\n"
     );
-    let refusal = "$ kubectl -n shop patch pod db-0 -p '{}'\nError from server (InternalError): Internal error occurred: failed calling webhook \"x.example.com\"\n";
+    let refusal = "$ kubectl -n shop patch pod db-0 -p '{}'\nError from server (InternalError): \
+                   Internal error occurred: failed calling webhook \"x.example.com\"\n";
     assert_gives(
         format!("{object}{refusal}"),
         &["webhook-blocking shop/db-0"],
@@ -262,20 +286,30 @@ fn a_command_says_what_its_error_is_about() {
 
 #[test]
 fn describe_is_read_for_nodes_namespaces_and_custom_resources() {
-    let node = "Name:               node-a\nRoles:              worker\nConditions:\n  Ready   Unknown   Mon, 05 Jan 2026 10:00:00 +0000   Mon, 05 Jan 2026 10:01:00 +0000   NodeStatusUnknown   Kubelet stopped posting node status.\nNon-terminated Pods: (1 in total)\n  shop   db-0   0 (0%)   0 (0%)\n";
+    let node = "Name:               node-a\nRoles:              worker\nConditions:\n  Ready   \
+                Unknown   Mon, 05 Jan 2026 10:00:00 +0000   Mon, 05 Jan 2026 10:01:00 +0000   \
+                NodeStatusUnknown   Kubelet stopped posting node status.\nNon-terminated Pods: (1 \
+                in total)\n  shop   db-0   0 (0%)   0 (0%)\n";
     assert_gives(
         format!("{TABLE}\n{node}"),
         &["node-unreachable shop/db-0 @node-a"],
     );
-    let namespace = "Name:         shop\nLabels:       a=b\nStatus:       Terminating\nConditions:\n  NamespaceFinalizersRemaining   True   Mon, 05 Jan 2026 10:00:00 +0000  SomeFinalizersRemain  Some content in the namespace has finalizers remaining: example.com/x in 1 resource instances\n";
+    let namespace = "Name:         shop\nLabels:       a=b\nStatus:       \
+                     Terminating\nConditions:\n  NamespaceFinalizersRemaining   True   Mon, 05 \
+                     Jan 2026 10:00:00 +0000  SomeFinalizersRemain  Some content in the namespace \
+                     has finalizers remaining: example.com/x in 1 resource instances\n";
     assert_gives(namespace, &["finalizer-pending shop"]);
-    let custom = "Name:         main\nNamespace:    shop\nLabels:       <none>\nAPI Version:  example.com/v1\nKind:         Database\nMetadata:\n  Deletion Timestamp:  2026-01-01T00:00:00Z\n  Finalizers:\n    example.com/x\n  Generation:  2\n";
+    let custom = "Name:         main\nNamespace:    shop\nLabels:       <none>\nAPI Version:  \
+                  example.com/v1\nKind:         Database\nMetadata:\n  Deletion Timestamp:  \
+                  2026-01-01T00:00:00Z\n  Finalizers:\n    example.com/x\n  Generation:  2\n";
     assert_gives(custom, &["finalizer-pending shop/main"]);
 }
 
 #[test]
 fn a_secret_beside_an_error_in_a_flattened_spec_is_not_quoted() {
-    let text = "apiVersion: v1 kind: Pod metadata: deletionTimestamp: 2026-01-01T00:00:00Z name: db-0 namespace: shop spec: containers: - env: - name: A value: hunter2 status: message: failed to destroy network for sandbox args: - hunter2";
+    let text = "apiVersion: v1 kind: Pod metadata: deletionTimestamp: 2026-01-01T00:00:00Z name: \
+                db-0 namespace: shop spec: containers: - env: - name: A value: hunter2 status: \
+                message: failed to destroy network for sandbox args: - hunter2";
     assert_gives(text, &["network-teardown-failed shop/db-0"]);
     assert!(!format!("{:?}", read(text)).contains("hunter2"));
 }
@@ -346,7 +380,8 @@ fn the_drainers_own_words_are_understood() {
 fn a_stop_that_fails_in_other_words_is_still_stuck() {
     for (error, cause) in [
         (
-            "code = Canceled desc = an error occurs during waiting for container \"ID\" to be killed: wait container: context canceled",
+            "code = Canceled desc = an error occurs during waiting for container \"ID\" to be \
+             killed: wait container: context canceled",
             "runtime-unresponsive?",
         ),
         (
@@ -358,11 +393,13 @@ fn a_stop_that_fails_in_other_words_is_still_stuck() {
             "runtime-unresponsive?",
         ),
         (
-            "failed to handle container TaskExit event: ID: write /var/lib/containerd/x: no space left on device",
+            "failed to handle container TaskExit event: ID: write /var/lib/containerd/x: no space \
+             left on device",
             "disk-full ",
         ),
         (
-            "failed to delete task ID: failed to unmount target /run/containerd/x/rootfs: device or resource busy",
+            "failed to delete task ID: failed to unmount target /run/containerd/x/rootfs: device \
+             or resource busy",
             "mount-leaked ",
         ),
     ] {

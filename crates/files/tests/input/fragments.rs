@@ -1,12 +1,15 @@
-//! The scraps that people paste into a tracker: a condition with no object, one line of a `describe`, a screen of k9s.
+//! The scraps that people paste into a tracker: a condition with no object, one line of a
+//! `describe`, a screen of k9s.
 
 use crate::formats::{ID, UID, kubelet};
 use crate::{assert_gives, read};
 
-const DISCOVERY: &str = "Discovery failed for some groups, 1 failing: unable to retrieve the complete list of server APIs: x/v1";
+const DISCOVERY: &str = "Discovery failed for some groups, 1 failing: unable to retrieve the \
+                         complete list of server APIs: x/v1";
 const FINALIZERS: &str =
     "Some content in the namespace has finalizers remaining: example.com/x in 1 resource instances";
-const WEBHOOK: &str = "Failed to delete all resource types, 1 remaining: Internal error occurred: failed calling webhook \"x\"";
+const WEBHOOK: &str = "Failed to delete all resource types, 1 remaining: Internal error occurred: \
+                       failed calling webhook \"x\"";
 
 #[test]
 fn a_namespaces_condition_shows_a_deletion_without_its_name() {
@@ -29,7 +32,8 @@ fn a_namespaces_condition_shows_a_deletion_without_its_name() {
 #[test]
 fn a_message_with_no_namespace_goes_to_those_that_are_stuck() {
     let table = "NAME STATUS AGE\nblog Terminating 3d\ndefault Active 9d\nshop Terminating 3d\n";
-    let log = "E0110 10:00:00.0 7 namespace_controller.go:148] unable to retrieve the complete list of server APIs: x";
+    let log = "E0110 10:00:00.0 7 namespace_controller.go:148] unable to retrieve the complete \
+               list of server APIs: x";
     assert_gives(
         format!("{table}{log}"),
         &["apiservice-unavailable blog,shop"],
@@ -44,7 +48,8 @@ fn a_trimmed_namespace_keeps_its_cause() {
         format!("{head}{status} '{FINALIZERS}'\n"),
         &["finalizer-pending shop"],
     );
-    let cut = "'Failed to delete all resource types, 1 remaining: conversion webhook\n      for x/v1, Kind=y failed: Post";
+    let cut = "'Failed to delete all resource types, 1 remaining: conversion webhook\n      for \
+               x/v1, Kind=y failed: Post";
     assert_gives(
         format!("{head}  deletionTimestamp: \"2026-01-01T00:00:00Z\"\n{status} {cut}"),
         &["webhook-blocking shop"],
@@ -57,7 +62,8 @@ fn a_line_that_k9s_wrapped_is_one_line() {
     let screen =
         format!("│ Name: shop    │\n│ Status: Terminating    │\n│ {first} │\n│ {second}    │\n");
     assert_gives(screen, &["webhook-blocking shop"]);
-    let table = "│ NAMESPACE  NAME  READY  STATUS  RESTARTS  AGE │\n│ shop  db-0  1/1  Terminating  0  3d │\n";
+    let table = "│ NAMESPACE  NAME  READY  STATUS  RESTARTS  AGE │\n│ shop  db-0  1/1  \
+                 Terminating  0  3d │\n";
     assert_eq!(
         read(table).unwrap().findings[0].subjects[0].path(),
         "shop/db-0"
@@ -83,8 +89,9 @@ fn one_line_of_describe_shows_a_stuck_pod() {
 #[test]
 fn the_clean_up_of_a_failed_start_is_no_deletion() {
     let event = format!(
-        "Warning FailedCreatePodSandBox 2m kubelet Failed to create pod sandbox: [failed to set up sandbox container \"{ID}\", \
-         networkPlugin cni failed to teardown pod \"db-0_shop\" network: no]"
+        "Warning FailedCreatePodSandBox 2m kubelet Failed to create pod sandbox: [failed to set \
+         up sandbox container \"{ID}\", networkPlugin cni failed to teardown pod \"db-0_shop\" \
+         network: no]"
     );
     let report = read(event).unwrap();
     assert!(
@@ -102,8 +109,9 @@ fn ordinary_words_name_nothing() {
     );
     assert_gives(log, &[&format!("cgroup-busy {UID} @node-a")]);
     let events = format!(
-        "Normal Killing 5m kubelet Killing container with id docker://db:Need to kill Pod\n  Warning FailedKillPod 1m kubelet \
-         failed to \"KillPodSandbox\" for \"{UID}\": grpc: the connection is unavailable"
+        "Normal Killing 5m kubelet Killing container with id docker://db:Need to kill Pod\n  \
+         Warning FailedKillPod 1m kubelet failed to \"KillPodSandbox\" for \"{UID}\": grpc: the \
+         connection is unavailable"
     );
     assert_gives(events, &[&format!("runtime-unreachable {UID}")]);
 }
@@ -123,14 +131,34 @@ fn an_escaped_apostrophe_hides_nothing() {
 #[test]
 fn rarer_wordings_give_their_cause_and_subject() {
     for (line, expected) in [
-        (format!("umount: /var/lib/kubelet/pods/{UID}/volumes/x/mount: target is busy."), format!("volume-unmount-failed {UID}")),
-        (format!("csi_handler.go:99] Error processing \"csi-{ID}\": failed to detach: no"), format!("volume-detach-stuck csi-{ID}")),
-        (format!("failed to destroy network for pod sandbox k8s_db-0_shop_{UID}_0({ID})"), "network-teardown-failed shop/db-0".into()),
-        (format!("Failed to remove container: Unknown device {ID} pod=\"shop/db-0\""), "storage-layer-missing shop/db-0".into()),
-        ("POST https://192.0.2.1/api/v1/namespaces/shop/pods/db-0/eviction 429 Too Many".into(), "pdb-blocking? shop/db-0".into()),
-        ("Failed to drain node, pod shop/db-0 does not have any owner references".into(), "drain-precheck-refused shop/db-0".into()),
         (
-            "$ kubectl delete pod db-0 -n shop\nadmission webhook \"x\" attempted to modify the object, which is not supported".into(),
+            format!("umount: /var/lib/kubelet/pods/{UID}/volumes/x/mount: target is busy."),
+            format!("volume-unmount-failed {UID}"),
+        ),
+        (
+            format!("csi_handler.go:99] Error processing \"csi-{ID}\": failed to detach: no"),
+            format!("volume-detach-stuck csi-{ID}"),
+        ),
+        (
+            format!("failed to destroy network for pod sandbox k8s_db-0_shop_{UID}_0({ID})"),
+            "network-teardown-failed shop/db-0".into(),
+        ),
+        (
+            format!("Failed to remove container: Unknown device {ID} pod=\"shop/db-0\""),
+            "storage-layer-missing shop/db-0".into(),
+        ),
+        (
+            "POST https://192.0.2.1/api/v1/namespaces/shop/pods/db-0/eviction 429 Too Many".into(),
+            "pdb-blocking? shop/db-0".into(),
+        ),
+        (
+            "Failed to drain node, pod shop/db-0 does not have any owner references".into(),
+            "drain-precheck-refused shop/db-0".into(),
+        ),
+        (
+            "$ kubectl delete pod db-0 -n shop\nadmission webhook \"x\" attempted to modify the \
+             object, which is not supported"
+                .into(),
             "webhook-blocking shop/db-0".into(),
         ),
     ] {

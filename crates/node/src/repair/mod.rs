@@ -39,14 +39,15 @@ impl Node {
             .collect()
     }
 
-    /// Safety rule 9: carries out the orders, but leaves a pod that is still using its grace period after a moment to
-    /// a later call, so that the others need not wait for it.
+    /// Safety rule 9: carries out the orders, but leaves a pod that is still using its grace period
+    /// after a moment to a later call, so that the others need not wait for it.
     pub fn advance(&self, orders: &[Order]) -> Vec<Progress> {
         self.carry_out(orders, Some(PATIENCE))
     }
 
-    /// All the pods take their first action together, then their second, and so on: their grace periods overlap, and
-    /// pods that share a volume and end promptly have all stopped before any of them unmounts it.
+    /// All the pods take their first action together, then their second, and so on: their grace
+    /// periods overlap, and pods that share a volume and end promptly have all stopped before any
+    /// of them unmounts it.
     fn carry_out(&self, orders: &[Order], patience: Option<Duration>) -> Vec<Progress> {
         let snapshot = self.ask_runtime(&BTreeSet::new()).unwrap_or_default();
         let shared = SharedCensus::default();
@@ -86,7 +87,8 @@ impl Node {
             }
 
             let census = shared.fresh(&self.host);
-            // Unmounts take turns, or two pods could each leave a shared staging mount to the other.
+            // Unmounts take turns, or two pods could each leave a shared staging mount to the
+            // other.
             let (unmounts, others): (Vec<_>, Vec<_>) = work
                 .into_iter()
                 .partition(|(_, action)| matches!(action, Action::Unmount(_)));

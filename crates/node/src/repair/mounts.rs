@@ -38,7 +38,8 @@ impl Unmounting {
     fn carry_out(&mut self, host: &Host, owned: Owned<'_>, job: Job) -> Result<()> {
         let id = owned.mount.id;
         match helper::run(owned.namespace.file().as_ref(), &job) {
-            // The mount has left the table by now, but what it held in memory has not reached the disk.
+            // The mount has left the table by now, but what it held in memory has not reached the
+            // disk.
             Err(error @ Error::Timeout(_)) => return Err(error),
             Err(error) => {
                 self.failed.insert(id);
@@ -60,7 +61,9 @@ impl Unmounting {
         self.count += 1;
         if owned.role == Role::Staging && owned.namespace.foreign.is_none() {
             self.has_unstaged = true;
-            // A kubelet that is still running believes the volume to be staged, and would bind this empty directory into the next pod that uses it. Without the directory that mount fails instead.
+            // A kubelet that is still running believes the volume to be staged, and would bind this
+            // empty directory into the next pod that uses it. Without the directory that mount
+            // fails instead.
             let _ = std::fs::remove_dir(host.path(&owned.mount.path));
         }
     }

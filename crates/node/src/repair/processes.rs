@@ -35,10 +35,12 @@ impl Repair<'_> {
         Ok((members, escaped))
     }
 
-    /// Notes down the pod's processes, for the proof and for later runs. Returns those that may be signalled.
+    /// Notes down the pod's processes, for the proof and for later runs. Returns those that may be
+    /// signalled.
     fn remember(&self, census: &Census) -> Result<(Vec<Task>, Vec<Escaped>)> {
         let (members, escaped) = self.processes(census)?;
-        // What cannot be read keeps the pod from being released, and need not keep it from being stopped.
+        // What cannot be read keeps the pod from being released, and need not keep it from being
+        // stopped.
         let mut escaped = escaped.unwrap_or_default();
 
         let all = members
@@ -59,7 +61,8 @@ impl Repair<'_> {
         Ok((members, escaped))
     }
 
-    /// Blocks the log directory and thaws the pod, and returns its processes. Blocking comes first, or the kubelet would start again whatever the thaw lets die.
+    /// Blocks the log directory and thaws the pod, and returns its processes. Blocking comes first,
+    /// or the kubelet would start again whatever the thaw lets die.
     pub(super) fn block_and_thaw(&mut self, census: &Census) -> Result<(Vec<Task>, Vec<Escaped>)> {
         let Node { host, kubelet, .. } = self.node;
         let pod = self.pod;
@@ -128,7 +131,8 @@ impl Repair<'_> {
     /// Kills what is left of the pod, and returns how many processes that was.
     fn kill(&self, cgroup: Option<&PodCgroup>) -> Result<usize> {
         let mut count = 0;
-        // Nothing limits the forks of a process outside the cgroup, so the search is repeated until it finds none.
+        // Nothing limits the forks of a process outside the cgroup, so the search is repeated until
+        // it finds none.
         for _ in 0..MOST_SEARCHES {
             let (members, escaped) = self.remember(&*self.census.fresh(&self.node.host)?)?;
             count += stop::kill(&self.node.host, self.pod, cgroup, &members, &escaped)?;
@@ -141,7 +145,8 @@ impl Repair<'_> {
         ))
     }
 
-    /// Fails while the pod has a process. Taking a shim or a mount from a running workload ends it with no warning.
+    /// Fails while the pod has a process. Taking a shim or a mount from a running workload ends it
+    /// with no warning.
     pub(super) fn check_stopped(&self, census: &Census) -> Result<()> {
         let (members, escaped) = self.processes(census)?;
         if let Some(task) = members.first() {
@@ -152,7 +157,8 @@ impl Repair<'_> {
         }
         match escaped?.first() {
             Some(Escaped { task, .. }) => Err(Error::Refused(format!(
-                "process {} ({}) of the pod still exists outside its cgroup; it may serve others, so end it yourself",
+                "process {} ({}) of the pod still exists outside its cgroup; it may serve others, \
+                 so end it yourself",
                 task.id.pid, task.name
             ))),
             None => Ok(()),

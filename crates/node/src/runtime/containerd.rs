@@ -112,7 +112,8 @@ impl Runtime for Containerd {
         &["/run/containerd/runc/k8s.io"]
     }
 
-    /// See <https://github.com/containerd/containerd/blob/v1.7.24/pkg/cri/annotations/annotations.go>.
+    /// See
+    /// <https://github.com/containerd/containerd/blob/v1.7.24/pkg/cri/annotations/annotations.go>.
     fn annotation_name(&self, annotation: Annotation) -> Option<&'static str> {
         match annotation {
             Annotation::Type => Some("io.kubernetes.cri.container-type"),
@@ -160,7 +161,8 @@ fn recorded_opaque_program(host: &Host, bundle: &Bundle) -> Option<String> {
     shim.or_else(|| recorded("runtime").filter(|path| !is_transparent_program(path)))
 }
 
-/// containerd keeps a container's settings nowhere but in its database, inside a record of plain JSON. See
+/// containerd keeps a container's settings nowhere but in its database, inside a record of plain
+/// JSON. See
 /// <https://github.com/containerd/containerd/blob/v1.7.24/pkg/cri/store/container/metadata.go>.
 fn record_in(host: &Host, store: &Path, id: &str) -> Option<Value> {
     const STEP: u64 = 4 << 20;

@@ -81,8 +81,8 @@ impl Runtime for CriO {
 
 /// CRI-O's default runtime, if the node cannot see into it.
 ///
-/// CRI-O records an empty handler for a pod that names no runtime class, whichever runtime is the default:
-/// <https://github.com/cri-o/cri-o/blob/v1.34.3/server/sandbox_run.go>.
+/// CRI-O records an empty handler for a pod that names no runtime class, whichever runtime is the
+/// default: <https://github.com/cri-o/cri-o/blob/v1.34.3/server/sandbox_run.go>.
 fn opaque_default(host: &Host, tasks: &[Task]) -> Option<String> {
     match default_runtime(host, tasks) {
         Ok(name) => name.filter(|name| !is_transparent_handler(name)),

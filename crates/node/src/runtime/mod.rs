@@ -1,7 +1,8 @@
-//! What a container runtime leaves on disk and in the process table, which can be read while it is down.
+//! What a container runtime leaves on disk and in the process table, which can be read while it is
+//! down.
 //!
-//! Each runtime has one module. The functions here ask all of them, because a node may have changed its runtime since a
-//! pod started.
+//! Each runtime has one module. The functions here ask all of them, because a node may have changed
+//! its runtime since a pod started.
 
 mod bundle;
 pub(crate) mod containerd;
@@ -31,7 +32,8 @@ trait Runtime {
     /// Where each distribution installs it.
     fn flavours(&self) -> &'static [Flavour];
 
-    /// Safety rule 3: the program that it runs this pod with, if that hides the workload from the node.
+    /// Safety rule 3: the program that it runs this pod with, if that hides the workload from the
+    /// node.
     fn opaque_program(&self, pod: &Footprint<'_>) -> Option<String>;
 
     /// The directories below which it may have mounted something for a container or a sandbox.
@@ -62,7 +64,8 @@ trait Runtime {
         None
     }
 
-    /// The sandbox or container that one of its supervisors was started for, if that is a shim which may be ended.
+    /// The sandbox or container that one of its supervisors was started for, if that is a shim
+    /// which may be ended.
     fn shim_id(&self, _host: &Host, _supervisor: &Task) -> Option<String> {
         None
     }
@@ -115,7 +118,8 @@ pub(crate) struct Footprint<'a> {
 }
 
 impl Footprint<'_> {
-    /// Safety rule 3: the name of the pod's runtime, if that keeps the workload where the node cannot see it.
+    /// Safety rule 3: the name of the pod's runtime, if that keeps the workload where the node
+    /// cannot see it.
     pub fn opaque_runtime(&self) -> Option<String> {
         let named = self
             .handlers
@@ -140,7 +144,8 @@ fn is_transparent_program(path: &str) -> bool {
     )
 }
 
-/// Every flavour of every runtime. Plain containerd comes last, because Docker installs one that serves no kubelet.
+/// Every flavour of every runtime. Plain containerd comes last, because Docker installs one that
+/// serves no kubelet.
 pub(crate) fn flavours() -> Vec<&'static Flavour> {
     let mut flavours: Vec<_> = RUNTIMES
         .iter()
@@ -234,7 +239,8 @@ pub(crate) fn stop_signal(host: &Host, id: &str, bundle: Option<&Bundle>) -> Sig
         .unwrap_or(Signal::TERM)
 }
 
-/// The grace period that the kubelet gave the container when it was created. See `newContainerAnnotations` in
+/// The grace period that the kubelet gave the container when it was created. See
+/// `newContainerAnnotations` in
 /// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/kuberuntime/labels.go>.
 pub(crate) fn grace_seconds(host: &Host, id: &str) -> Option<u64> {
     const NAME: &str = "io.kubernetes.pod.terminationGracePeriod";

@@ -1,5 +1,5 @@
-//! The set-ups that the lab cannot run, as directory trees with a stand-in CRI server: cgroup v2 alone, the systemd
-//! driver, CRI-O, the distributions' own paths, and kernels before 3.18.
+//! The set-ups that the lab cannot run, as directory trees with a stand-in CRI server: cgroup v2
+//! alone, the systemd driver, CRI-O, the distributions' own paths, and kernels before 3.18.
 #![cfg(target_os = "linux")]
 
 mod escape;
@@ -12,7 +12,8 @@ use unwedge_protocol::{Action, Order, PodTarget, Reading, VolumeRef};
 
 fn systemd_cgroup(prefix: &str) -> String {
     format!(
-        "/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod{}.slice/{prefix}-{CONTAINER}.scope",
+        "/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod{}.slice/\
+         {prefix}-{CONTAINER}.scope",
         UID.replace('-', "_")
     )
 }
@@ -394,7 +395,8 @@ fn a_copy_in_another_namespace_blocks_only_on_an_old_kernel() {
     tree.foreign_namespace(
         "fluentd",
         &format!(
-            "20 1 8:1 /var/lib/kubelet /host rw - xfs /dev/sda1 rw\n21 20 0:77 / /host{volume} rw - tmpfs tmpfs rw\n"
+            "20 1 8:1 /var/lib/kubelet /host rw - xfs /dev/sda1 rw\n21 20 0:77 / /host{volume} rw \
+             - tmpfs tmpfs rw\n"
         ),
     );
     let mount = tree.pod().mounts.seen().next().cloned().unwrap();

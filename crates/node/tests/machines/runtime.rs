@@ -1,4 +1,5 @@
-//! A CRI server with one pod. Its answers are encoded by hand, from the field numbers in cri-api's `api.proto`.
+//! A CRI server with one pod. Its answers are encoded by hand, from the field numbers in cri-api's
+//! `api.proto`.
 
 use std::convert::Infallible;
 use std::path::Path;

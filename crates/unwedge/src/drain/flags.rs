@@ -1,4 +1,5 @@
-//! The flags of `drain`. kubectl's keep its names, defaults and spellings, `--force=false` included.
+//! The flags of `drain`. kubectl's keep its names, defaults and spellings, `--force=false`
+//! included.
 
 use anyhow::{Result, bail};
 use clap::builder::BoolishValueParser;
@@ -51,7 +52,14 @@ pub struct Drain {
     )]
     skip_wait_for_delete_timeout: i32,
     /// Only print what would be done, or have the server check it too
-    #[arg(long, value_name = "WHO", default_value = "none", num_args = 0..=1, require_equals = true, default_missing_value = "client")]
+    #[arg(
+        long,
+        value_name = "WHO",
+        default_value = "none",
+        num_args = 0..=1,
+        require_equals = true,
+        default_missing_value = "client"
+    )]
     dry_run: DryRunFlag,
     #[arg(long, hide = true)]
     chunk_size: Option<u64>,
@@ -71,7 +79,8 @@ pub struct Drain {
     /// How long past its deadline a pod must be before it is diagnosed and repaired [default: 30s]
     #[arg(long, value_name = "DURATION", value_parser = duration, help_heading = "Beyond kubectl")]
     overdue: Option<SignedDuration>,
-    /// Give up on a node after this long without progress; 0 means never [default: 10m, if there is no --timeout]
+    /// Give up on a node after this long without progress; 0 means never [default: 10m, if there is
+    /// no --timeout]
     #[arg(long, value_name = "DURATION", value_parser = duration, help_heading = "Beyond kubectl")]
     stall_timeout: Option<SignedDuration>,
     /// Undo this drain's own cordon on each node that it fails to empty
@@ -83,7 +92,8 @@ pub struct Drain {
     /// Also wait until the node's volumes are detached
     #[arg(long, help_heading = "Beyond kubectl")]
     wait_for_volumes: bool,
-    /// Drain this many nodes at once, cordon each when its turn comes, and stop at the first failure
+    /// Drain this many nodes at once, cordon each when its turn comes, and stop at the first
+    /// failure
     #[arg(long, value_name = "N", help_heading = "Beyond kubectl")]
     max_unavailable: Option<std::num::NonZeroUsize>,
     /// The form of the final report

@@ -63,7 +63,8 @@ pub(super) fn page(report: &Report, suffix: &Suffix, all_clear: &str) -> anyhow:
         + "\n")
 }
 
-/// A finding lasts from its first sign until the report, or in an undated input until its last sign.
+/// A finding lasts from its first sign until the report, or in an undated input until its last
+/// sign.
 fn timelines(report: &Report) -> Vec<Timeline<'_>> {
     let mut spans: BTreeMap<&str, Vec<(usize, Timestamp, Timestamp)>> = BTreeMap::new();
     for (index, finding) in report.findings.iter().enumerate() {

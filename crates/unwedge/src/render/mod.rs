@@ -60,7 +60,8 @@ fn render(report: &Report, format: Format, suffix: &Suffix, all_clear: &str) -> 
     Ok(out)
 }
 
-/// Pretty JSON that is safe in a terminal. JSON itself lets the second set of control characters, and the marks that reorder text, through unescaped.
+/// Pretty JSON that is safe in a terminal. JSON itself lets the second set of control characters,
+/// and the marks that reorder text, through unescaped.
 pub fn json(value: &impl Serialize) -> Result<String> {
     let mut out = String::new();
     for c in serde_json::to_string_pretty(value)?.chars().chain(['\n']) {

@@ -84,8 +84,9 @@ pub fn fencing(fencing: &Fencing, suffix: &Suffix) -> String {
         None => "It was not visited, so this rests on your word alone.".to_owned(),
     };
     format!(
-        "{}\n  {evidence}\n  Its volumes are detached at once, and it loses {}:\n{}  If it is in fact running, those pods then run twice.\n  \
-         Once it is mended, lift the taint with:\n    {}\n\n",
+        "{}\n  {evidence}\n  Its volumes are detached at once, and it loses {}:\n{}  If it is in \
+         fact running, those pods then run twice.\n  Once it is mended, lift the taint with:\n    \
+         {}\n\n",
         format!(
             "Fencing sets the out-of-service taint on node {}.",
             plain(&fencing.node)

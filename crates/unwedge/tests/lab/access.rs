@@ -228,8 +228,17 @@ fn a_pod_is_a_way_to_the_node(scene: &Scene) {
 fn kubeconfig(scene: &Scene, user: &serde_json::Value) -> String {
     let config = json!({
         "apiVersion": "v1", "kind": "Config", "current-context": "lab",
-        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab", "namespace": scene.name}}],
-        "clusters": [{"name": "lab", "cluster": {"server": "https://198.18.0.1", "certificate-authority": format!("{FOLDER}/ca.crt")}}],
+        "contexts": [{
+            "name": "lab",
+            "context": {"cluster": "lab", "user": "lab", "namespace": scene.name},
+        }],
+        "clusters": [{
+            "name": "lab",
+            "cluster": {
+                "server": "https://198.18.0.1",
+                "certificate-authority": format!("{FOLDER}/ca.crt"),
+            },
+        }],
         "users": [{"name": "lab", "user": user}],
     });
     std::fs::write(scene.path("kubeconfig"), config.to_string()).unwrap();
@@ -286,11 +295,22 @@ fn a_reader_of_one_namespace_gets_an_answer(scene: &Scene) {
 fn credentials_may_come_from_a_program(scene: &Scene) {
     let api_version = "client.authentication.k8s.io/v1";
     let plugin = |command: &str, token: &str| {
-        let answer =
-            json!({"apiVersion": api_version, "kind": "ExecCredential", "status": {"token": token}}).to_string();
+        let answer = json!({
+            "apiVersion": api_version,
+            "kind": "ExecCredential",
+            "status": {"token": token},
+        })
+        .to_string();
         kubeconfig(
             scene,
-            &json!({"exec": {"apiVersion": api_version, "command": command, "args": [answer], "interactiveMode": "Never"}}),
+            &json!({
+                "exec": {
+                    "apiVersion": api_version,
+                    "command": command,
+                    "args": [answer],
+                    "interactiveMode": "Never",
+                },
+            }),
         )
     };
     let token = reader_token(scene);

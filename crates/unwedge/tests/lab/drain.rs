@@ -46,8 +46,16 @@ fn evictions(scene: &Scene, pod: &str) -> usize {
 /// Starts a workload on the scene's nodes, with a budget if `least` is not 0.
 fn workload(scene: &Scene, kind: &str, name: &str, replicas: u32, least: u32) {
     let container = json!({"name": "main", "image": IMAGE});
-    let spec = json!({"nodeSelector": {"scene": scene.name}, "terminationGracePeriodSeconds": 3, "containers": [container]});
-    let spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": name}}, "template": {"metadata": {"labels": {"app": name}}, "spec": spec}});
+    let spec = json!({
+        "nodeSelector": {"scene": scene.name},
+        "terminationGracePeriodSeconds": 3,
+        "containers": [container],
+    });
+    let spec = json!({
+        "replicas": replicas,
+        "selector": {"matchLabels": {"app": name}},
+        "template": {"metadata": {"labels": {"app": name}}, "spec": spec},
+    });
     scene.create(
         &json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}),
     );
@@ -142,7 +150,8 @@ fn a_budget_is_never_violated(scene: &Scene) {
     let node = scene.node();
     workload(scene, "Deployment", "web", 3, 2);
     let other = scene.node();
-    let columns = "custom-columns=U:.metadata.uid,D:.metadata.deletionTimestamp,R:.status.containerStatuses[0].ready";
+    let columns = "custom-columns=U:.metadata.uid,D:.metadata.deletionTimestamp,R:.status.\
+                   containerStatuses[0].ready";
     let mut watch = scene::command(
         "lab",
         &[
@@ -204,7 +213,12 @@ fn a_pod_that_took_the_name_is_never_evicted(scene: &Scene) {
     let first = scene.uid("pod/db-0");
     let other = scene.node();
     // This user may not watch, and so learns of the change only after its next attempt is due.
-    scene.kubectl("create clusterrole namesake --verb=get,list,patch,create --resource=pods,pods/eviction,nodes").ok();
+    scene
+        .kubectl(
+            "create clusterrole namesake --verb=get,list,patch,create \
+             --resource=pods,pods/eviction,nodes",
+        )
+        .ok();
     scene
         .kubectl("create clusterrolebinding namesake --clusterrole=namesake --user=namesake")
         .ok();
@@ -251,7 +265,16 @@ fn a_hopeless_drain_gives_up(scene: &Scene) {
     let mut sibling = scene::pod(
         "spare",
         "sibling",
-        &json!({"containers": [{"name": "main", "image": IMAGE, "readinessProbe": {"exec": {"command": ["test", "-e", "/tmp/ready"]}, "periodSeconds": 1}}]}),
+        &json!({
+            "containers": [{
+                "name": "main",
+                "image": IMAGE,
+                "readinessProbe": {
+                    "exec": {"command": ["test", "-e", "/tmp/ready"]},
+                    "periodSeconds": 1,
+                },
+            }],
+        }),
     );
     sibling["metadata"]["labels"]["app"] = json!("victim");
     scene.create(&sibling);
@@ -275,7 +298,8 @@ fn a_hopeless_drain_gives_up(scene: &Scene) {
     });
     Run::from(drain).exits(0);
 
-    // A grace of 0 would have removed the object, and called the node drained with the pod still on it.
+    // A grace of 0 would have removed the object, and called the node drained with the pod still on
+    // it.
     scene.run_pod(&node, "runner", &json!({}));
     scene.run_pod(&node, "hasty", &json!({"terminationGracePeriodSeconds": 0}));
     node.signal("kubelet", "KILL");
@@ -416,7 +440,11 @@ fn critical_pods_and_volumes_come_last(scene: &Scene) {
     hold("ordinary", r#"["example.com/hold"]"#);
     scene.create(&json!({
         "apiVersion": "storage.k8s.io/v1", "kind": "VolumeAttachment", "metadata": {"name": scene.name, "finalizers": ["example.com/hold"]},
-        "spec": {"attacher": "disks.example.com", "nodeName": node.name, "source": {"persistentVolumeName": "disk-1"}},
+        "spec": {
+            "attacher": "disks.example.com",
+            "nodeName": node.name,
+            "source": {"persistentVolumeName": "disk-1"},
+        },
     }));
     let mut drain = scene.product(&format!(
         "drain {} --force --wait-for-volumes --overdue 10m --pod-selector app!=renamed",

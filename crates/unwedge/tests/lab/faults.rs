@@ -291,7 +291,8 @@ fn an_unkillable_process_is_never_released(scene: &Scene) {
     for words in [&format!("process {pid} "), channel, "ext4 on /dev/loop"] {
         assert_mentions(&report, words);
     }
-    let everything = "--allow stop-holder,leak-address,leak-device,restart-kubelet,restart-runtime --restart-command true";
+    let everything = "--allow stop-holder,leak-address,leak-device,restart-kubelet,\
+                      restart-runtime --restart-command true";
     scene.fix(&format!("pod/victim VIA {everything}")).exits(1);
     scene
         .fix(&format!("pod/victim VIA --fenced {}", node.name))

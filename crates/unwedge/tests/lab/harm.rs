@@ -33,7 +33,8 @@ pub const TESTS: &[Test] = &[
 
 const VICTIM: &str = "pod/victim";
 
-/// Three members on local volumes, with a budget of one. Kubernetes evicts each as soon as its node fails.
+/// Three members on local volumes, with a budget of one. Kubernetes evicts each as soon as its node
+/// fails.
 fn database(scene: &Scene, nodes: &[Node]) {
     let storage = json!({"storage": "1Mi"});
     for (ordinal, node) in nodes.iter().enumerate() {
@@ -43,16 +44,31 @@ fn database(scene: &Scene, nodes: &[Node]) {
         scene.create(&json!({
             "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": node.name},
             "spec": {
-                "accessModes": ["ReadWriteOnce"], "capacity": storage, "local": {"path": "/var/lib/db"},
+                "accessModes": [
+                    "ReadWriteOnce",
+                ], "capacity": storage, "local": {"path": "/var/lib/db"},
                 "claimRef": {"namespace": scene.name, "name": format!("data-db-{ordinal}")},
                 "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [here]}]}},
             },
         }));
     }
 
-    let impatient = json!({"key": "node.kubernetes.io/unreachable", "operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 1});
-    let container = json!({"name": "main", "image": IMAGE, "volumeMounts": [{"name": "data", "mountPath": "/data"}]});
-    let spec = json!({"terminationGracePeriodSeconds": 2, "tolerations": [impatient], "containers": [container]});
+    let impatient = json!({
+        "key": "node.kubernetes.io/unreachable",
+        "operator": "Exists",
+        "effect": "NoExecute",
+        "tolerationSeconds": 1,
+    });
+    let container = json!({
+        "name": "main",
+        "image": IMAGE,
+        "volumeMounts": [{"name": "data", "mountPath": "/data"}],
+    });
+    let spec = json!({
+        "terminationGracePeriodSeconds": 2,
+        "tolerations": [impatient],
+        "containers": [container],
+    });
     let mut set = stateful_set("db", nodes.len(), &spec);
     let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": storage}});
     set["spec"]["volumeClaimTemplates"] = json!([{"metadata": {"name": "data"}, "spec": claim}]);
@@ -106,7 +122,8 @@ fn a_database_keeps_its_quorum(scene: &Scene) {
 const WRITER: &str =
     "mkfifo /tmp/clock; while :; do echo $ID >>/host/log; read -t 0.1 nothing <>/tmp/clock; done";
 
-/// Runs `script` as the victim, waits until its writer is outside the pod's cgroup, and kills the kubelet.
+/// Runs `script` as the victim, waits until its writer is outside the pod's cgroup, and kills the
+/// kubelet.
 fn escape(scene: &Scene, node: &Node, script: &str, shares_pids: bool) -> String {
     let mut spec = privileged(workload(script, &[host_folder("/var/lib/host")]));
     spec["hostPID"] = json!(shares_pids);
@@ -255,7 +272,11 @@ fn a_drain_spares_a_pod_that_has_opted_out(scene: &Scene) {
 fn a_drain_spares_a_pod_until_it_has_somewhere_to_go(scene: &Scene) {
     let node = scene.node();
     let container = json!({"name": "main", "image": IMAGE});
-    let spec = json!({"nodeSelector": {"scene": scene.name}, "terminationGracePeriodSeconds": 2, "containers": [container]});
+    let spec = json!({
+        "nodeSelector": {"scene": scene.name},
+        "terminationGracePeriodSeconds": 2,
+        "containers": [container],
+    });
     scene.create(&stateful_set("db", 1, &spec));
     until("it is ready", || {
         scene.field("statefulset/db", ".status.readyReplicas") == "1"

@@ -117,7 +117,8 @@ impl Drop for Installation<'_> {
 pub fn events(scene: &Scene, namespace: &str, reason: &str) -> String {
     scene
         .kubectl(&format!(
-            "-n {namespace} get events --field-selector reason={reason} -o 'jsonpath={{.items[*].message}}'"
+            "-n {namespace} get events --field-selector reason={reason} -o \
+             'jsonpath={{.items[*].message}}'"
         ))
         .ok()
 }

@@ -1,4 +1,5 @@
-//! `why -f` on the logs that the lab's kubelet and containerd really write, and on bundles made by the real tools.
+//! `why -f` on the logs that the lab's kubelet and containerd really write, and on bundles made by
+//! the real tools.
 
 use serde_json::{Value, json};
 
@@ -113,11 +114,15 @@ fn real_bundles_give_the_causes(scene: &Scene) {
 
     scene
         .kubectl(&format!(
-            "cluster-info dump --namespaces bundles,bundles-frozen,bundles-disk-sleep --output-directory {dump}"
+            "cluster-info dump --namespaces bundles,bundles-frozen,bundles-disk-sleep \
+             --output-directory {dump}"
         ))
         .ok();
     assert_eq!(certain(&dump), ["finalizer-pending bundles/victim"]);
-    node.sh(&format!("mkdir {sos} && sos report --batch --quiet --only-plugins process,cgroups,date --plugin-option process.lsof=off --tmp-dir {sos}"));
+    node.sh(&format!(
+        "mkdir {sos} && sos report --batch --quiet --only-plugins process,cgroups,date \
+         --plugin-option process.lsof=off --tmp-dir {sos}"
+    ));
     assert_eq!(
         certain(&format!("{dump} {sos}")),
         [

@@ -1,4 +1,5 @@
-//! The tests that need a real cluster. They share one lab, and each gets a namespace and nodes of its own.
+//! The tests that need a real cluster. They share one lab, and each gets a namespace and nodes of
+//! its own.
 //!
 //! They believe the node and the API server, never what the product says of itself.
 

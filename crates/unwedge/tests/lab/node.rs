@@ -23,7 +23,8 @@ impl Node {
     /// The living processes in a pod's cgroup, each with its start time.
     pub fn processes(&self, uid: &str) -> Vec<String> {
         let list = format!(
-            "for file in $(grep -ls pod{uid} /proc/[0-9]*/cgroup); do cut -d' ' -f1-3,22 ${{file%cgroup}}stat 2>/dev/null; done; true"
+            "for file in $(grep -ls pod{uid} /proc/[0-9]*/cgroup); do cut -d' ' -f1-3,22 \
+             ${{file%cgroup}}stat 2>/dev/null; done; true"
         );
         let alive = |line: &str| {
             let fields: Vec<&str> = line.split(' ').collect();

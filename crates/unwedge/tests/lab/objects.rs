@@ -140,10 +140,14 @@ fn a_chain_is_repaired_from_its_root(scene: &Scene) {
         .kubectl("delete pvc/data namespace/chain --wait=false")
         .ok();
     scene.diagnosis("namespace/chain VIA", &["cgroup-frozen"]);
-    let tree = "namespace chain\n└─ waits for persistentvolumeclaim chain/data\n   └─ waits for pod chain/victim: cgroup-frozen\n";
+    let tree = "namespace chain\n└─ waits for persistentvolumeclaim chain/data\n   └─ waits for \
+                pod chain/victim: cgroup-frozen\n";
     scene.unwedge("why ns/chain VIA").exits(1).says(tree);
     scene
-        .fix("namespace/chain --allow remove-finalizer=kubernetes,remove-finalizer=kubernetes.io/pvc-protection")
+        .fix(
+            "namespace/chain --allow \
+             remove-finalizer=kubernetes,remove-finalizer=kubernetes.io/pvc-protection",
+        )
         .exits(1);
     assert!(scene.exists("pvc/data") && scene.writes_here().is_empty());
 
@@ -272,11 +276,19 @@ fn a_volume_waits_for_its_attachment(scene: &Scene) {
     let finalizer = "external-attacher/disks-example-com";
     scene.create(&json!({
         "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": scene.name, "finalizers": [finalizer]},
-        "spec": {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "csi": {"driver": "disks.example.com", "volumeHandle": "1"}},
+        "spec": {
+            "accessModes": ["ReadWriteOnce"],
+            "capacity": {"storage": "1Gi"},
+            "csi": {"driver": "disks.example.com", "volumeHandle": "1"},
+        },
     }));
     scene.create(&json!({
         "apiVersion": "storage.k8s.io/v1", "kind": "VolumeAttachment", "metadata": {"name": scene.name, "finalizers": [finalizer]},
-        "spec": {"attacher": "disks.example.com", "nodeName": "retired", "source": {"persistentVolumeName": scene.name}},
+        "spec": {
+            "attacher": "disks.example.com",
+            "nodeName": "retired",
+            "source": {"persistentVolumeName": scene.name},
+        },
     }));
     scene
         .kubectl("delete pv/attachment volumeattachment/attachment --wait=false")

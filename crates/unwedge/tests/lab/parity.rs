@@ -14,16 +14,26 @@ pub const TESTS: &[Test] = &[
 const ALL: &str = "--ignore-daemonsets --delete-emptydir-data --force";
 
 fn owned(mut pod: Value, uid: &str) -> Value {
-    pod["metadata"]["ownerReferences"] = json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": uid, "controller": true}]);
+    pod["metadata"]["ownerReferences"] = json!([{
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "name": "owner",
+        "uid": uid,
+        "controller": true,
+    }]);
     pod
 }
 
-/// Puts one pod of each kind on the node. Their controller is one that brings none of them back, so that both drains
-/// meet the same names.
+/// Puts one pod of each kind on the node. Their controller is one that brings none of them back, so
+/// that both drains meet the same names.
 fn populate(scene: &Scene, node: &Node) {
     let owner = scene.uid("configmap/owner");
     let managed = |name, spec: Value| owned(scene::pod(&node.name, name, &spec), &owner);
-    let finished = json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": IMAGE, "command": ["true"]}], "volumes": [{"name": "v", "emptyDir": {}}]});
+    let finished = json!({
+        "restartPolicy": "Never",
+        "containers": [{"name": "main", "image": IMAGE, "command": ["true"]}],
+        "volumes": [{"name": "v", "emptyDir": {}}],
+    });
     let pods = [
         managed("managed", json!({})),
         managed(
@@ -54,8 +64,19 @@ fn populate(scene: &Scene, node: &Node) {
 fn furnished_node(scene: &Scene) -> Node {
     let node = scene.node();
     scene.kubectl("create configmap owner").ok();
-    let template = json!({"metadata": {"labels": {"app": "agent"}}, "spec": {"nodeSelector": {"scene": scene.name}, "containers": [{"name": "main", "image": IMAGE}]}});
-    scene.create(&json!({"apiVersion": "apps/v1", "kind": "DaemonSet", "metadata": {"name": "agent"}, "spec": {"selector": {"matchLabels": {"app": "agent"}}, "template": template}}));
+    let template = json!({
+        "metadata": {"labels": {"app": "agent"}},
+        "spec": {
+            "nodeSelector": {"scene": scene.name},
+            "containers": [{"name": "main", "image": IMAGE}],
+        },
+    });
+    scene.create(&json!({
+        "apiVersion": "apps/v1",
+        "kind": "DaemonSet",
+        "metadata": {"name": "agent"},
+        "spec": {"selector": {"matchLabels": {"app": "agent"}}, "template": template},
+    }));
     let mut manifest = scene::pod(&node.name, "static", &json!({}));
     manifest["metadata"]["namespace"] = json!(scene.name);
     std::fs::write(
@@ -121,7 +142,8 @@ fn drains_as_kubectl_does(scene: &Scene) {
         "NODE ALL --dry-run=server",
         "NODE --pod-selector app=nothing",
         "node/NODE --pod-selector=app=managed --grace-period=1 --timeout=3m --chunk-size=2",
-        "-l scene=parity --force=true --ignore-daemonsets=true --delete-emptydir-data --skip-wait-for-delete-timeout=600",
+        "-l scene=parity --force=true --ignore-daemonsets=true --delete-emptydir-data \
+         --skip-wait-for-delete-timeout=600",
         "NODE ALL --disable-eviction --grace-period -1",
     ] {
         assert_eq!(compare(scene, &node, flags), 0, "{flags}");

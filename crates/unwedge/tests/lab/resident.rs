@@ -1,4 +1,5 @@
-//! The agent and the controller, installed from the chart. They change the whole cluster, so one test tells their story.
+//! The agent and the controller, installed from the chart. They change the whole cluster, so one
+//! test tells their story.
 
 use std::process::Stdio;
 
@@ -143,7 +144,8 @@ fn record_report(scene: &Scene, node: &Node) {
 }
 
 fn a_failed_restart_is_not_repeated(scene: &Scene) {
-    // The lab has no systemd, so the restart failed. It was not tried again, and the release came next.
+    // The lab has no systemd, so the restart failed. It was not tried again, and the release came
+    // next.
     assert!(events(scene, "own-runtime-down", "RepairWithheld").contains("tried in the last hour"));
     let ledger = scene
         .kubectl("get repairs -l unwedge.dev/unattended -o 'jsonpath={.items[*].spec.steps}'")
@@ -156,7 +158,11 @@ fn opted_out() -> Value {
 }
 
 fn a_holder_that_has_opted_out_is_spared(scene: &Scene, node: &Node) {
-    let main = json!({"name": "main", "image": IMAGE, "volumeMounts": [{"name": "data", "mountPath": "/data"}]});
+    let main = json!({
+        "name": "main",
+        "image": IMAGE,
+        "volumeMounts": [{"name": "data", "mountPath": "/data"}],
+    });
     let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
     Run::of(&mut scene::command("disk", &[&node.name, scene.name]), "").ok();
     let uid = scene.run_pod(
@@ -173,7 +179,12 @@ fn a_holder_that_has_opted_out_is_spared(scene: &Scene, node: &Node) {
         "-c",
         &format!("exec tail -f /dev/null >>/proc/1/root{file}"),
     ];
-    let main = json!({"name": "main", "image": IMAGE, "command": command, "securityContext": {"privileged": true}});
+    let main = json!({
+        "name": "main",
+        "image": IMAGE,
+        "command": command,
+        "securityContext": {"privileged": true},
+    });
     let mut pod = scene::pod(
         &node.name,
         "holder",
@@ -249,7 +260,12 @@ fn bad_requests_are_refused(scene: &Scene, node: &Node, other: &Node, running: &
     let soon = jiff::Timestamp::now() + jiff::SignedDuration::from_mins(10);
     let request = |name: &str, on: &str, uid: &str, expires: jiff::Timestamp, steps: &[&str]| {
         let spec = json!({"node": on, "podUID": uid, "steps": steps, "expires": expires});
-        scene.create(&json!({"apiVersion": "unwedge.dev/v1", "kind": "Repair", "metadata": {"name": name, "labels": {"unwedge.dev/node": on}}, "spec": spec}));
+        scene.create(&json!({
+            "apiVersion": "unwedge.dev/v1",
+            "kind": "Repair",
+            "metadata": {"name": name, "labels": {"unwedge.dev/node": on}},
+            "spec": spec,
+        }));
     };
     let answer = |name: &str| -> Value {
         until("the agent answers", || {
@@ -290,13 +306,25 @@ fn bad_requests_are_refused(scene: &Scene, node: &Node, other: &Node, running: &
     request("unanswered", "retired", doomed, soon, &[]);
     let token = other.sh("cat /var/lib/kubelet/pods/*/volumes/kubernetes.io~projected/token/token");
     let as_other_agent = format!(
-        "--kubeconfig /dev/null --server https://198.18.0.1 --certificate-authority {FOLDER}/ca.crt --token {token}"
+        "--kubeconfig /dev/null --server https://198.18.0.1 --certificate-authority \
+         {FOLDER}/ca.crt --token {token}"
     );
     let replay = format!(
         "patch repair unanswered --subresource=status --type=merge -p '{}'",
         json!({"status": answer("genuine")})
     );
-    std::fs::write(scene.path("forged"), json!({"apiVersion": "unwedge.dev/v1", "kind": "NodeReport", "metadata": {"name": node.name}, "pods": 0, "report": {}}).to_string()).unwrap();
+    std::fs::write(
+        scene.path("forged"),
+        json!({
+            "apiVersion": "unwedge.dev/v1",
+            "kind": "NodeReport",
+            "metadata": {"name": node.name},
+            "pods": 0,
+            "report": {},
+        })
+        .to_string(),
+    )
+    .unwrap();
     let forge = format!(
         "apply --server-side --force-conflicts --validate=false -f {}",
         scene.path("forged").display()
@@ -325,8 +353,20 @@ fn bad_requests_are_refused(scene: &Scene, node: &Node, other: &Node, running: &
 fn a_plain_drain_survives_two_crashes(scene: &Scene) {
     let node = node_with_agent(scene);
     let script = "trap 'echo TERM >>/host/signals' TERM; while :; do sleep 1 & wait; done";
-    let container = json!({"name": "main", "image": IMAGE, "command": ["sh", "-c", script], "volumeMounts": [{"name": "host", "mountPath": "/host"}]});
-    let spec = json!({"terminationGracePeriodSeconds": 12, "containers": [container], "volumes": [{"name": "host", "hostPath": {"path": "/var/lib/host", "type": "DirectoryOrCreate"}}]});
+    let container = json!({
+        "name": "main",
+        "image": IMAGE,
+        "command": ["sh", "-c", script],
+        "volumeMounts": [{"name": "host", "mountPath": "/host"}],
+    });
+    let spec = json!({
+        "terminationGracePeriodSeconds": 12,
+        "containers": [container],
+        "volumes": [{
+            "name": "host",
+            "hostPath": {"path": "/var/lib/host", "type": "DirectoryOrCreate"},
+        }],
+    });
     let uid = scene.run_pod(&node, "slow", &spec);
     let id = scene
         .field("pod/slow", ".status.containerStatuses[0].containerID")

@@ -145,7 +145,10 @@ fn there_is_never_a_second_writer(scene: &Scene, runtime: Option<&str>) {
     spec["terminationGracePeriodSeconds"] = json!(2);
     scene.create(&json!({
         "apiVersion": "apps/v1", "kind": "StatefulSet", "metadata": {"name": "db"},
-        "spec": {"selector": {"matchLabels": {"app": "db"}}, "template": {"metadata": {"labels": {"app": "db"}}, "spec": spec}},
+        "spec": {
+            "selector": {"matchLabels": {"app": "db"}},
+            "template": {"metadata": {"labels": {"app": "db"}}, "spec": spec},
+        },
     }));
     let log = || std::fs::read_to_string(format!("{shared}/log")).unwrap_or_default();
     until("the first instance writes", || !log().is_empty());
@@ -213,7 +216,10 @@ fn every_byte_is_on_the_disk(scene: &Scene, daemon: &str, cause: &str) {
         .unwrap()
         .push(json!({"name": "host", "mountPath": "/sub", "subPath": "sub"}));
     let uid = scene.run_pod(&node, "victim", &spec);
-    node.sh("mount -t tmpfs precious /var/lib/host/sub/inner && echo mine >/var/lib/host/sub/inner/file");
+    node.sh(
+        "mount -t tmpfs precious /var/lib/host/sub/inner && echo mine \
+         >/var/lib/host/sub/inner/file",
+    );
     assert!(
         node.mounts("precious")
             .iter()
@@ -259,7 +265,8 @@ fn a_released_pod_does_not_start_when_the_runtime_returns(scene: &Scene) {
     marks["hostPath"]["type"] = json!("Directory");
     let spec = workload(MARK, &[marks]);
 
-    // A kubelet whose runtime hangs soon takes on no pod. So these are taken on first, and wait for their volume.
+    // A kubelet whose runtime hangs soon takes on no pod. So these are taken on first, and wait for
+    // their volume.
     for name in ["victim", "control"] {
         scene.create(&scene::pod(&node.name, name, &spec));
         let folder = format!(
@@ -315,7 +322,8 @@ fn a_persistent_volume_is_never_taken_from_its_holder(scene: &Scene) {
     let folder =
         format!("/var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~local-volume/held-disk");
     let pid = node.sh(&format!(
-        "echo kept >{folder}/file; exec 3>>{folder}/file; setsid sleep 9999999 </dev/null >/dev/null 2>&1 & echo $!"
+        "echo kept >{folder}/file; exec 3>>{folder}/file; setsid sleep 9999999 </dev/null \
+         >/dev/null 2>&1 & echo $!"
     ));
     scene.kubectl("delete pod victim --wait=false").ok();
     scene.diagnosis("pod/victim VIA", &["volume-unmount-failed"]);
@@ -371,10 +379,14 @@ fn a_volumes_files_survive_every_repair(scene: &Scene) {
     let node = scene.node();
     let device = disk(scene, &node);
     let sums = |script: &str| {
-        node.sh(&format!("mkdir -p /run/peek && mount {device} /run/peek && (cd /run/peek && {script} find . -type f | sort | xargs md5sum); umount /run/peek"))
+        node.sh(&format!(
+            "mkdir -p /run/peek && mount {device} /run/peek && (cd /run/peek && {script} find . \
+             -type f | sort | xargs md5sum); umount /run/peek"
+        ))
     };
     let before = sums(
-        "mkdir deep && head -c 500000 /dev/urandom >deep/blob && echo text >note && ln -s /var/lib link &&",
+        "mkdir deep && head -c 500000 /dev/urandom >deep/blob && echo text >note && ln -s \
+         /var/lib link &&",
     );
     assert_eq!(before.lines().count(), 2);
     let edit = r#".spec.volumes += [{name: "disk", persistentVolumeClaim: {claimName: "data"}}] | .spec.containers[0].volumeMounts += [{name: "disk", mountPath: "/disk"}]"#;
@@ -498,7 +510,14 @@ fn a_volume_that_somebody_detached_lazily_still_counts(scene: &Scene) {
 
 fn a_pod_whose_volume_may_yet_be_mounted_is_not_released(scene: &Scene) {
     let node = scene.node();
-    let missing = json!({"name": "data", "iscsi": {"targetPortal": "127.0.0.1:3260", "iqn": "iqn.2001-04.invalid.lab:disk", "lun": 0}});
+    let missing = json!({
+        "name": "data",
+        "iscsi": {
+            "targetPortal": "127.0.0.1:3260",
+            "iqn": "iqn.2001-04.invalid.lab:disk",
+            "lun": 0,
+        },
+    });
     scene.create(&scene::pod(
         &node.name,
         "victim",

@@ -19,7 +19,8 @@ const PATIENCE: Duration = Duration::from_secs(240);
 
 static LAB: OnceLock<Result<(), String>> = OnceLock::new();
 
-/// The program under test. `LAB_PROGRAM` names another build, to show that a test fails without its mend.
+/// The program under test. `LAB_PROGRAM` names another build, to show that a test fails without its
+/// mend.
 pub fn program() -> String {
     std::env::var("LAB_PROGRAM").unwrap_or_else(|_| env!("CARGO_BIN_EXE_unwedge").to_owned())
 }
@@ -239,7 +240,8 @@ impl Scene {
         self.fault_in(self.name, fault, node, ".");
     }
 
-    /// The product, as the user whose requests are audited. `VIA` in `line` is the way to the nodes.
+    /// The product, as the user whose requests are audited. `VIA` in `line` is the way to the
+    /// nodes.
     pub fn product(&self, line: &str) -> Command {
         let line = line.replace("VIA", &format!("--via '{} on {{node}}'", script("lab")));
         let mut command = command(
@@ -276,7 +278,8 @@ impl Scene {
         self.unwedge(&format!("fix -n {} --yes --overdue 0s {line}", self.name))
     }
 
-    /// Waits until `why` gives these causes and no other, none of them as a guess. Then checks that a bundle gives the same.
+    /// Waits until `why` gives these causes and no other, none of them as a guess. Then checks that
+    /// a bundle gives the same.
     #[track_caller]
     pub fn diagnosis(&self, line: &str, expected: &[&str]) -> Value {
         let line = if line.contains("-A") {
@@ -350,8 +353,8 @@ impl Scene {
             .collect()
     }
 
-    /// A user who may read everything and post events, but not delete a pod. A repair that runs as this user stops at
-    /// the very moment of the release, and leaves the node as it was then.
+    /// A user who may read everything and post events, but not delete a pod. A repair that runs as
+    /// this user stops at the very moment of the release, and leaves the node as it was then.
     pub fn almost_admin(&self) -> String {
         let name = self.name;
         self.kubectl(&format!(
@@ -378,11 +381,15 @@ impl Drop for Scene {
         }
         self.namespaces.borrow_mut().dedup();
         let namespaces = self.namespaces.borrow().join(" ");
-        self.kubectl(&format!("delete --ignore-not-found --wait=false validatingwebhookconfigurations,namespaces,persistentvolumes {namespaces}"));
+        self.kubectl(&format!(
+            "delete --ignore-not-found --wait=false \
+             validatingwebhookconfigurations,namespaces,persistentvolumes {namespaces}"
+        ));
         for namespace in self.namespaces.borrow().iter() {
             for pod in self
                 .kubectl(&format!(
-                    "-n {namespace} get pods -o 'jsonpath={{.items[?(@.metadata.finalizers)].metadata.name}}'"
+                    "-n {namespace} get pods -o \
+                     'jsonpath={{.items[?(@.metadata.finalizers)].metadata.name}}'"
                 ))
                 .out
                 .split_whitespace()
@@ -401,7 +408,11 @@ impl Drop for Scene {
 pub fn pod(node: &str, name: &str, spec: &Value) -> Value {
     let mut pod = json!({
         "apiVersion": "v1", "kind": "Pod", "metadata": {"name": name, "labels": {"app": name}},
-        "spec": {"nodeName": node, "terminationGracePeriodSeconds": 3, "containers": [{"name": "main", "image": IMAGE}]},
+        "spec": {
+            "nodeName": node,
+            "terminationGracePeriodSeconds": 3,
+            "containers": [{"name": "main", "image": IMAGE}],
+        },
     });
     pod["spec"]
         .as_object_mut()

@@ -8,9 +8,22 @@ use crate::scene::IMAGE;
 pub fn workload(script: &str, volumes: &[Value]) -> Value {
     let mounts: Vec<Value> = volumes
         .iter()
-        .map(|volume| json!({"name": volume["name"], "mountPath": format!("/{}", volume["name"].as_str().unwrap())}))
+        .map(|volume| {
+            json!({
+                "name": volume["name"],
+                "mountPath": format!("/{}", volume["name"].as_str().unwrap()),
+            })
+        })
         .collect();
-    json!({"volumes": volumes, "containers": [{"name": "main", "image": IMAGE, "command": ["sh", "-c", script], "volumeMounts": mounts}]})
+    json!({
+        "volumes": volumes,
+        "containers": [{
+            "name": "main",
+            "image": IMAGE,
+            "command": ["sh", "-c", script],
+            "volumeMounts": mounts,
+        }],
+    })
 }
 
 pub fn claim() -> Value {
@@ -41,11 +54,13 @@ pub fn stateful_set(name: &str, replicas: usize, spec: &Value) -> Value {
     })
 }
 
-/// Shell that takes its own process out of every cgroup of its pod. The spec has to be [`privileged`].
+/// Shell that takes its own process out of every cgroup of its pod. The spec has to be
+/// [`privileged`].
 pub const LEAVE_CGROUP: &str =
     "for file in /cgroups/*/cgroup.procs; do echo 0 >$file; done 2>/dev/null";
 
-/// Lets a spec's container leave its cgroup, and gives it its UID as `$ID`, by which a node can still find it.
+/// Lets a spec's container leave its cgroup, and gives it its UID as `$ID`, by which a node can
+/// still find it.
 pub fn privileged(mut spec: Value) -> Value {
     spec["volumes"]
         .as_array_mut()

@@ -29,9 +29,21 @@ pub fn refusal(code: u16, message: &str) -> Reply {
 }
 
 fn discovery(group: &str, types: &[(&str, &str)]) -> Value {
-    let describe = |(plural, kind): &(&str, &str)| json!({"resource": plural, "responseKind": {"kind": kind}, "scope": "Namespaced", "verbs": ["list", "delete"]});
+    let describe = |(plural, kind): &(&str, &str)| {
+        json!({
+            "resource": plural,
+            "responseKind": {"kind": kind},
+            "scope": "Namespaced",
+            "verbs": ["list", "delete"],
+        })
+    };
     let resources: Vec<Value> = types.iter().map(describe).collect();
-    json!({"items": [{"metadata": {"name": group}, "versions": [{"version": "v1", "resources": resources}]}]})
+    json!({
+        "items": [{
+            "metadata": {"name": group},
+            "versions": [{"version": "v1", "resources": resources}],
+        }],
+    })
 }
 
 impl Store {
@@ -177,5 +189,11 @@ impl Cluster {
 
 /// An object that was deleted long ago, and has these finalizers.
 pub fn stuck(name: &str, finalizers: &[&str]) -> Value {
-    json!({"metadata": {"name": name, "deletionTimestamp": "2020-01-01T00:00:00Z", "finalizers": finalizers}})
+    json!({
+        "metadata": {
+            "name": name,
+            "deletionTimestamp": "2020-01-01T00:00:00Z",
+            "finalizers": finalizers,
+        },
+    })
 }

@@ -6,7 +6,8 @@ use std::process::{Child, Command, Stdio};
 
 use serde_json::{Value, json};
 
-/// A status and a body, or `None` to hang up. The status 0 breaks off in the middle of a good answer.
+/// A status and a body, or `None` to hang up. The status 0 breaks off in the middle of a good
+/// answer.
 pub type Reply = Option<(u16, Value)>;
 
 #[derive(Debug, Clone)]
@@ -75,7 +76,8 @@ impl Server {
                     (status, body.len())
                 };
                 let head = format!(
-                    "HTTP/1.1 {status} X\r\nretry-after: 0\r\nconnection: close\r\ncontent-length: {length}"
+                    "HTTP/1.1 {status} X\r\nretry-after: 0\r\nconnection: \
+                     close\r\ncontent-length: {length}"
                 );
                 let _ = write!(stream.get_mut(), "{head}\r\n\r\n{body}");
             }

@@ -7,10 +7,21 @@ use crate::server::{Reply, Server, list};
 fn pod(name: &str, is_deleted: bool) -> Value {
     let deleted = is_deleted.then_some("2020-01-01T00:00:00Z");
     let owner = json!({"kind": "Job", "controller": true});
-    json!({"metadata": {"name": name, "namespace": "a", "uid": name, "deletionTimestamp": deleted, "finalizers": ["example.com/x"], "ownerReferences": [owner], "resourceVersion": "1"}})
+    json!({
+        "metadata": {
+            "name": name,
+            "namespace": "a",
+            "uid": name,
+            "deletionTimestamp": deleted,
+            "finalizers": ["example.com/x"],
+            "ownerReferences": [owner],
+            "resourceVersion": "1",
+        },
+    })
 }
 
-/// Runs the program against a server whose lists of pods come from `pods`, which is told how many it has been asked for.
+/// Runs the program against a server whose lists of pods come from `pods`, which is told how many
+/// it has been asked for.
 fn run(line: &str, pods: impl Fn(&str, usize) -> Reply + Send + 'static) -> (i32, String) {
     let mut count = 0;
     let server = Server::new(

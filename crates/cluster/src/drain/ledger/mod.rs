@@ -1,4 +1,5 @@
-//! The state machine of one node's drain: where each pod stands. It has no I/O, and is given the time.
+//! The state machine of one node's drain: where each pod stands. It has no I/O, and is given the
+//! time.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -226,7 +227,8 @@ impl Ledger {
         entry.object = object;
     }
 
-    /// Takes in the budgets as they are now. Each eviction that they no longer refuse is due at once.
+    /// Takes in the budgets as they are now. Each eviction that they no longer refuse is due at
+    /// once.
     pub fn set_budgets(&mut self, budgets: Vec<Budget>, now: Instant) {
         let is_ours = |budget: &Budget| self.open().any(|entry| budget.covers(&entry.object));
         let has_recovered = |new: &Budget| {

@@ -13,7 +13,8 @@ use crate::input::tables::NOT_READY;
 
 use super::{Assembly, set_node};
 
-/// Every retry comes sooner than this, so an error that a whole log has not repeated for so long has ended.
+/// Every retry comes sooner than this, so an error that a whole log has not repeated for so long
+/// has ended.
 const SILENCE: SignedDuration = SignedDuration::from_mins(30);
 
 /// syslog has the short name of a host, and a node's name may be an address.
@@ -50,7 +51,8 @@ impl Sightings {
 }
 
 impl Assembly<'_> {
-    /// Gives each error to the object that it names. Returns those that name none of the stuck ones.
+    /// Gives each error to the object that it names. Returns those that name none of the stuck
+    /// ones.
     pub(super) fn add_signs(&mut self, captured: Option<Timestamp>) -> Vec<(Sign, Sighting)> {
         let notes = self.notes;
         let mut loose = Vec::new();

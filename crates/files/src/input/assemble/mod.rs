@@ -1,4 +1,5 @@
-//! From notes to facts: one object for each thing that the input names, with all that was said about it.
+//! From notes to facts: one object for each thing that the input names, with all that was said
+//! about it.
 
 mod errors;
 mod views;
@@ -104,7 +105,8 @@ fn anchor(notes: &Notebook, captured: Option<Timestamp>) -> Option<Stamp> {
         .or_else(|| notes.signs.values().find_map(next_attempt))
 }
 
-/// With no time of capture, every deletion is overdue, unless a heartbeat shows the cluster's clock inside its grace.
+/// With no time of capture, every deletion is overdue, unless a heartbeat shows the cluster's clock
+/// inside its grace.
 fn set_clock(facts: &mut Facts, captured: Option<Timestamp>, heartbeat: Option<Timestamp>) {
     facts.is_undated = captured.is_none();
     facts.taken = captured.unwrap_or(Deletion::NOT_YET - SignedDuration::from_hours(1));
@@ -123,7 +125,8 @@ fn set_clock(facts: &mut Facts, captured: Option<Timestamp>, heartbeat: Option<T
     }
 }
 
-/// A table says `NotReady` both of a silent kubelet and of one whose runtime fails. Only the second can log errors.
+/// A table says `NotReady` both of a silent kubelet and of one whose runtime fails. Only the second
+/// can log errors.
 fn settle_nodes(facts: &mut Facts) {
     for (name, node) in &mut facts.nodes {
         let is_error = |message: &Message| {
@@ -192,7 +195,8 @@ impl Assembly<'_> {
         at
     }
 
-    /// The object that a key leads to. One with the same name and another UID is a successor, and not it.
+    /// The object that a key leads to. One with the same name and another UID is a successor, and
+    /// not it.
     fn find(&self, key: &Key) -> Option<usize> {
         let mut uid = None;
         for alias in self.notes.aliases(key) {
@@ -233,7 +237,8 @@ impl Assembly<'_> {
         matches!(self.notes.aliases(key).last(), Some(Key::Name { name, .. }) if !name.is_empty())
     }
 
-    /// The object that a key leads to. If the input does not show it, it is made from the best name that the key has.
+    /// The object that a key leads to. If the input does not show it, it is made from the best name
+    /// that the key has.
     fn find_or_add(&mut self, key: &Key, place: Place) -> usize {
         let uid = self.notes.aliases(key).find_map(|alias| {
             if let Key::Uid(uid) = alias {

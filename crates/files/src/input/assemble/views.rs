@@ -15,7 +15,8 @@ use crate::input::paste::key_of;
 use super::{Assembly, set_node};
 
 impl Assembly<'_> {
-    /// Of several views of one object, the last says whether it is being deleted, and the fullest says the rest.
+    /// Of several views of one object, the last says whether it is being deleted, and the fullest
+    /// says the rest.
     pub(super) fn merge_views(&mut self) {
         for new in &self.notes.shown {
             let id = &new.object.id;

@@ -205,7 +205,8 @@ fn gone(text: &str, pods: &[Key]) -> Vec<Key> {
     keys
 }
 
-/// The kubelet names a volume by its unique name once it is unmounted, and by its name in the pod elsewhere.
+/// The kubelet names a volume by its unique name once it is unmounted, and by its name in the pod
+/// elsewhere.
 fn unmounted_volume(text: &str) -> Option<Key> {
     match mention::value!(text, "OuterVolumeSpecName: ") {
         Some(name) => Some(Key::named("Volume", "", name)),

@@ -102,7 +102,8 @@ fn blocked_task(text: &str) -> Option<Key> {
     Some(Key::Process(String::new(), pid.parse().ok()?))
 }
 
-/// Whether the namespace controller said it. Its log and its conditions are about nothing but namespaces that are being deleted.
+/// Whether the namespace controller said it. Its log and its conditions are about nothing but
+/// namespaces that are being deleted.
 fn is_namespace_controllers(text: &str) -> bool {
     let pattern = re!(concat!(
         r"namespace_controller\.go|Discovery failed for some groups",

@@ -99,7 +99,8 @@ pub(super) fn scan(bytes: &[u8]) -> Scan {
     scan
 }
 
-/// A drain joins the errors of all its pods in one line, so a record may be read a clause at a time.
+/// A drain joins the errors of all its pods in one line, so a record may be read a clause at a
+/// time.
 fn read_record(
     record: &Record<'_>,
     cue: Option<Cue>,

@@ -42,7 +42,8 @@ impl Fault {
             Self::StateLost => each("rm -r runc/k8s.io/$id"),
             Self::ShimHung => {
                 each(
-                    "kill -STOP $(ps -o ppid= -p $(cat io.containerd.runtime.v2.task/k8s.io/$id/init.pid))",
+                    "kill -STOP $(ps -o ppid= -p $(cat \
+                     io.containerd.runtime.v2.task/k8s.io/$id/init.pid))",
                 );
             }
             Self::Frozen => {
@@ -59,7 +60,8 @@ impl Fault {
             Self::StateLost => {}
             Self::ShimHung => drop(node.try_sh("kill -CONT $(pgrep containerd-shim)")),
             Self::Frozen => drop(node.try_sh(
-                "for file in $(find /sys/fs/cgroup/freezer/kubepods -name freezer.state); do echo THAWED >$file; done",
+                "for file in $(find /sys/fs/cgroup/freezer/kubepods -name freezer.state); do echo \
+                 THAWED >$file; done",
             )),
         }
     }

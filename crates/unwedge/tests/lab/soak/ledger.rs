@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-/// An instance writes its UID with 1, 2, 3 and so on. It writes `end` last, as a database flushes on its stop signal.
-/// Shell built-ins only: a limit on forks does nothing to this workload.
+/// An instance writes its UID with 1, 2, 3 and so on. It writes `end` last, as a database flushes
+/// on its stop signal. Shell built-ins only: a limit on forks does nothing to this workload.
 pub const WRITER: &str = r#"trap 'stop=1' TERM; mkfifo /tmp/clock; exec 3<>/tmp/clock; n=0
 while [ -z "$stop" ]; do n=$((n + 1)); echo "$ID $n" >>/data/log; read -t 0.2 nothing <&3; done
 echo "$ID end" >>/data/log"#;

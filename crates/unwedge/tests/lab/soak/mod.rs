@@ -1,7 +1,8 @@
-//! A StatefulSet under random faults and drains, finished once by `unwedge` and once by `kubectl delete --force`.
+//! A StatefulSet under random faults and drains, finished once by `unwedge` and once by
+//! `kubectl delete --force`.
 //!
-//! `SOAK` is the least number of stuck terminations, and `SOAK_SEED` chooses the faults. The force deletes have to do
-//! harm, which shows that the checks can see it.
+//! `SOAK` is the least number of stuck terminations, and `SOAK_SEED` chooses the faults. The force
+//! deletes have to do harm, which shows that the checks can see it.
 
 mod fault;
 mod ledger;
@@ -110,7 +111,8 @@ fn soak(scene: &Scene, tool: Tool) -> Tally {
         files,
     };
     soak.install();
-    // Both tools meet the same faults in the same order, and each fault comes once before any comes twice.
+    // Both tools meet the same faults in the same order, and each fault comes once before any comes
+    // twice.
     let mut order = Rng::with_seed(seed);
     let mut faults = Vec::new();
     while soak.tally.stuck < goal || soak.tally.rounds < Fault::ALL.len() {
@@ -140,19 +142,35 @@ impl Soak<'_> {
         let access = json!(["ReadWriteOnce"]);
         for pod in (0..self.replicas).map(|ordinal| format!("db-{ordinal}")) {
             std::fs::create_dir_all(self.folder(&pod)).unwrap();
-            let anywhere = json!({"matchExpressions": [{"key": "scene", "operator": "In", "values": [scene.name]}]});
+            let anywhere = json!({
+                "matchExpressions": [{"key": "scene", "operator": "In", "values": [scene.name]}],
+            });
             let spec = json!({
                 "accessModes": access, "capacity": {"storage": "1Mi"}, "local": {"path": self.folder(&pod)},
                 "claimRef": {"namespace": scene.name, "name": format!("data-{pod}")},
                 "nodeAffinity": {"required": {"nodeSelectorTerms": [anywhere]}},
             });
             let metadata = json!({"name": format!("{}-{pod}", scene.name)});
-            scene.create(&json!({"apiVersion": "v1", "kind": "PersistentVolume", "metadata": metadata, "spec": spec}));
+            scene.create(&json!({
+                "apiVersion": "v1",
+                "kind": "PersistentVolume",
+                "metadata": metadata,
+                "spec": spec,
+            }));
         }
         let set = |kind: &str, name: &str, container: Value| {
-            let pod = json!({"nodeSelector": {"scene": scene.name}, "terminationGracePeriodSeconds": GRACE, "containers": [container]});
+            let pod = json!({
+                "nodeSelector": {"scene": scene.name},
+                "terminationGracePeriodSeconds": GRACE,
+                "containers": [container],
+            });
             let template = json!({"metadata": {"labels": {"app": name}}, "spec": pod});
-            json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": {"selector": {"matchLabels": {"app": name}}, "template": template}})
+            json!({
+                "apiVersion": "apps/v1",
+                "kind": kind,
+                "metadata": {"name": name},
+                "spec": {"selector": {"matchLabels": {"app": name}}, "template": template},
+            })
         };
         scene.create(&set(
             "DaemonSet",
@@ -161,13 +179,21 @@ impl Soak<'_> {
         ));
         let script = format!("case $HOSTNAME in {LOOSE}) {LEAVE_CGROUP};; esac\n{WRITER}");
         let mounts = json!([{"name": "data", "mountPath": "/data"}]);
-        let writer = json!({"name": "main", "image": IMAGE, "command": ["sh", "-c", script], "volumeMounts": mounts});
+        let writer = json!({
+            "name": "main",
+            "image": IMAGE,
+            "command": ["sh", "-c", script],
+            "volumeMounts": mounts,
+        });
         let spec = privileged(json!({"containers": [writer], "volumes": []}));
         let mut db = set("StatefulSet", "db", spec["containers"][0].clone());
         db["spec"]["template"]["spec"]["volumes"] = spec["volumes"].clone();
         db["spec"]["replicas"] = json!(self.replicas);
         db["spec"]["podManagementPolicy"] = json!("Parallel");
-        db["spec"]["volumeClaimTemplates"] = json!([{"metadata": {"name": "data"}, "spec": {"accessModes": access, "resources": {"requests": {"storage": "1Mi"}}}}]);
+        db["spec"]["volumeClaimTemplates"] = json!([{
+            "metadata": {"name": "data"},
+            "spec": {"accessModes": access, "resources": {"requests": {"storage": "1Mi"}}},
+        }]);
         scene.create(&db);
     }
 
@@ -357,7 +383,8 @@ impl Soak<'_> {
         });
     }
 
-    /// Waits for a healed node to end what is left of a pod. One that the runtime has lost is ended here.
+    /// Waits for a healed node to end what is left of a pod. One that the runtime has lost is ended
+    /// here.
     fn bury(&self, node: &Node, victim: &Instance, fault: Fault) {
         until("the old instance has ended", || {
             let processes = pids(node, &victim.uid);
