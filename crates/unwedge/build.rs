@@ -24,6 +24,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     } else if env::var("CARGO_CFG_TARGET_OS")? == "linux" {
         programs.push(build_node_program(&out)?);
     }
+
     let includes: Vec<String> = programs
         .iter()
         .map(|path| format!("include_bytes!({:?})", path.display().to_string()))
@@ -38,6 +39,7 @@ fn build_node_program(out: &Path) -> Result<PathBuf, Box<dyn Error>> {
     let target = env::var("TARGET")?;
     let folder = out.join("node");
     write_workspace(&folder)?;
+
     let status = Command::new(env::var("CARGO")?)
         .args(["build", "--release", "--target", &target, "--manifest-path"])
         .arg(folder.join("Cargo.toml"))
@@ -88,6 +90,7 @@ fn write_workspace(folder: &Path) -> Result<(), Box<dyn Error>> {
             "patch.crates-io.unwedge-protocol.path = {protocol:?}"
         )?;
     }
+
     fs::create_dir_all(folder)?;
     fs::write(folder.join("Cargo.toml"), manifest)?;
     if let Some(lock) = Path::new(&node)

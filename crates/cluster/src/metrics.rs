@@ -43,11 +43,13 @@ impl Metrics {
             "Objects whose deletion is stuck, by root cause",
             metrics.stuck.clone(),
         );
+
         registry.register(
             "oldest_stuck_seconds",
             "How long the oldest cause has lasted",
             metrics.oldest.clone(),
         );
+
         registry.register(
             "leader",
             "Whether this controller is the one that acts",
@@ -129,6 +131,7 @@ impl Metrics {
                 tokio::time::sleep(REQUEST / 10).await;
                 continue;
             };
+
             let registry = self.registry.clone();
             let service = hyper::service::service_fn(move |request| {
                 std::future::ready(Ok::<_, Infallible>(respond(
@@ -158,6 +161,7 @@ fn respond(registry: &Registry, path: &str) -> Response<Full<Bytes>> {
     };
     let mut response = Response::new(Full::from(text));
     *response.status_mut() = status;
+
     response.headers_mut().insert(
         http::header::CONTENT_TYPE,
         http::HeaderValue::from_static(kind),

@@ -129,6 +129,7 @@ mod tests {
             ),
             Contact::Alive
         );
+
         assert_all(
             Contact::Alive,
             &[
@@ -153,6 +154,7 @@ mod tests {
                 "dial tcp 10.0.0.7:22: i/o timeout",
             ],
         );
+
         assert_all(
             Contact::CannotTell,
             &[

@@ -56,6 +56,7 @@ pub fn charge<'a>(
     else {
         return Ok(None);
     };
+
     let covering: Vec<&Budget> = budgets
         .iter()
         .filter(|budget| budget.covers(object))

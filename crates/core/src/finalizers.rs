@@ -151,6 +151,7 @@ pub fn keywords(finalizer: &Finalizer) -> Vec<String> {
     if well_known(&finalizer.name).is_some_and(|known| known.owner == CONTROLLER_MANAGER) {
         return Vec::new();
     }
+
     let name = finalizer.name.to_lowercase();
     let domain = name
         .split('/')
@@ -158,6 +159,7 @@ pub fn keywords(finalizer: &Finalizer) -> Vec<String> {
         .unwrap_or_default()
         .split('.')
         .map(str::to_owned);
+
     let manager = finalizer
         .manager
         .iter()

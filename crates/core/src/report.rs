@@ -302,6 +302,7 @@ impl Diagnosis<'_> {
                 waits_for.push(self.link(blocker, below, judged, drawn, depth + 1));
             }
         }
+
         let causes = self
             .verdicts
             .iter()
@@ -309,6 +310,7 @@ impl Diagnosis<'_> {
             .map(|(_, verdict)| verdict.cause);
         let mut causes: Vec<Cause> = causes.collect();
         causes.dedup();
+
         Link {
             object: shown(&self.facts.objects[index].id),
             causes,
@@ -328,6 +330,7 @@ fn groups<T>(verdicts: &[(T, Verdict)]) -> Vec<Vec<&(T, Verdict)>> {
         )
     };
     sorted.sort_by_cached_key(|(_, verdict)| key(verdict));
+
     sorted
         .chunk_by(|a, b| key(&a.1) == key(&b.1))
         .map(<[_]>::to_vec)
@@ -356,6 +359,7 @@ fn finding<'a>(
                 evidence.push(item.clone());
             }
         }
+
         for remedy in &verdict.remedies {
             let advice = advice(remedy, scope);
             let is_known = |known: &Advice| {
@@ -367,6 +371,7 @@ fn finding<'a>(
             }
         }
     }
+
     // The plan prefers an allowed opt-in remedy, but the reader is shown first what needs no
     // permission.
     remedies.sort_by_key(|advice| advice.grade != Grade::Safe);

@@ -193,6 +193,7 @@ impl Tally {
         if self.failed_nodes > caps.failed_nodes {
             return Err(Restraint::Storm);
         }
+
         let total: usize = self.repaired.values().map(BTreeSet::len).sum();
         let on_node = self
             .repaired

@@ -49,6 +49,7 @@ impl Doomed {
         if !pod.ghost && !object.is_past_deadline(now, SignedDuration::ZERO) {
             return Err(Spared::NotDue);
         }
+
         let has_volumes = !pod.volumes.is_empty() || pod.has_unidentified_volumes;
         let may_await_mounts = has_volumes
             && !pod.is_terminal()

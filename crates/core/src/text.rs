@@ -20,6 +20,7 @@ pub fn plain(text: &str) -> String {
     static ESCAPES: LazyLock<Regex> = LazyLock::new(|| {
         pattern(r"(?:\x1b\[|\x9b)[0-?]*[ -/]*[@-~]|\x1b[\]PX^_][^\x07\x1b]*(?:\x07|\x1b\\)?|\x1b.")
     });
+
     let shown = |c: char| match c {
         '\n' | '\t' | '\u{2028}' | '\u{2029}' => Some(' '),
         '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => None,
@@ -39,6 +40,7 @@ pub fn redact(text: &str) -> String {
     if text.len() <= LONGEST_EXCERPT {
         return text.to_owned();
     }
+
     // The innermost error comes last, so the middle is what can be spared.
     let head = LONGEST_EXCERPT / 3;
     let tail = text.len() - LONGEST_EXCERPT * 2 / 3;

@@ -81,6 +81,7 @@ fn a_definition_is_not_told_to_strand_resources_that_nobody_has_listed() {
         &[("", "disks.example.com")],
     );
     assert!(commands(&live)[0].contains("--allow remove-finalizer"));
+
     for facts in [
         Facts {
             is_from_files: true,

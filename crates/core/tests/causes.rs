@@ -74,6 +74,7 @@ fn examples() -> Vec<(&'static str, Facts)> {
         ("volume-detach-stuck", "attachment"),
         ("pdb-blocking", "budget"),
     ];
+
     let derived = [
         ("kubelet-stalled", ended()),
         (
@@ -166,6 +167,7 @@ fn every_cause_has_an_example_that_gives_it() {
                 && finding.summary.ends_with('.'),
             "{finding:#?}"
         );
+
         assert_eq!(
             finding.confidence == Confidence::Possible,
             cause == "unknown",
@@ -263,6 +265,7 @@ fn a_dead_server_is_named_and_its_volume_left_mounted() {
         mount.fs_type = "nfs4".to_owned();
         mount.source = "filer:/export".to_owned();
     });
+
     assert!(
         finding(&facts).evidence[0]
             .text
@@ -302,6 +305,7 @@ fn a_copy_of_a_mount_is_a_cause_only_on_an_old_kernel() {
         }
     });
     assert_eq!(finding(&facts).cause, Cause::KubeletStalled);
+
     let Visit::Seen(view) = &mut node_mut(&mut facts).visit else {
         panic!()
     };

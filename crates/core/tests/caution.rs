@@ -115,6 +115,7 @@ impl Cluster {
         };
         let pods = self.pods.iter().map(Placement::from_json).collect();
         let layout = Layout::new([("sick", "Unknown"), ("well", "True")].map(site), pods);
+
         let budget = |needed| {
             let spec = json!({"selector": {"matchLabels": {"app": "db"}}});
             Budget::from_json(&json!({
@@ -269,6 +270,7 @@ fn a_replica_stays_until_its_replacement_has_started_or_waits_for_it() {
     };
     let old = evicted("ReplicaSet", "old");
     assert_eq!(ruling(&old, None), "notcreated");
+
     assert_eq!(
         ruling(&old, Some(replacement(Some("well"), "waiting"))),
         "notstarted"
@@ -277,6 +279,7 @@ fn a_replica_stays_until_its_replacement_has_started_or_waits_for_it() {
         ruling(&old, Some(replacement(Some("sick"), "running"))),
         "notstarted"
     );
+
     assert_eq!(
         ruling(&old, Some(replacement(Some("well"), "running"))),
         "ok"
@@ -289,6 +292,7 @@ fn a_replica_stays_until_its_replacement_has_started_or_waits_for_it() {
         ),
         "ok"
     );
+
     assert_eq!(
         Cluster {
             replicas: 0,
@@ -322,6 +326,7 @@ fn a_pod_that_somebody_wants_gone_is_not_held_back_but_a_drained_one_is() {
         ..Cluster::of([pod.clone()])
     };
     assert_eq!(cluster(&deleted).rulings(), ["ok"]);
+
     assert_eq!(
         Cluster {
             is_cordoned: true,

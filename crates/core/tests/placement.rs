@@ -63,6 +63,7 @@ fn a_node_has_to_be_open_and_tolerated() {
     let taint: fn(&mut Value) =
         |node| node["spec"] = json!({"taints": [{"key": "gpu", "effect": "NoSchedule"}]});
     assert_eq!(on(|_| (), json!({})), "b");
+
     assert_eq!(
         on(
             |node| node["spec"] = json!({"unschedulable": true}),
@@ -75,6 +76,7 @@ fn a_node_has_to_be_open_and_tolerated() {
         "1 node not ready or cordoned"
     );
     assert_eq!(on(taint, json!({})), "1 node with the taint gpu");
+
     assert_eq!(
         on(
             taint,
@@ -92,6 +94,7 @@ fn selectors_and_node_affinity_are_kept() {
             Value::Null,
         )
     };
+
     let refused = "1 node not matching its selector or affinity";
     assert_eq!(
         place(json!({"nodeSelector": {"zone": "a"}}), Value::Null),
@@ -101,6 +104,7 @@ fn selectors_and_node_affinity_are_kept() {
         with(json!({"matchExpressions": [{"key": "cores", "operator": "Gt", "values": ["4"]}]})),
         "b"
     );
+
     assert_eq!(
         with(json!({"matchExpressions": [{"key": "cores", "operator": "Lt", "values": ["4"]}]})),
         refused
@@ -127,6 +131,7 @@ fn a_volume_ties_the_pod_to_its_nodes() {
         })
     };
     assert_eq!([local("b"), json!({})].map(with), ["b", "b"]);
+
     let zonal =
         json!({"metadata": {"name": "disk", "labels": {"topology.kubernetes.io/zone": "east"}}});
     assert_eq!(
@@ -166,6 +171,7 @@ fn affinity_between_pods_holds_both_ways() {
     let refused = "1 node ruled out by affinity between pods";
     assert_eq!(place(rule("podAntiAffinity", "db"), Value::Null), "b");
     assert_eq!(place(rule("podAntiAffinity", "db"), json!({})), refused);
+
     assert_eq!(place(json!({}), rule("podAntiAffinity", "db")), refused);
     assert_eq!(place(rule("podAffinity", "cache"), json!({})), refused);
     assert_eq!(place(rule("podAffinity", "db"), json!({})), "b");
@@ -192,6 +198,7 @@ fn the_failed_nodes_zone_counts_for_the_spread() {
         spread(1, "DoNotSchedule"),
         "1 node ruled out by its topology spread"
     );
+
     assert_eq!(
         [spread(2, "DoNotSchedule"), spread(1, "ScheduleAnyway")],
         ["b", "b"]

@@ -54,6 +54,7 @@ fn a_controller_keeps_to_its_restraints() {
         .admit(victim(facts), facts, caps)
         .err()
     };
+
     let facts = recording("frozen");
     assert_eq!(
         (admit(&facts, &[("other", "a")], 1), admit(&facts, &[], 2)),
@@ -63,6 +64,7 @@ fn a_controller_keeps_to_its_restraints() {
         admit(&facts, &[("frozen-1", "a")], 0),
         Some(Restraint::NodeCap)
     );
+
     assert_eq!(
         admit(&facts, &[("b", "a"), ("c", "d")], 0),
         Some(Restraint::ClusterCap)
@@ -75,6 +77,7 @@ fn a_controller_keeps_to_its_restraints() {
         ),
         None
     );
+
     let opt_outs: [fn(&mut Facts); 3] = [
         |facts| victim_mut(facts).is_opted_out = true,
         |facts| {
@@ -89,6 +92,7 @@ fn a_controller_keeps_to_its_restraints() {
         opt_out(&mut facts);
         assert_eq!(admit(&facts, &[], 0), Some(Restraint::OptedOut));
     }
+
     let mut blind = facts;
     blind.objects.retain(|object| !object.is("Namespace"));
     assert_eq!(admit(&blind, &[], 0), Some(Restraint::Unread));
@@ -124,12 +128,14 @@ fn a_daemon_is_restarted_once_and_then_the_next_remedy_is_taken() {
         ration(after(RepairStep::RestartKubelet, node, "another pod")),
         Some(Restraint::Repeat)
     );
+
     assert_eq!(
         ration(after(RepairStep::RestartKubelet, "another node", "")),
         None
     );
     assert_eq!(ration(after(RepairStep::RestartRuntime, node, "")), None);
     history.pass_over(&restart);
+
     let release = next(&facts, "restart-kubelet", &history);
     assert_eq!(
         (restart.remedy.name, release.remedy.name),
@@ -159,6 +165,7 @@ fn holders_are_ended_once_and_never_in_a_pod_that_has_opted_out() {
         ration(after(RepairStep::StopHolders, node, uid), &facts, &facts),
         Some(Restraint::Repeat)
     );
+
     assert_eq!(
         ration(
             after(RepairStep::StopHolders, node, "another pod"),
@@ -176,6 +183,7 @@ fn holders_are_ended_once_and_never_in_a_pod_that_has_opted_out() {
         };
         mounts[0].holders[0].pod = Some(id.uid.clone());
     });
+
     assert_eq!(
         ration(Tally::default(), &facts, &holders),
         Some(Restraint::HolderOptedOut),
@@ -185,6 +193,7 @@ fn holders_are_ended_once_and_never_in_a_pod_that_has_opted_out() {
         id,
         host_mounts: Vec::new(),
     });
+
     assert_eq!(ration(Tally::default(), &facts, &holders), None);
     for kind in ["Pod", "Namespace"] {
         let mut unwilling = holders.clone();
@@ -192,6 +201,7 @@ fn holders_are_ended_once_and_never_in_a_pod_that_has_opted_out() {
         for object in &mut unwilling.objects {
             object.is_opted_out = object.is(kind);
         }
+
         unread.objects.retain(|object| !object.is(kind));
         for holders in [unwilling, unread] {
             assert_eq!(
@@ -217,6 +227,7 @@ fn an_agent_ends_only_the_holders_that_its_allow_names() {
         .values()
         .next()
         .unwrap();
+
     let holder = ProcessId {
         pid: 188,
         started: 416_692,
@@ -229,6 +240,7 @@ fn an_agent_ends_only_the_holders_that_its_allow_names() {
     for allow in ["stop-holder", "stop-holder=sleep", "stop-holder=188"] {
         assert_eq!(check(allow), Ok(vec![holder]), "{allow}");
     }
+
     for allow in ["stop-holder=fluentd", "restart-kubelet"] {
         assert_eq!(
             check(allow),
@@ -254,6 +266,7 @@ fn a_ghost_keeps_the_opt_out_of_its_pod() {
     opt_outs.see(&annotated);
     opt_outs.reset();
     assert!(is_spared(&mut opt_outs), "it went while the watch was down");
+
     opt_outs.restore(&mut [], &BTreeSet::new());
     assert!(is_spared(&mut opt_outs), "a look that was not for it");
     opt_outs.restore(&mut [], &opt_outs.gone());
@@ -289,6 +302,7 @@ fn a_pod_that_leaks_processes_still_fits_in_a_report() {
         };
         *processes = leaked.chain(processes.clone()).chain([sleeper]).collect();
     });
+
     let containers = |facts: &Facts| -> BTreeSet<Option<String>> {
         let pods = facts
             .nodes
@@ -304,6 +318,7 @@ fn a_pod_that_leaks_processes_still_fits_in_a_report() {
         panic!("the node was not seen")
     };
     abridge(view);
+
     let stored = serde_json::to_string(view).unwrap();
     let pod = view.pods.values().next().unwrap();
     assert!(

@@ -51,6 +51,7 @@ fn a_proof_needs_every_one_of_its_parts() {
         Err(Doubt::Running(_))
     ));
     assert!(doubt(|view| view.log_blocked = Reading::Known(false)).contains("not blocked"));
+
     let open = Cgroup {
         path: String::new(),
         frozen: Vec::new(),
@@ -61,6 +62,7 @@ fn a_proof_needs_every_one_of_its_parts() {
         doubt(|view| view.held_devices = Reading::Known(vec!["/dev/sdb".to_owned()]))
             .contains("/dev/sdb")
     );
+
     for role in [Role::Volume, Role::Staging, Role::Bystander, Role::Stray] {
         let text = String::new;
         let mount = Mount {
@@ -84,6 +86,7 @@ fn unknown_is_not_absent() {
     fn unknown<T>() -> Reading<T> {
         Reading::Unknown("timed out".to_owned())
     }
+
     let blinds: [fn(&mut PodView); 5] = [
         |view| view.processes = unknown(),
         |view| view.mounts = unknown(),
@@ -94,6 +97,7 @@ fn unknown_is_not_absent() {
     for blind in blinds {
         assert!(doubt(blind).contains("could not be read: timed out"));
     }
+
     assert!(doubt(|view| view.opaque_runtime = Some("kata".to_owned())).contains("kata"));
     let mut facts = dead();
     edit_pod(&mut facts, |pod| {
@@ -151,6 +155,7 @@ fn only_the_doomed_may_be_touched() {
         ),
         Err(Spared::NotDue)
     );
+
     pod.deletion = None;
     assert_eq!(Doomed::check(&pod, facts.taken), Err(Spared::NotDue));
     edit_pod(&mut facts, |pod| pod.mirror_of = Some("0".repeat(32)));
@@ -170,6 +175,7 @@ fn a_node_with_any_sign_of_life_is_not_fenced() {
         (check(&node, false), check(&node, true)),
         (None, Some(SignOfLife::Answers))
     );
+
     assert_eq!(
         check(
             &NodeFacts {
@@ -183,6 +189,7 @@ fn a_node_with_any_sign_of_life_is_not_fenced() {
         ),
         Some(SignOfLife::Heartbeat)
     );
+
     assert_eq!(
         check(
             &NodeFacts {
@@ -208,6 +215,7 @@ fn the_garbage_collectors_word_does_not_end_a_pod() {
         )
         .is_some()
     };
+
     let mut facts = recording("node-off");
     edit_pod(&mut facts, |pod| {
         pod.phase = "Failed".to_owned();
@@ -216,6 +224,7 @@ fn the_garbage_collectors_word_does_not_end_a_pod() {
         pod.containers[1].state = State::Waiting("CrashLoopBackOff".to_owned());
     });
     assert!(!is_inert(&facts));
+
     node_mut(&mut facts).lease = Some(Lease {
         renewed: facts.taken,
         seconds: 40,
@@ -239,6 +248,7 @@ fn a_taint_that_was_left_on_a_living_node_ends_no_pod() {
             renewed,
             seconds: 40,
         });
+
         node.record.as_mut().unwrap().ready = "False".to_owned();
         node.record.as_mut().unwrap().out_of_service = true;
         change(node);
@@ -251,6 +261,7 @@ fn a_taint_that_was_left_on_a_living_node_ends_no_pod() {
         .is_some()
     };
     assert!(is_inert(&|_| ()));
+
     assert!(!is_inert(&|node| node.has_answered = true));
     assert!(!is_inert(
         &|node| node.visit = Visit::WrongMachine(String::new())
@@ -269,6 +280,7 @@ fn an_ended_pod_keeps_its_finalizer_while_its_volume_may_be_in_use() {
             pod.containers[0].state = State::Exited;
             pod.claims = vec!["data".to_owned()];
         });
+
         change(&mut facts);
         Inert::check(
             victim(&facts),
@@ -279,6 +291,7 @@ fn an_ended_pod_keeps_its_finalizer_while_its_volume_may_be_in_use() {
         .is_some()
     };
     assert!(is_inert(&|_| ()));
+
     assert!(!is_inert(
         &|facts| node_mut(facts).visit = Visit::Failed(String::new())
     ));
@@ -313,6 +326,7 @@ fn the_obstacle_goes_before_the_pod_is_released() {
             "{name}"
         );
     }
+
     assert_eq!(
         planned(&recording("runtime-down"), &allowing(&["restart-runtime"])),
         ["restart-runtime", "release"]
@@ -407,6 +421,7 @@ fn a_plan_has_every_finalizer_that_may_go_and_what_each_costs() {
         &policy,
         &History::default(),
     );
+
     let steps: Vec<String> = treatments[0]
         .remedy
         .steps
@@ -420,6 +435,7 @@ fn a_plan_has_every_finalizer_that_may_go_and_what_each_costs() {
             "remove the finalizer example.com/other"
         ]
     );
+
     assert_eq!(
         treatments[0]
             .warnings()

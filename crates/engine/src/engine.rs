@@ -339,6 +339,7 @@ impl<'a, W: ControlPlane + NodeLink + Clock, G: Gate, O: Operator> Engine<'a, W,
             };
             undecided.retain(|treatment| passed_over.contains(&treatment.object.id.uid));
         }
+
         self.withheld = withheld;
         Ok(admitted)
     }

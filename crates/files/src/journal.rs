@@ -44,6 +44,7 @@ impl Journal {
             serde_json::to_writer(&mut lines, entry)?;
             lines.push(b'\n');
         }
+
         self.write(
             &self.path(),
             OpenOptions::new().read(true).append(true).create(true),
@@ -81,6 +82,7 @@ impl Journal {
             OpenOptions::new().write(true).create_new(true),
             |file| file.write_all(format!("{object:#}\n").as_bytes()),
         )?;
+
         let first = if is_stripped {
             "put back its credentials, environment, commands and data, which are never saved, and \
              run"
@@ -170,6 +172,7 @@ mod tests {
         let said = Journal::new(Some(folder.path().to_owned()))
             .save(&Reference::from_json("Pod", &pod), &pod)
             .unwrap();
+
         let saved = fs::read_to_string(
             fs::read_dir(&folder)
                 .unwrap()

@@ -62,11 +62,13 @@ impl Layout {
             .map(|mount| mount.path.clone())
             .collect();
         hierarchies.sort();
+
         if hierarchies.is_empty() {
             return Err(Error::Refused(
                 "no cgroup hierarchy is mounted below /sys/fs/cgroup".to_owned(),
             ));
         }
+
         let mut layout = Self {
             hierarchies: hierarchies.clone(),
             pods: BTreeMap::new(),
@@ -75,6 +77,7 @@ impl Layout {
         for hierarchy in &hierarchies {
             has_kubepods |= layout.search(host, hierarchy, Path::new(""), 0)?;
         }
+
         // After a reboot there is no kubepods until the kubelet makes it, but then there is no
         // container either.
         if !has_kubepods && tasks.iter().any(crate::runtime::is_supervisor) {
@@ -158,6 +161,7 @@ impl PodCgroup {
             {
                 continue;
             }
+
             let path = directory.join("cgroup.procs");
             for line in self.host.text(&path)?.unwrap_or_default().lines() {
                 match line.parse() {

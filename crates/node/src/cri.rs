@@ -137,6 +137,7 @@ async fn ask(socket: &Path, probe: &BTreeSet<&str>) -> Result<Snapshot, Health> 
         Err(error) => return Err(Health::Unreachable(error.to_string())),
         Ok(_) => {}
     }
+
     let endpoint = Endpoint::from_shared(format!("unix://{}", socket.display()));
     let channel = endpoint
         .map_err(|error| Health::Unreachable(error.to_string()))?
@@ -158,6 +159,7 @@ async fn ask(socket: &Path, probe: &BTreeSet<&str>) -> Result<Snapshot, Health> 
             Empty {}
         ),
     )?;
+
     let sandboxes = sandboxes.items.into_iter().map(|sandbox| Listed {
         running: sandbox.state == SANDBOX_READY,
         handler: sandbox.handler,

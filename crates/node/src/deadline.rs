@@ -53,6 +53,7 @@ pub(crate) fn run(limit: Duration, what: &str, command: &mut Command) -> Result<
         .at("start", what)?;
     let output = drain(child.stdout.take());
     let errors = drain(child.stderr.take());
+
     let mut status = None;
     until(limit, || {
         status = child.try_wait().at("wait for", what)?;
@@ -62,6 +63,7 @@ pub(crate) fn run(limit: Duration, what: &str, command: &mut Command) -> Result<
         let _ = child.kill();
         return Err(Error::Timeout(what.to_owned()));
     };
+
     // A daemon that the program left behind may keep the pipes open, so their end is not waited
     // for.
     let collect = |chunks: mpsc::Receiver<Vec<u8>>| {
@@ -73,6 +75,7 @@ pub(crate) fn run(limit: Duration, what: &str, command: &mut Command) -> Result<
     if status.success() {
         return Ok(collect(output));
     }
+
     let errors = String::from_utf8_lossy(&collect(errors)).trim().to_owned();
     Err(Error::Refused(if errors.is_empty() {
         format!("{what} failed ({status})")

@@ -46,10 +46,12 @@ pub(crate) fn held(
             .find_map(|line| line.strip_prefix("DEVNAME="));
         devices.insert(name.map_or_else(|| source.to_owned(), |name| format!("/dev/{name}")));
     }
+
     let mut held = Vec::new();
     for device in devices {
         held.extend(is_busy(host, &device)?.then_some(device));
     }
+
     // A volume that somebody detached before it was ever seen here could be on any device.
     if pod.has_unidentified_volumes || own().count() > seen.len() {
         held.extend(detached_filesystems(host, namespaces)?);
@@ -83,6 +85,7 @@ fn detached_filesystems(host: &Host, namespaces: &[Namespace]) -> Result<Vec<Str
     {
         return Ok(Vec::new());
     }
+
     let mounted: BTreeSet<&str> = namespaces
         .iter()
         .flat_map(|namespace| namespace.table.entries())

@@ -54,6 +54,7 @@ pub(crate) fn run(namespace_file: Option<&NamespaceFile>, job: &Job) -> Result<V
         Job::Unmount(path) => ("unmount", path.as_path(), flush),
         Job::Detach(path) => ("detach", path.as_path(), flush),
     };
+
     let mut command = Command::new("/proc/self/exe");
     command.args([FLAG, verb]).arg(path).args(
         namespace_file
@@ -72,6 +73,7 @@ pub(crate) fn main(arguments: &[OsString]) -> Result<()> {
     let [verb, path, namespace_file @ ..] = arguments else {
         return Err(Error::Refused("a helper needs a job".to_owned()));
     };
+
     let path = Path::new(path);
     let procfs = open_directory(CWD, Path::new("/proc"))?;
     if let [file, id] = namespace_file {

@@ -66,6 +66,7 @@ impl OpenFiles {
                 let Some(index) = by_id.or_else(by_path) else {
                     continue;
                 };
+
                 let known = holders.entry(index).or_default();
                 if !known.contains(holder) {
                     known.push(holder.clone());
@@ -105,6 +106,7 @@ fn open_paths(host: &Host, directory: &Path) -> Vec<Opened> {
             .into_iter()
             .filter_map(descriptor),
     );
+
     let maps = host.hint(directory.join("maps")).unwrap_or_default();
     paths.extend(
         maps.lines()

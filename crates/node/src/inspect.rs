@@ -56,6 +56,7 @@ impl Node {
         let kubelet = kubelets
             .into_iter()
             .find(|kubelet| kubelet.root == Path::new(&site.root));
+
         let kubelet = kubelet
             .ok_or_else(|| Error::Refused(format!("{} is not a kubelet's root", site.root)))?;
         Ok(Self {
@@ -124,6 +125,7 @@ impl Node {
             .iter()
             .map(|pod| seal::is_blocked(&self.host, &self.kubelet, pod))
             .collect();
+
         let census = Census::take(&self.host);
         let tasks = census.as_ref().map_or(&[][..], |census| &census.tasks);
         let shims = runtime::shims(&self.host, tasks);
@@ -136,6 +138,7 @@ impl Node {
             census,
             runtime,
         };
+
         let complaints = log::complaints(&self.host, &self.kubelet);
         let mut views = BTreeMap::new();
         let mut lines = BTreeMap::new();
@@ -144,6 +147,7 @@ impl Node {
             views.insert(pod.uid.clone(), view);
             lines.insert(pod.uid.clone(), log::about(&complaints, pod, &ids));
         }
+
         let health = readings.runtime.map_or_else(
             |health| health,
             |snapshot| Health::Answering(snapshot.version),
@@ -297,6 +301,7 @@ impl Node {
         let mut ids: BTreeSet<String> = pod.containers.keys().cloned().collect();
         ids.extend(running.iter().filter_map(container_of).map(str::to_owned));
         ids.extend(listed.iter().map(|container| container.id.clone()));
+
         let bundles: Vec<Bundle> = ids
             .iter()
             .filter_map(|id| Bundle::read(&self.host, id))
@@ -369,6 +374,7 @@ impl Node {
                 .filter(|task| !task.is_dead())
                 .filter_map(Task::pod),
         );
+
         let sandbox = if self.foreign_mounts_block() {
             runtime::directories(&self.host, ids)
         } else {
@@ -417,6 +423,7 @@ impl Node {
                 .get_or_init(|| OpenFiles::read(&self.host, readings.tasks()).unwrap_or_default());
             holders = files.holders(&survey.mounts);
         }
+
         let describe = |(index, owned): (usize, &mounts::Owned<'_>)| {
             let is_remote = ["nfs", "cifs", "smb", "ceph", "fuse", "lustre"]
                 .iter()
@@ -439,6 +446,7 @@ impl Node {
                     && helper::run(None, &Job::Probe(owned.mount.path.clone())).is_err(),
             }
         };
+
         // Each probe of a dead server costs its whole deadline, so they run side by side.
         std::thread::scope(|scope| {
             let (probed, rest): (Vec<_>, Vec<_>) =

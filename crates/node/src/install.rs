@@ -114,6 +114,7 @@ pub(crate) fn kubelets(host: &Host, tasks: &[Task], mounts: &Table) -> Vec<Kubel
             arguments,
         )
     });
+
     let mounted = mounts.entries().filter_map(|mount| {
         let (pod, _) = mount.path.to_str()?.split_once("/volumes/kubernetes.io~")?;
         Some(pod.rsplit_once("/pods/")?.0.to_owned())
@@ -131,6 +132,7 @@ pub(crate) fn kubelets(host: &Host, tasks: &[Task], mounts: &Table) -> Vec<Kubel
             let arguments = words(host, Path::new(&root).join(flags));
             (root, None, arguments)
         });
+
     let mut seen = BTreeSet::new();
     let mut is_new = |root: &str| {
         std::fs::metadata(host.path(root).join("pods"))
@@ -221,6 +223,7 @@ impl Kubelet {
         if root == MICROK8S_ROOT {
             certificates.push("/var/snap/microk8s/current/certs/kubelet.crt".into());
         }
+
         // The mount table knows only real paths, and administrators often make the root a symlink.
         let real = host.path(root).canonicalize().ok();
         let real = real
@@ -265,6 +268,7 @@ pub fn identify(host: &Host) -> Result<Machine> {
             root: kubelet.root.to_string_lossy().into_owned(),
         });
     }
+
     let machine_id = host
         .hint("/etc/machine-id")
         .or_else(|| host.hint("/var/lib/dbus/machine-id"));

@@ -39,12 +39,14 @@ pub(crate) fn complaints(host: &Host, kubelet: &Kubelet) -> Vec<LogLine> {
         .as_ref()
         .and_then(|task| host.link(format!("/proc/{}/fd/2", task.id.pid)).ok()?);
     files.extend(stderr.filter(|path| path.is_absolute() && !files.contains(path)));
+
     let mut texts = Vec::new();
     for file in files.into_iter().filter(|file| host.path(file).is_file()) {
         let path = host.path(&file);
         let text = deadline::within(deadline::READ, "reading a log", move || tail(&path));
         texts.extend(text.ok().map(|text| (file.display().to_string(), text)));
     }
+
     if host.exists("/run/systemd/system") {
         let mut command = Command::new("journalctl");
         command.args(["--no-pager", "--quiet", "--output=short-unix", TAIL_LINES]);
@@ -57,6 +59,7 @@ pub(crate) fn complaints(host: &Host, kubelet: &Kubelet) -> Vec<LogLine> {
         let text = deadline::run(Duration::from_secs(5), "journalctl", &mut command);
         texts.extend(text.ok().map(|text| ("the journal".to_owned(), text)));
     }
+
     let now = Timestamp::now().to_zoned(TimeZone::system());
     let mut lines = Vec::new();
     for (source, text) in texts {
@@ -98,6 +101,7 @@ fn time_of(line: &str, now: &Zoned) -> Option<Timestamp> {
     if line.starts_with(|c: char| c.is_ascii_digit()) {
         return Timestamp::from_second(line.split('.').next()?.parse().ok()?).ok();
     }
+
     let in_year = |year: i16| {
         let time = jiff::civil::DateTime::strptime(
             "%Y%m%d %H:%M:%S",
@@ -128,6 +132,7 @@ pub(crate) fn about(lines: &[LogLine], pod: &PodTarget, ids: &BTreeSet<String>) 
     };
     let mut found: Vec<&LogLine> = lines.iter().filter(names_it).collect();
     found.sort_by_key(|line| line.at);
+
     found[found.len().saturating_sub(LINES_PER_POD)..]
         .iter()
         .copied()
@@ -150,6 +155,7 @@ pub(crate) fn failing_since(host: &Host, lines: &[LogLine], socket: &Path) -> Op
         .filter(|at| made.is_none_or(|made| *at > made))
         .collect();
     times.sort();
+
     // The kubelet tries every second, so a long silence ends an earlier outage.
     let last_break = times
         .windows(2)
@@ -172,10 +178,12 @@ mod tests {
             time("E1231 23:59:58.123456 7 kubelet.go:1] x").as_deref(),
             Some("2026-12-31T23:59:58Z")
         );
+
         assert_eq!(
             time("E0101 00:09:00.000000 7 kubelet.go:1] x").as_deref(),
             Some("2027-01-01T00:09:00Z")
         );
+
         assert_eq!(
             time("1798761600.5 node kubelet[7]: x").as_deref(),
             Some("2027-01-01T00:00:00Z")

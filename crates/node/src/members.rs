@@ -27,6 +27,7 @@ pub(crate) fn members(
         .filter(belongs)
         .map(|task| (task.id.pid, task.clone()))
         .collect();
+
     for pid in cgroup.map(PodCgroup::pids).transpose()?.unwrap_or_default() {
         if !found.contains_key(&pid) {
             // Reading the list again shows that the number was not given to a stranger in between.
@@ -53,6 +54,7 @@ pub(crate) fn stragglers(cgroup: &PodCgroup, tasks: &[Task]) -> Result<Vec<Task>
     if charged == 0 {
         return Ok(Vec::new());
     }
+
     let unclaimed = || {
         tasks
             .iter()
@@ -62,6 +64,7 @@ pub(crate) fn stragglers(cgroup: &PodCgroup, tasks: &[Task]) -> Result<Vec<Task>
         .filter(|task| task.is_exiting())
         .cloned()
         .collect();
+
     if exiting.is_empty() && unclaimed().filter(|task| task.is_dead()).count() < charged {
         return Err(Error::Refused(format!(
             "the pod's cgroup counts {charged} tasks that cannot be seen"

@@ -121,6 +121,7 @@ pub(crate) fn survey<'a>(context: Context<'_>, namespaces: &'a [Namespace]) -> R
         let Some(path) = namespace.table.below(mount, &pod) else {
             continue;
         };
+
         let (role, persistent) = classify(context.host, &directory, &path, mount);
         mounts.push(Owned {
             namespace,
@@ -142,6 +143,7 @@ pub(crate) fn survey<'a>(context: Context<'_>, namespaces: &'a [Namespace]) -> R
             .map(|path| place(path))
             .collect::<Result<Vec<Place>>>()
     };
+
     let staging = places(&staging)?;
     let sandbox = places(context.sandbox_directories)?;
     for (namespace, mount) in
@@ -164,6 +166,7 @@ pub(crate) fn survey<'a>(context: Context<'_>, namespaces: &'a [Namespace]) -> R
         } else {
             continue;
         };
+
         mounts.push(Owned {
             namespace,
             mount,
@@ -240,6 +243,7 @@ fn staging(context: &Context<'_>, own: &Table, volumes: &mut Vec<Volume>) -> Res
         if mount.path == context.root.join("plugins") {
             continue;
         }
+
         let volume = Volume::of(mount, is_node_owned(context.root, own, mount));
         let named = context
             .pod

@@ -81,6 +81,7 @@ pub(crate) fn all(host: &Host, tasks: &[Task]) -> Result<Vec<Namespace>> {
             }
         }
     }
+
     for (id, inhabitants) in inhabitants {
         for (directory, task) in inhabitants {
             if let Some(table) = table_of(host, &id, &directory, task)? {

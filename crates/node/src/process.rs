@@ -36,6 +36,7 @@ impl Task {
         let Some(mut task) = Self::stat(host, &format!("/proc/{pid}"))? else {
             return Ok(None);
         };
+
         let cgroups = host
             .text(format!("/proc/{pid}/cgroup"))?
             .unwrap_or_default();
@@ -198,12 +199,14 @@ pub(crate) fn signal(host: &Host, id: ProcessId, signal: Signal) -> Result<bool>
             id.pid
         )));
     };
+
     // The descriptor comes first: if the start time matches afterwards, it is a descriptor of that
     // very process.
     let descriptor = pidfd_open(pid, PidfdFlags::empty());
     if !is_alive(host, id)? {
         return Ok(false);
     }
+
     let sent = match descriptor {
         Ok(descriptor) => pidfd_send_signal(descriptor, signal),
         // Before Linux 5.3, or under a seccomp profile of that age.

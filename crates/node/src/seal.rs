@@ -64,6 +64,7 @@ impl Notes {
         })? {
             return Err(Error::Timeout(format!("locking {}", folder.display())));
         }
+
         let mut notes = Self::read(host, uid)?;
         change(&mut notes);
         let path = host.path(Self::path(uid));
@@ -274,6 +275,7 @@ impl Node {
         if seals.is_empty() {
             return Ok(Vec::new());
         }
+
         let census = Census::take(&self.host)?;
         let mut kept = Vec::new();
         for (file, uid) in seals {

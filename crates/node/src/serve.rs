@@ -48,11 +48,13 @@ fn serve(host: &Host) -> Result<()> {
         hello,
         abilities: Abilities::ALL,
     })?;
+
     if !rustix::process::geteuid().is_root() {
         return Err(Error::Refused(
             "the node program needs root; run it as root, or end --via with sudo".to_owned(),
         ));
     }
+
     namespaces::enter_host(host)?;
     enter_kubelet(host)?;
     for line in io::stdin().lock().lines() {
@@ -92,6 +94,7 @@ fn enter_kubelet(host: &Host) -> Result<()> {
             tasks.extend(Task::read(host, pid)?);
         }
     }
+
     let pinned = "/run/kubens/mnt";
     match install::running_kubelets(host, &tasks)[..] {
         [kubelet] => namespaces::enter(host, "mnt", &format!("/proc/{}/ns/mnt", kubelet.id.pid)),

@@ -38,6 +38,7 @@ pub(crate) fn blocked(host: &Host, task: &Task) -> Option<Blocked> {
                     .to_owned(),
             )
         });
+
     let host = host.clone();
     let filesystem = deadline::within(deadline::READ, "reading a system call", move || {
         Ok(filesystem(&host, &thread))
@@ -59,6 +60,7 @@ fn filesystem(host: &Host, thread: &str) -> Option<String> {
         .take(2)
         .filter_map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok())
         .collect();
+
     let by_descriptor = || {
         let info = host.hint(format!("{thread}/fdinfo/{}", arguments.first()?))?;
         table.get(

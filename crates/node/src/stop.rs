@@ -251,6 +251,7 @@ pub(crate) fn kill(
         }
         Ok(alive)
     };
+
     let mut left = alive()?;
     let count = left.len();
     deadline::until(KILL, || {

@@ -42,6 +42,7 @@ pub(crate) fn next<'a>(
         })
         .filter(|owned| owned.namespace.table.is_visible(owned.mount))
         .collect();
+
     // The pod's own mounts come before staging, and originals before the copies that would go with
     // them.
     leaves.sort_by_key(|owned| {
@@ -80,6 +81,7 @@ fn job_for(all: &[Owned<'_>], leaf: &Owned<'_>) -> Option<Job> {
             return None;
         }
     }
+
     let path = leaf.mount.path.clone();
     Some(if leaf.persistent {
         Job::Unmount(path)
@@ -105,6 +107,7 @@ mod tests {
             foreign: None,
             table,
         };
+
         let own = |mount| Owned {
             namespace: &namespace,
             mount,

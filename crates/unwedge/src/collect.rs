@@ -31,12 +31,14 @@ pub async fn run(collect: &Collect) -> Result<Status> {
         .clone()
         .or_else(|| std::io::stdout().is_terminal().then(dated))
         .filter(|path| path != "-");
+
     let mut bytes = Vec::new();
     bundle::write(&facts, &mut bytes)?;
     let Some(path) = path else {
         console::print(&String::from_utf8(bytes)?)?;
         return Ok(Status::Clear);
     };
+
     std::fs::write(&path, bytes).with_context(|| format!("cannot write {}", path.display()))?;
     let report = diagnose(&facts).report();
     let findings = count(report.findings.len(), "finding");

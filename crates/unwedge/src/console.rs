@@ -116,6 +116,7 @@ impl Operator for Console {
         {
             self.say(&render::entry(entry));
         }
+
         self.entries.borrow_mut().extend(
             entries
                 .iter()

@@ -34,6 +34,7 @@ pub fn run(explain: &Explain) -> Result<Status> {
             })?;
         }
     }
+
     console::print(&text)?;
     Ok(Status::Clear)
 }

@@ -21,6 +21,7 @@ pub fn read(why: &Why) -> Result<Vec<Facts>> {
              names"
         );
     }
+
     let start = Instant::now();
     let total = why.files.iter().map(|path| size(path)).sum();
     let bar = ProgressBar::with_draw_target(Some(total), ProgressDrawTarget::hidden());
@@ -37,6 +38,7 @@ pub fn read(why: &Why) -> Result<Vec<Facts>> {
         bar.inc(bytes);
     };
     let mut reader = Reader::new(Limits::default(), &progress);
+
     let read = |path: &std::path::PathBuf| {
         if path == "-" {
             reader.read_stream("stdin", &mut io::stdin().lock())
@@ -47,6 +49,7 @@ pub fn read(why: &Why) -> Result<Vec<Facts>> {
     let result = why.files.iter().try_for_each(read);
     bar.finish_and_clear();
     result?;
+
     let mut all = reader.finish(jiff::Timestamp::now(), why.scope.overdue.unwrap_or(OVERDUE))?;
     for facts in &mut all {
         facts.overdue = why.scope.overdue.unwrap_or(facts.overdue);
@@ -64,6 +67,7 @@ pub fn read(why: &Why) -> Result<Vec<Facts>> {
             ));
         }
     }
+
     let is_named = |object: &Object| object.interest != Interest::Related;
     if !why.scope.words.is_empty() && !all.iter().flat_map(|facts| &facts.objects).any(is_named) {
         bail!("the input does not show {}", why.scope.words.join(" "));
@@ -95,6 +99,7 @@ fn narrow(object: &mut Object, scope: &ScopeFlags) {
             .zip(actual)
             .is_some_and(|(asked, actual)| asked != actual)
     };
+
     let is_kind = |word: &String| {
         word.trim_end_matches('s')
             .eq_ignore_ascii_case(&object.id.kind)

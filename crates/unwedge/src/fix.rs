@@ -115,12 +115,14 @@ async fn fence(fix: &Fix, console: &Console, cluster: &Cluster) -> Result<bool> 
     for node in fix.fenced.iter().collect::<BTreeSet<_>>() {
         fencings.push(cluster.plan_fencing(node).await?);
     }
+
     for fencing in fencings.iter().filter(|fencing| fencing.is_new) {
         console.show_cluster();
         console.say(&render::fencing(fencing, &fix.live.suffix()));
         if fix.dry_run {
             continue;
         }
+
         if !console
             .confirm(&format!(
                 "Is {} switched off, so that nothing on it can be running?",
@@ -167,6 +169,7 @@ async fn without_api(fix: &Fix, console: &Console, why: &Error) -> Result<Status
     if fix.dry_run {
         return conclude(fix, console, &ending, Some(&[pod.treatment()?]), None);
     }
+
     console.say(
         "The API server cannot say whether this pod is deleted. Once it is stopped it never \
          starts again.\n",
@@ -209,6 +212,7 @@ fn conclude(
         })?)?;
         return Ok(status);
     }
+
     if !steps.is_empty() {
         console.say(&format!(
             "\nThe journal is {}\n\n",
@@ -220,10 +224,12 @@ fn conclude(
     {
         console.say("Nothing was changed: no remedy is both permitted and within reach.\n\n");
     }
+
     report.notes.extend(aftermath);
     if !ending.was_declined {
         console::print(&render::report(&report, fix.output, &fix.live.suffix())?)?;
     }
+
     if let Some(plan) = plan.filter(|plan| !plan.is_empty()) {
         console.say("\n");
         console.show_plan(plan);
@@ -261,6 +267,7 @@ fn status(report: &Report, ending: &Ending) -> Status {
             Visit::NotTried | Visit::Seen(_) => false,
         })
     };
+
     let is_barred = |error: &Error| {
         matches!(error, Error::Journal(_) | Error::Unreachable { .. })
             || error.is_lack_of_permission()

@@ -51,6 +51,7 @@ impl LiveFlags {
             .map(str::parse)
             .transpose()
             .map_err(|why| anyhow!("--via: {why}"))?;
+
         let programs = self.programs()?;
         let connection = Connection {
             kubeconfig: self.kubeconfig.clone(),
@@ -105,6 +106,7 @@ impl LiveFlags {
         let path = |path: &Option<std::path::PathBuf>| {
             path.as_ref().map(|path| path.display().to_string())
         };
+
         let groups: Vec<_> = self
             .as_group
             .iter()

@@ -27,6 +27,7 @@ pub fn complete(mut words: Vec<OsString>) -> Result<Status> {
         .unwrap_or_default()
         .to_string_lossy()
         .into_owned();
+
     let definition = cli::definition();
     let has_command = words
         .iter()
@@ -34,6 +35,7 @@ pub fn complete(mut words: Vec<OsString>) -> Result<Status> {
     if !has_command && (!words.is_empty() || last.starts_with('-')) {
         words.insert(0, "why".into());
     }
+
     let line: Vec<OsString> = ["unwedge".into()]
         .into_iter()
         .chain(words)
@@ -43,6 +45,7 @@ pub fn complete(mut words: Vec<OsString>) -> Result<Status> {
     let folder = std::env::current_dir().ok();
     let candidates =
         clap_complete::engine::complete(&mut cli::definition(), line, index, folder.as_deref());
+
     // The shell's script puts `--flag=` back itself.
     let flag = last
         .split_inclusive('=')
@@ -56,11 +59,13 @@ pub fn complete(mut words: Vec<OsString>) -> Result<Status> {
         if word.contains(char::is_control) || (word.starts_with('-') && !last.starts_with('-')) {
             continue;
         }
+
         directives |= if word.ends_with(std::path::is_separator) {
             NO_SPACE
         } else {
             0
         };
+
         let help = candidate
             .get_help()
             .map(ToString::to_string)
@@ -72,6 +77,7 @@ pub fn complete(mut words: Vec<OsString>) -> Result<Status> {
         );
         writeln!(answer, "{}", line.trim_end_matches('\t'))?;
     }
+
     console::print(&format!("{answer}:{directives}\n"))?;
     Ok(Status::Clear)
 }

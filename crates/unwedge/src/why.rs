@@ -24,6 +24,7 @@ pub async fn run(why: &Why) -> Result<Status> {
     for facts in &all {
         report.merge(diagnose(facts).report());
     }
+
     let suffix = live::Suffix {
         is_live: why.files.is_empty(),
         ..why.live.suffix()

@@ -17,6 +17,7 @@ fn run(line: &str, input: &[u8]) -> (i32, String) {
         .args(line.split(' '))
         .current_dir(repository(""))
         .env("KUBECONFIG", "/no/such/kubeconfig");
+
     let mut child = command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -103,12 +104,14 @@ fn a_bundle_of_version_1_opens_whole() {
             _ => old == new,
         }
     }
+
     let sample = std::fs::read(repository("crates/files/samples/bundle-v1.json")).unwrap();
     let facts = unwedge_files::bundle::read(&sample).unwrap();
     assert!(is_kept(
         &serde_json::from_slice::<serde_json::Value>(&sample).unwrap()["facts"],
         &serde_json::to_value(facts).unwrap()
     ));
+
     let report: serde_json::Value =
         serde_json::from_str(&run("why -o json -f -", &sample).1).unwrap();
     assert_eq!(
@@ -130,6 +133,7 @@ fn bad_input_is_named() {
         2,
         "upgrade unwedge",
     );
+
     assert_says("why -f missing.json", b"", 2, "missing.json");
     assert_says("why", b"", 2, "give --kubeconfig or set KUBECONFIG");
     assert_says("why --overdue soon", b"", 2, "such as 30s");

@@ -137,6 +137,7 @@ impl<O: Operator> Agent<'_, O> {
                 next_look = Instant::now() + again;
                 tokio::time::sleep(rest).await;
             }
+
             // Only a deadline that passes comes with no news from the API.
             let pause = if self.leaving.borrow().is_empty() {
                 next_look.saturating_duration_since(Instant::now())
@@ -174,6 +175,7 @@ impl<O: Operator> Agent<'_, O> {
         if published.at.is_none() {
             self.recall_opt_outs().await?;
         }
+
         let mut sought = self.opt_outs.borrow().gone();
         let late = self
             .leaving
@@ -188,6 +190,7 @@ impl<O: Operator> Agent<'_, O> {
             .visit(&self.node, &node, &pods, Some(|_: &Object| true))
             .await?;
         sought.retain(|uid| report.blind.is_none() && pods.iter().all(|pod| pod.id.uid != *uid));
+
         self.opt_outs
             .borrow_mut()
             .restore(&mut report.ghosts, &sought);
@@ -195,6 +198,7 @@ impl<O: Operator> Agent<'_, O> {
         if report.view.seals > 0 {
             Sessions::new(&cluster).clear_seals().await;
         }
+
         self.last_report.replace(Some(report.clone()));
         self.metrics.set_reported(report.view.pods.len());
         tracing::debug!(
@@ -224,6 +228,7 @@ impl<O: Operator> Agent<'_, O> {
                 changed,
             };
         }
+
         Ok(match (report.view.pods.len(), report.view.seals) {
             (0, 0) => IDLE,
             _ if published

@@ -201,6 +201,7 @@ impl<O: Operator> Agent<'_, O> {
                     .collect(),
             )
             .await;
+
         if pods.len() < jobs.len() {
             pods.extend(
                 cluster
@@ -209,6 +210,7 @@ impl<O: Operator> Agent<'_, O> {
                     .ghosts,
             );
         }
+
         let machine = cluster
             .nodes
             .reach(
@@ -283,6 +285,7 @@ impl<O: Operator> Agent<'_, O> {
                     .unwrap_or_default();
             }
         }
+
         Ok(Treatment::requested(
             &scene.facts,
             pod,

@@ -63,6 +63,7 @@ impl Connection {
             }
             (Err(error), _) => return Err(Error::Config(describe(&error))),
         };
+
         if self.token.is_some() || self.identity.is_some() {
             config.auth_info = kube::config::AuthInfo::default();
             config.auth_info.token = self.token.clone().map(Into::into);
@@ -71,6 +72,7 @@ impl Connection {
                 config.auth_info.client_key,
             ) = self.identity.clone().unzip();
         }
+
         if self.impersonate.is_some() {
             config.auth_info.impersonate.clone_from(&self.impersonate);
             config
@@ -79,6 +81,7 @@ impl Connection {
                 .clone_from(&self.impersonate_uid);
             config.auth_info.impersonate_groups = Some(self.impersonate_groups.clone());
         }
+
         if let Some(file) = &self.authority {
             let pem = std::fs::read(file).map_err(|error| {
                 Error::Usage(format!(
@@ -89,6 +92,7 @@ impl Connection {
             config.root_cert = Some(crate::api::connection::from_pem(&pem));
             config.root_cert_file = None;
         }
+
         config.tls_server_name = self.tls_server_name.clone().or(config.tls_server_name);
         config.accept_invalid_certs |= self.is_insecure;
         Ok(config)

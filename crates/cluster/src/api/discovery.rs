@@ -109,6 +109,7 @@ impl Catalogue {
                 catalogue.add_aggregated(&group["metadata"]["name"].string(), version);
             }
         }
+
         // Before Kubernetes 1.27 each group has to be asked.
         let named = others["groups"]
             .items()
@@ -138,6 +139,7 @@ impl Catalogue {
                 catalogue.stale.push(version.clone());
                 continue;
             };
+
             for entry in answer["resources"].items() {
                 catalogue.add(Kind::new(
                     version,
@@ -156,6 +158,7 @@ impl Catalogue {
         if json["freshness"] == "Stale" {
             return self.stale.push(version);
         }
+
         for entry in json["resources"].items() {
             self.add(Kind::new(
                 &version,

@@ -232,6 +232,7 @@ impl Api {
                 kept.extend(page["items"].items().map(Stub::from_json).filter(&keep));
                 return Ok(page["metadata"]["continue"].string());
             }
+
             // Decoding from a slice copies what is kept, so that no stub holds on to its whole
             // page.
             let page = Envelope::decode(body.slice(PROTOBUF_MAGIC.len()..))

@@ -106,6 +106,7 @@ impl Api {
         config.connect_timeout = Some(Duration::from_secs(10));
         // Its retries would stall on a refused eviction and on a dead aggregated API.
         config.default_retry = false;
+
         let mut roots = config.root_cert.clone().unwrap_or_default();
         roots.extend(
             config
@@ -114,6 +115,7 @@ impl Api {
                 .filter_map(|file| std::fs::read(file).ok())
                 .flat_map(|pem| crate::api::connection::from_pem(&pem)),
         );
+
         let api = Self {
             roots,
             context: connection.context_name(),
@@ -343,6 +345,7 @@ pub(crate) fn path(resource: &Resource, namespace: Option<&str>, name: Option<&s
     } else {
         "apis"
     };
+
     let namespace = namespace
         .map(|namespace| format!("/namespaces/{}", escape(namespace)))
         .unwrap_or_default();

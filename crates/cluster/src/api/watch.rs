@@ -118,6 +118,7 @@ impl Watch<'_> {
             if self.lines.is_none() {
                 self.open(&version).await;
             }
+
             let Some(lines) = &mut self.lines else { break };
             let event: Value = match timeout(
                 Duration::from_secs(u64::from(LIFETIME_SECONDS) + 15),
@@ -134,6 +135,7 @@ impl Watch<'_> {
                 _ => break,
             };
             self.version = event["object"]["metadata"]["resourceVersion"].text();
+
             match event["type"].as_str() {
                 Some("ADDED" | "MODIFIED") => return Change::Put(event["object"].clone()),
                 Some("DELETED") => return Change::Gone(event["object"].clone()),
@@ -141,11 +143,13 @@ impl Watch<'_> {
                 _ => break,
             }
         }
+
         self.lines = None;
         self.version = None;
         if is_pause_due {
             sleep(PAUSE).await;
         }
+
         match self
             .api
             .list_at(&self.query, |json| Some(json.clone()))

@@ -222,6 +222,7 @@ impl Api {
             path(&Resource::events(), Some(namespace), None),
             &event,
         );
+
         self.send(&Call {
             deadline: Some(std::time::Duration::from_secs(5)),
             ..call

@@ -47,6 +47,7 @@ impl<O: Operator> Controller<'_, O> {
                 self.post(object, finding.cause.id(), "DeletionStuck", &message)
                     .await;
             }
+
             if settled.is_empty() && !guesses.is_empty() {
                 let message = format!(
                     "The cause is not settled: {}. See `unwedge why {}`.",

@@ -88,6 +88,7 @@ impl<O: Operator> Controller<'_, O> {
                     continue;
                 }
             };
+
             if resource == NodeReport::resource() {
                 // The heartbeats of idle agents are no reason to look again.
                 let has_ghosts = metadata
@@ -101,6 +102,7 @@ impl<O: Operator> Controller<'_, O> {
                     .is_empty();
                 watched.reports += u64::from(has_ghosts || is_due);
             }
+
             let id = Reference {
                 kind: resource.kind.clone(),
                 namespace: metadata.namespace,

@@ -217,6 +217,7 @@ mod tests {
                 broke < stopped && stopped + Duration::from_secs(5) <= started,
                 "{failure:?}"
             );
+
             assert!(
                 confirm(&apis[1], "first").await.is_err()
                     && confirm(&apis[1], "second").await.is_ok()

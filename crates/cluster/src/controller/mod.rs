@@ -231,6 +231,7 @@ impl<'a, O: Operator> Controller<'a, O> {
                     .push((object.resource, object.id));
             }
         }
+
         by_node
             .into_iter()
             .map(|(node, objects)| Group {

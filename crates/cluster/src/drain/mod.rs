@@ -163,6 +163,7 @@ impl<'a, A: Audience> Drain<'a, A> {
                 json["spec"]["unschedulable"] == true,
             ))
         };
+
         let mut found = if names.is_empty() {
             cluster.api.list(&query, read).await?
         } else {
@@ -178,6 +179,7 @@ impl<'a, A: Audience> Drain<'a, A> {
                 .await?;
             found.extend(read(&json).filter(|node| !found.contains(node)));
         }
+
         let outcome = |(id, cordoned): &(Reference, bool)| {
             (
                 id.name.clone(),
@@ -223,6 +225,7 @@ impl<'a, A: Audience> Drain<'a, A> {
             }
             return;
         };
+
         let has_failed = Cell::new(false);
         let turn = async |node: &Reference| {
             if !has_failed.get() {
@@ -253,6 +256,7 @@ impl<'a, A: Audience> Drain<'a, A> {
                 }
             }
         }
+
         let mut outcomes = self.outcomes.into_inner();
         (
             self.nodes
@@ -299,14 +303,17 @@ impl<'a, A: Audience> Drain<'a, A> {
                 outcome.cordoned = json["spec"]["unschedulable"] == true;
             });
         }
+
         if self.edit(name, |outcome| outcome.cordoned) {
             self.say(&format!("node/{name} already cordoned"));
             return true;
         }
+
         // Noted first, so that an interruption in between cannot leave a cordon that nobody owns.
         self.edit(name, |outcome| {
             outcome.owns_cordon = self.options.dry_run.is_none();
         });
+
         let result = self.set_unschedulable(node, true).await;
         match &result {
             Ok(()) => self.say(&format!("node/{name} cordoned")),

@@ -61,12 +61,14 @@ impl<A: Audience> Drain<'_, A> {
             .await
             .factor_first()
             .0;
+
         let ledger = ledger.into_inner();
         self.edit(node, |outcome| {
             outcome.drained = result.is_ok();
             outcome.pods = ledger.progress(self.cluster.api.now());
         });
         self.audience.tell(Event::Progress(node, &[]));
+
         let errors = match result {
             Ok(()) => {
                 self.say(&format!("node/{node} drained"));
@@ -85,6 +87,7 @@ impl<A: Audience> Drain<'_, A> {
                 errors
             }
         };
+
         let next = if self.options.max_unavailable.is_some() {
             "stopping"
         } else {
@@ -105,17 +108,20 @@ impl<A: Audience> Drain<'_, A> {
             if !sorting.refused.is_empty() {
                 return Err(Failure::Refused(sorting.errors()));
             }
+
             if pass == 0
                 && let Some(warning) = sorting.warning()
             {
                 self.complain(format!("Warning: {warning}"));
             }
+
             if self.options.dry_run == Some(DryRun::Client) {
                 for pod in &sorting.taken {
                     self.say(&format!("evicting pod {}", pod.id.path()));
                 }
                 return Ok(());
             }
+
             sorting
                 .taken
                 .retain(|pod| !ledger.borrow().entries.contains_key(&pod.id.uid));
@@ -128,6 +134,7 @@ impl<A: Audience> Drain<'_, A> {
                      --pod-selector"
                 )]));
             }
+
             ledger.borrow_mut().admit(sorting.taken, Instant::now());
             let (errors, verdict) = join(
                 self.evict_all(node, version, ledger),
@@ -139,6 +146,7 @@ impl<A: Audience> Drain<'_, A> {
                 return Err(Failure::Unfinished(errors));
             }
         }
+
         self.cluster.nodes.leave(&self.cluster.api, node).await;
         if self.options.waits_for_volumes && self.options.dry_run.is_none() {
             self.wait_for_volumes(node).await
@@ -167,6 +175,7 @@ impl<A: Audience> Drain<'_, A> {
                 .filter(|pod| !self.cluster.nodes.has_made(&pod.id))
         };
         let (pods, version) = api.list_at(&self.pods_of(node), read).await?;
+
         let mut exists = BTreeMap::new();
         let mut orphans = BTreeSet::new();
         for (pod, owner) in pods.iter().filter_map(|pod| Some((pod, pod.daemon_set()?))) {
@@ -182,6 +191,7 @@ impl<A: Audience> Drain<'_, A> {
             }
             orphans.extend((!exists[&owner.uid]).then(|| pod.id.uid.clone()));
         }
+
         Ok((
             self.options
                 .filters
@@ -204,6 +214,7 @@ impl<A: Audience> Drain<'_, A> {
                 kept.extend(claim.and_then(|claim| claim["spec"]["volumeName"].text()));
             }
         }
+
         let volume = |json: &Value| {
             let volume = json["spec"]["source"]["persistentVolumeName"]
                 .text()
@@ -241,6 +252,7 @@ impl<A: Audience> Drain<'_, A> {
                     )]));
                 }
             }
+
             if left.is_empty() {
                 return Ok(());
             } else if left != before {

@@ -285,6 +285,7 @@ impl<A: Audience> Drain<'_, A> {
         if ledger.is_hopeless(self.options.overdue.unsigned_abs(), Instant::now()) {
             return Some(format!("waiting will not finish {}", pods()));
         }
+
         let stall = self
             .options
             .stall_timeout

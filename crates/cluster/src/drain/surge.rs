@@ -66,6 +66,7 @@ impl<A: Audience> Drain<'_, A> {
         if !self.options.surges || self.options.dry_run.is_some() {
             return;
         }
+
         let blocked: Vec<(Object, Budget)> = {
             let ledger = ledger.borrow();
             // A budget that only waits for a replacement needs no help.
@@ -82,6 +83,7 @@ impl<A: Audience> Drain<'_, A> {
                 })
                 .collect()
         };
+
         for (pod, budget) in blocked {
             if self.surges.considered.borrow_mut().insert(
                 pod.controller()
@@ -116,6 +118,7 @@ impl<A: Audience> Drain<'_, A> {
                 .await?
                 .ok_or_else(|| unsuitable(Unsuitable::NotADeployment))
         };
+
         let replica_sets = Resource::v1("apps", "replicasets", "ReplicaSet");
         let replica_set =
             Object::from_json(&replica_sets, &owner(pod, replica_sets.clone()).await?);
@@ -128,6 +131,7 @@ impl<A: Audience> Drain<'_, A> {
             ),
             namespace,
         );
+
         let autoscalers = api.list(&autoscalers, |json| Some(json.clone())).await?;
         let mut claims = Vec::new();
         // A claim that is made for each pod is not shared.
@@ -148,6 +152,7 @@ impl<A: Audience> Drain<'_, A> {
         if !self.surges.deployments.borrow_mut().insert(id.clone()) {
             return Ok(());
         }
+
         let before = surge.replicas;
         let record = json!(surge).to_string();
         let is_unchanged =
@@ -232,11 +237,13 @@ impl<A: Audience> Drain<'_, A> {
             let Some((record, label, replicas)) = change(&current) else {
                 break;
             };
+
             if attempt == 1 {
                 self.audience
                     .record(&[entry(State::Intended)])
                     .map_err(|error| Error::Journal(error.to_string()))?;
             }
+
             let metadata = json!({
                 "uid": id.uid,
                 "resourceVersion": current["metadata"]["resourceVersion"],
@@ -249,6 +256,7 @@ impl<A: Audience> Drain<'_, A> {
                 &json!({"metadata": metadata, "spec": {"replicas": replicas}}),
             );
             call.headers = vec![(CONTENT_TYPE, "application/merge-patch+json")];
+
             match api.send(&call).await {
                 Err(error) if error.code() == Some(409) && attempt < ATTEMPTS => {}
                 result => {

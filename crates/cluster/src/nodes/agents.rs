@@ -58,6 +58,7 @@ impl Api {
             let Some(json) = self.get(&NodeReport::resource(), None, &node).await? else {
                 return Ok(None);
             };
+
             let report = NodeReport::deserialize(&json["report"])
                 .map_err(|error| Error::Garbled(error.to_string()))?;
             let written = written(&json);
@@ -90,6 +91,7 @@ impl Api {
         {
             return Ok(false);
         }
+
         if self
             .get(&resource, None, node)
             .await?
@@ -97,6 +99,7 @@ impl Api {
         {
             return Ok(true);
         }
+
         match self.ping_agent(node).await {
             Err(Error::Silence(_)) => Ok(false),
             result => result.map(|()| true),

@@ -85,6 +85,7 @@ impl DebugPods {
         else {
             return Err(failed("it has no streams".to_owned()));
         };
+
         // Dropping the process would close its streams.
         tokio::spawn(shell.join());
         Ok(Session::over(
@@ -185,6 +186,7 @@ async fn wait_until_running(api: &Api, namespace: &str, name: &str) -> Result<()
             .unwrap_or_default();
         let status = &json["status"];
         let state = &status["containerStatuses"][0]["state"];
+
         let waiting = state["waiting"]["reason"].string();
         let why = match status["phase"].as_str() {
             _ if state.get("running").is_some() => return Ok(()),
@@ -217,6 +219,7 @@ async fn remove(api: &Api, namespace: &str, name: &str) -> Result<()> {
     let Some(json) = api.get(&resource, Some(namespace), name).await? else {
         return Ok(());
     };
+
     let id = Reference::from_json("Pod", &json);
     // One that never started would otherwise hang on the very fault that kept it from starting.
     let has_started = Object::from_json(&resource, &json)
@@ -227,6 +230,7 @@ async fn remove(api: &Api, namespace: &str, name: &str) -> Result<()> {
                 .any(|container| container.state == State::Running)
         });
     api.delete_own_pod(&id, u64::from(has_started)).await?;
+
     let deadline = Instant::now() + END;
     while api.get_same(&resource, &id).await?.is_some() {
         if Instant::now() > deadline {

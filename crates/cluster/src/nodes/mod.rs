@@ -282,6 +282,7 @@ impl Nodes {
         {
             return Ok(None);
         }
+
         let find = async || {
             let (_, machine) = self.greet(api, "", None).await?;
             let certified = machine
@@ -321,6 +322,7 @@ impl Nodes {
                     Err(_) => {}
                 }
             }
+
             Err(Error::Usage(format!(
                 "this machine was not shown to be a node of the cluster: {why}; run --local on \
                  the node, or use --via"

@@ -70,6 +70,7 @@ impl Session {
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .kill_on_drop(true);
+
         let failed = |why: &dyn std::fmt::Display| {
             Error::Node(format!("cannot run {way}: {why}; check --via"))
         };
@@ -79,6 +80,7 @@ impl Session {
         else {
             return Err(failed(&"it has no pipes"));
         };
+
         Ok(Self {
             child: Some(child),
             ..Self::over(way, input, output, errors)
@@ -137,6 +139,7 @@ impl Session {
                 CONNECT,
             )
             .await?;
+
         let Some(machine) = machine.strip_prefix("unwedge-machine Linux ") else {
             return Err(Error::Node(format!(
                 "{} does not lead to a Linux machine",
@@ -146,6 +149,7 @@ impl Session {
         let program = programs.suited_to(machine.trim())?;
         self.exchange(loader(program.len()).as_bytes(), "unwedge-ready", CONNECT)
             .await?;
+
         let hello = self.exchange(program, "", UPLOAD).await.map_err(|error| {
             Error::Link(
                 Contact::Alive,
@@ -153,6 +157,7 @@ impl Session {
             )
         })?;
         self.abilities = serde_json::from_str(&hello).unwrap_or_default();
+
         match serde_json::from_str::<Hello>(&hello) {
             Ok(hello) if hello.unwedge_node_protocol == PROTOCOL => Ok(()),
             Ok(Hello {

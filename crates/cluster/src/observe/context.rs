@@ -48,6 +48,7 @@ impl Api {
             Some(json) if json["spec"]["type"] == "ExternalName" => return Ok(false),
             Some(_) => {}
         }
+
         let slices = Query::new(
             Resource::v1("discovery.k8s.io", "endpointslices", "EndpointSlice"),
             namespace,
@@ -76,6 +77,7 @@ impl Reader<'_> {
             .map(str::to_owned)
             .collect();
         self.read_nodes(nodes).await;
+
         let is_late = |object: &&Object| {
             object.is_past_deadline(self.facts.taken, jiff::SignedDuration::ZERO)
         };
@@ -83,6 +85,7 @@ impl Reader<'_> {
         if self.scope.hazards {
             self.read_pods_that_keep_copies().await;
         }
+
         if self.scope.hazards
             || self
                 .facts
@@ -91,9 +94,11 @@ impl Reader<'_> {
         {
             self.read_budgets().await;
         }
+
         if self.scope.hazards || !late.is_empty() {
             self.read_webhooks().await;
         }
+
         if late
             .iter()
             .any(|object| object.is("Namespace") || object.has_finalizer(finalizers::FOREGROUND))
@@ -104,6 +109,7 @@ impl Reader<'_> {
                 .await;
             self.facts.dead_apis = self.or_gap("apiservices", result).unwrap_or_default();
         }
+
         self.read_controllers(&late).await;
         self.read_events(&late).await;
         self.read_runtime_classes().await;
@@ -206,6 +212,7 @@ impl Reader<'_> {
             labels: self.scope.labels.clone(),
             ..query
         };
+
         let keeps_copies = |json: &Value| {
             Some(Object::from_json(&query.resource, json))
                 .filter(|object| object.pod().and_then(Pod::unpropagated_mount).is_some())
@@ -229,6 +236,7 @@ impl Reader<'_> {
             let webhooks = self.or_gap(&query.resource, result).unwrap_or_default();
             self.facts.webhooks.extend(webhooks.into_iter().flatten());
         }
+
         let services: BTreeSet<Reference> = self
             .facts
             .webhooks
@@ -263,6 +271,7 @@ impl Reader<'_> {
         {
             return;
         }
+
         let lease = self
             .api
             .get(
@@ -272,6 +281,7 @@ impl Reader<'_> {
             )
             .await;
         self.facts.controller_manager = lease.ok().flatten().as_ref().and_then(Lease::from_json);
+
         let keywords: Vec<String> = late
             .iter()
             .flat_map(|object| &object.finalizers)
@@ -280,6 +290,7 @@ impl Reader<'_> {
         if keywords.is_empty() {
             return;
         }
+
         let kinds = [
             ("deployments", "Deployment"),
             ("statefulsets", "StatefulSet"),
@@ -319,6 +330,7 @@ impl Reader<'_> {
                 .or_default()
                 .push(&object.id.uid);
         }
+
         let api = self.api;
         let read = async |(namespace, uids): (Option<&str>, Vec<&str>)| {
             let query = Query::new(Resource::events(), namespace);
@@ -335,6 +347,7 @@ impl Reader<'_> {
             };
             api.list(&query, message).await
         };
+
         for result in together(pods.into_iter().map(read)).await {
             for (uid, message) in self.or_gap("events", result).unwrap_or_default() {
                 if let Some(object) = self
@@ -373,6 +386,7 @@ impl Reader<'_> {
                     .map(|json| (class, json["handler"].string())),
             );
         }
+
         for object in &mut self.facts.objects {
             if let Detail::Pod(pod) = &mut object.detail
                 && let Some(handler) = pod

@@ -22,6 +22,7 @@ impl Api {
         };
         let mut file = call("kubelet.log");
         file.headers.push((header::RANGE, "bytes=-4000000"));
+
         for call in [call("?query=kubelet&tailLines=10000"), file] {
             match self.send(&call).await {
                 // With queries switched off, the answer is a listing of /var/log.
@@ -32,6 +33,7 @@ impl Api {
                 _ => {}
             }
         }
+
         Err(Error::Node(
             "a kubelet does not serve its log; enableSystemLogQuery turns that on".to_owned(),
         ))
@@ -55,6 +57,7 @@ pub(crate) fn about<'a>(log: &'a str, pod: &Object) -> Vec<&'a str> {
         .filter(is_about)
         .take(LINES_PER_POD)
         .collect();
+
     // A kubelet that has lost its runtime says so every few seconds, and nothing about any pod.
     lines.extend(log.lines().rev().take(RECENT_LINES).find(|line| {
         line.contains("Skipping pod synchronization")

@@ -99,6 +99,7 @@ impl Cluster {
         if missing.is_empty() {
             return Ok(facts);
         }
+
         let hint = if self.nodes.access().is_some() {
             ""
         } else {
@@ -119,9 +120,11 @@ impl Cluster {
             Selection::Kinds(kinds) => reader.read_kinds(kinds).await?,
             Selection::Everything => reader.read_everything().await?,
         }
+
         if selection.takes_pods() {
             reader.read_drains().await;
         }
+
         reader.facts.is_narrowed =
             scope.labels.is_some() || matches!(selection, Selection::Named(_));
         reader
@@ -247,6 +250,7 @@ impl<'a> Reader<'a> {
         self.follow_waiters().await;
         self.read_context().await;
         self.visit_nodes(seeks_ghosts).await?;
+
         // A ghost has no object that would have brought its namespace in.
         self.read_namespaces(|object| object.pod().is_some_and(|pod| pod.ghost))
             .await;
@@ -257,6 +261,7 @@ impl<'a> Reader<'a> {
                 .gaps
                 .push(format!("not permitted to read {}", forbidden.join(", ")));
         }
+
         Ok(Observation {
             facts: self.facts,
             missing: self.missing,
@@ -349,6 +354,7 @@ impl<'a> Reader<'a> {
                 "give names or a selector, not both".to_owned(),
             ));
         }
+
         for Named {
             kind,
             namespace,
@@ -390,6 +396,7 @@ impl<'a> Reader<'a> {
             ));
             self.facts.is_partial |= self.scope.node.is_none();
         }
+
         // Nothing ever waits for an event, and they are the largest type of all.
         let mut kinds: Vec<Kind> = catalogue
             .kinds
@@ -403,6 +410,7 @@ impl<'a> Reader<'a> {
                     .contains(&kind.resource)
             });
         }
+
         if let Some(namespace) = self.scope.namespace() {
             kinds.retain(|kind| kind.is_namespaced);
             let result = self.api.get(&Resource::namespaces(), None, namespace).await;
@@ -425,6 +433,7 @@ impl<'a> Reader<'a> {
         if let Some(node) = &scope.node {
             self.read_nodes([node.clone()]).await;
         }
+
         let query = |kind: &Kind, namespace| match (
             Query {
                 labels: scope.labels.clone(),
@@ -444,6 +453,7 @@ impl<'a> Reader<'a> {
                 Stub::is_deleted,
             )
             .await;
+
         let is_refused = |kind: &&Kind| {
             kind.is_namespaced
                 && sweep.failed.iter().any(|(resource, error)| {
@@ -472,6 +482,7 @@ impl<'a> Reader<'a> {
             sweep.failed.extend(retry.failed);
             sweep.found.extend(retry.found);
         }
+
         // Without pods, or without anything, "nothing is stuck" would be a guess.
         let pods = sweep
             .failed
@@ -482,6 +493,7 @@ impl<'a> Reader<'a> {
         {
             return Err(error.clone());
         }
+
         self.note_unlisted(sweep.failed);
         for at in self.fetch(&sweep.found, Interest::Related).await {
             let object = &mut self.facts.objects[at];
@@ -489,6 +501,7 @@ impl<'a> Reader<'a> {
                 object.interest = Interest::Selected;
             }
         }
+
         match &scope.node {
             Some(node) if self.facts.nodes[node].deleted && sweep.found.is_empty() => {
                 Err(Error::Usage(format!("node {node} not found")))

@@ -53,6 +53,7 @@ impl Reader<'_> {
         let mut next: Vec<usize> = (0..self.facts.objects.len())
             .filter(|at| is_due(&self.facts.objects[*at]))
             .collect();
+
         let mut seen: BTreeSet<usize> = next.iter().copied().collect();
         while !next.is_empty() {
             let objects: Vec<Object> = next
@@ -65,6 +66,7 @@ impl Reader<'_> {
             for object in &objects {
                 found.extend(self.read_blockers(object).await);
             }
+
             next = found
                 .into_iter()
                 .filter(|at| self.facts.objects[*at].deletion.is_some() && seen.insert(*at))
@@ -81,6 +83,7 @@ impl Reader<'_> {
         let Some(catalogue) = self.catalogue_if(!namespaces.is_empty()).await else {
             return Vec::new();
         };
+
         let mut sweep = self.cluster.content(&catalogue, &namespaces).await;
         for object in self
             .facts
@@ -116,6 +119,7 @@ impl Reader<'_> {
         let Some(catalogue) = self.catalogue_if(!owners.is_empty()).await else {
             return Vec::new();
         };
+
         let places: BTreeSet<Option<&str>> = owners
             .iter()
             .map(|owner| owner.id.namespace.as_deref())
@@ -263,6 +267,7 @@ impl Reader<'_> {
             let Some(catalogue) = self.catalogue_if(!owners.is_empty()).await else {
                 break;
             };
+
             let get = async |(namespace, owner): &(Option<String>, unwedge_core::facts::Owner)| {
                 let kind = catalogue.of_owner(&owner.api_version, &owner.kind)?;
                 let json = api
@@ -323,6 +328,7 @@ impl Reader<'_> {
                     .map(|claim| (object.id.namespace.clone(), claim.clone()))
             })
             .collect();
+
         let api = self.api;
         let results = together(
             claims
@@ -336,6 +342,7 @@ impl Reader<'_> {
             else {
                 continue;
             };
+
             let spec = &volume["spec"];
             let reference = volume["metadata"]["name"].text().map(|name| VolumeRef {
                 name,
@@ -352,6 +359,7 @@ impl Reader<'_> {
                     .iter()
                     .any(|kind| spec.get(kind).is_some());
             volumes.insert(key, (reference, is_identified));
+
             for object in [
                 Object::from_json(&Resource::claims(), &claim),
                 Object::from_json(&Resource::volumes(), &volume),
@@ -361,6 +369,7 @@ impl Reader<'_> {
                 }
             }
         }
+
         for object in self
             .facts
             .objects

@@ -129,6 +129,7 @@ impl Cluster {
         let Some((first, rest)) = words.split_first() else {
             return Ok(Selection::Everything);
         };
+
         let unknown = |word: &str| {
             Error::Usage(format!(
                 "the cluster has no type called {word:?} that can be deleted"
@@ -155,6 +156,7 @@ impl Cluster {
                         "{word:?} names a namespace, and that type has none"
                     )));
                 }
+
                 named.push(Named {
                     namespace: namespace.map(str::to_owned),
                     ..Named::new(kind, name)
@@ -162,6 +164,7 @@ impl Cluster {
             }
             return Ok(Selection::Named(named));
         }
+
         let mut kinds = Vec::new();
         for word in first.split(',') {
             match self.kind(word).await? {
@@ -177,6 +180,7 @@ impl Cluster {
                 }
             }
         }
+
         let named = kinds
             .iter()
             .flat_map(|kind| rest.iter().map(|name| Named::new(kind.clone(), name)))

@@ -34,11 +34,13 @@ impl Reader<'_> {
                 on_node.push(object.clone());
             }
         }
+
         if self.cluster.nodes.access().is_none() {
             self.ask_agents(&pods, seeks_ghosts).await;
             self.read_kubelet_logs(&pods).await;
             return Ok(());
         }
+
         let only = self.cluster.nodes.only_node(self.api).await?;
         let mut searched = self.nodes_to_search(seeks_ghosts, only).await;
         self.read_nodes(searched.clone()).await;
@@ -67,6 +69,7 @@ impl Reader<'_> {
             .buffer_unordered(PARALLEL_NODES)
             .collect()
             .await;
+
         // Ghosts are part of a question about a node or about the whole cluster, and an extra in a
         // narrower one.
         let has_failed = |(_, result): &(String, Result<NodeReport>)| result.is_err();
@@ -76,6 +79,7 @@ impl Reader<'_> {
         for (name, result) in visits.into_iter().collect::<BTreeMap<_, _>>() {
             self.absorb(name, result);
         }
+
         self.read_kubelet_logs(&pods).await;
         Ok(())
     }
@@ -98,6 +102,7 @@ impl Reader<'_> {
         if is_narrow && matches!(access.via, Via::Pod { .. }) {
             return BTreeSet::new();
         }
+
         let result = self
             .api
             .scan(&Query::new(Resource::nodes(), None), |_| true)
@@ -131,6 +136,7 @@ impl Reader<'_> {
         };
         with_ghosts.retain(|node| self.scope.node.as_ref().is_none_or(|only| only == node));
         self.read_nodes(with_ghosts.clone()).await;
+
         let names: BTreeSet<&String> = pods.keys().chain(&with_ghosts).collect();
         let api = self.api;
         let facts = &self.facts;
@@ -229,6 +235,7 @@ impl Reader<'_> {
             else {
                 continue;
             };
+
             for object in self
                 .facts
                 .objects

@@ -198,6 +198,7 @@ impl Cluster {
                 .map_err(|error| Error::Journal(error.to_string()))
         };
         record(entry.clone())?;
+
         let _ = self
             .api
             .post_event(&Resource::nodes(), fenced.node(), "Fenced", &entry.text)

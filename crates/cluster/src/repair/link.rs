@@ -112,6 +112,7 @@ impl NodeLink for Sessions<'_> {
         let Step::Shared(SharedStep::Restart(_, daemon)) = permit.step() else {
             return Err(misplaced(permit));
         };
+
         let (_, site) = self.reach(node).await?;
         let command = self
             .cluster

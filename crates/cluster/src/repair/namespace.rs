@@ -24,6 +24,7 @@ impl Cluster {
         let Step::FinalizeNamespace(name) = permit.step() else {
             return Err(misplaced(permit));
         };
+
         let namespace = Object::from_json(&Resource::namespaces(), current);
         let catalogue = Catalogue::read(&self.api).await?;
         let content = self
@@ -40,6 +41,7 @@ impl Cluster {
                     .map(|(resource, _)| resource.to_string()),
             )
             .collect();
+
         if !unread.is_empty() {
             return Err(Error::Unsafe(format!(
                 "it may not be empty: {} could not be listed",
@@ -54,6 +56,7 @@ impl Cluster {
                     .map(|(kind, stub)| format!("{kind}/{}", stub.name)))
             )));
         }
+
         // The UID and the version in `current` are the update's preconditions.
         let kept: Vec<String> = current["spec"]["finalizers"]
             .strings()
@@ -62,6 +65,7 @@ impl Cluster {
             .collect();
         let mut current = current.clone();
         current["spec"] = json!({"finalizers": kept});
+
         self.api
             .send(&Call::with_body(
                 Method::PUT,

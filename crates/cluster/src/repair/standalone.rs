@@ -62,6 +62,7 @@ impl Standalone {
         })?;
         let mut session = Session::spawn(&[])?;
         session.start(programs).await?;
+
         let machine: Machine = session.call(&Request::Identify, READ).await?;
         let mut found = Vec::new();
         for kubelet in &machine.kubelets {
@@ -85,6 +86,7 @@ impl Standalone {
                     .map(|pod| (site.clone(), pod)),
             );
         }
+
         if found.len() > 1 {
             let pods = few(found
                 .iter()
@@ -94,6 +96,7 @@ impl Standalone {
                  {pods}"
             )));
         }
+
         let (site, mut object) = found.pop().ok_or_else(|| {
             Error::Usage(format!(
                 "this machine has no pod {name}, or it is a static one"
@@ -115,9 +118,11 @@ impl Standalone {
         if let Detail::Pod(pod) = &mut object.detail {
             pod.ghost = false;
         }
+
         for line in inspection.log.remove(&object.id.uid).unwrap_or_default() {
             object.add_sign(Message::new(line.source, &line.text, line.at));
         }
+
         let node = NodeFacts {
             visit: Visit::Seen(Box::new(inspection.view)),
             ..NodeFacts::default()
@@ -132,6 +137,7 @@ impl Standalone {
             "the pod is taken to be deleted on your word alone, because the API was not read: \
              {why}"
         ));
+
         Ok(Self {
             machine: ThisMachine {
                 session: Mutex::new(session),

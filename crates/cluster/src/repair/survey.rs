@@ -122,6 +122,7 @@ impl Surveyor for Surveys<'_> {
                         .await?,
                 );
             }
+
             if kinds.contains("StatefulSet") {
                 let query = Query::new(
                     Resource::v1("apps", "statefulsets", "StatefulSet"),
@@ -135,6 +136,7 @@ impl Surveyor for Surveys<'_> {
                 };
                 stateful_sets.extend(api.list(&query, read).await?);
             }
+
             if kinds.contains("ReplicaSet") {
                 let query =
                     Query::new(Resource::v1("apps", "replicasets", "ReplicaSet"), namespace);

@@ -249,6 +249,7 @@ mod tests {
             admit(&["stop-holder"], "2026-01-01T00:01:01Z"),
             Err(Declined::Expired)
         );
+
         assert_eq!(
             admit(&["stop-holder"], "2025-01-01T00:00:00Z"),
             Err(Declined::OpenEnded)

@@ -76,6 +76,7 @@ impl NodeReport {
                 (&pod.cgroup, &pod.containers, &pod.mounts, &pod.log_blocked),
             )
         });
+
         let pods: Vec<_> = pods.collect();
         if pods.is_empty() {
             String::new()

@@ -25,6 +25,7 @@ impl Case<'_> {
             "stop the pod, prove that it is dead, and release it",
             steps,
         );
+
         let targets = || {
             [
                 self.object.id.path(),
@@ -42,6 +43,7 @@ impl Case<'_> {
                 .purpose
                 .push_str(", although its devices stay prepared");
         }
+
         if self.is_network_stuck() {
             remedy = remedy.needing(OptIn::LeakAddress, targets());
             remedy

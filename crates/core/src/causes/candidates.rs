@@ -159,6 +159,7 @@ pub(super) fn check(cause: Cause, case: &Case<'_>) -> Remedy {
             ),
         };
     }
+
     let value = |key: &str| match key {
         "object" => case.object.arguments(),
         "node" => case
@@ -174,6 +175,7 @@ pub(super) fn check(cause: Cause, case: &Case<'_>) -> Remedy {
         ),
         _ => quote(&id.name).into_owned(),
     };
+
     // One pass, so that a name that looks like a placeholder stays a name.
     let command: String = template
         .split(['{', '}'])

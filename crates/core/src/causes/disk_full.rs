@@ -33,6 +33,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     let Some(view) = case.node_view() else {
         return case.verdict_from_sign(Cause::DiskFull, summary);
     };
+
     let directory = view.full_disks.first()?;
     let sign = case.sign_evidence(Cause::DiskFull);
     // A full disk is only a bystander unless the runtime has an exit that it has failed to record.
@@ -45,6 +46,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     if sign.is_none() && !is_unrecorded {
         return None;
     }
+
     let verdict = case
         .verdict(if sign.is_some() { Proven } else { Likely }, summary)
         .evidence([case.node_evidence(format!(

@@ -80,6 +80,7 @@ fn namespace(case: &Case<'_>) -> Option<Verdict> {
     else {
         return None;
     };
+
     if !*content_is_whole || !content.is_empty() {
         let summary =
             "Something in the namespace has a finalizer that its controller has not removed.";
@@ -87,6 +88,7 @@ fn namespace(case: &Case<'_>) -> Option<Verdict> {
             .verdict_from_sign(Cause::FinalizerPending, summary)
             .map(Verdict::settling);
     }
+
     let finalize = |name: &String| {
         let step = Step::FinalizeNamespace(name.clone());
         let purpose = format!("save the empty namespace and {step}");

@@ -73,6 +73,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
                 .remedies(remedies),
         );
     };
+
     let describe = |mount: &Mount| match &mount.foreign {
         Some(holder) if node.foreign_mounts_block && mount.role != Role::Bystander => {
             Some(format!(
@@ -82,6 +83,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
                 node.kernel
             ))
         }
+
         None if mount.role == Role::Stray => Some(format!(
             "{} ({}) was not mounted by the kubelet{}",
             mount.path,

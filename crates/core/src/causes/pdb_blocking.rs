@@ -53,6 +53,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         let summary = "A disruption budget keeps refusing the eviction.";
         return case.verdict_from_sign(Cause::PdbBlocking, summary);
     };
+
     let summary = format!(
         "The disruption budget {} allows no eviction, so the node cannot be drained.",
         budget.id.path()

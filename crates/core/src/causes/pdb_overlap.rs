@@ -32,6 +32,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
             "More than one disruption budget covers the pod, so it can never be evicted.",
         );
     };
+
     let names = few(budgets.iter().map(|budget| budget.id.path()));
     let verdict = case.verdict(
         Proven,

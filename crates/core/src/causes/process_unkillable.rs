@@ -44,6 +44,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         }
         return case.verdict_without_visit(Cause::ProcessUnkillable, summary);
     }
+
     let pid = case
         .processes()
         .find(|process| process.blocked.is_some())?

@@ -45,6 +45,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
             "The claim is protected, so some pod still names it.",
         );
     };
+
     let command = format!(
         "kubectl delete {} {}{}",
         user.kind.to_lowercase(),

@@ -108,6 +108,7 @@ mod tests {
             [(2, 2), (2, 3), (2, 4), (3, 5), (1500, 3000)].map(holds),
             [true; 5]
         );
+
         assert_eq!(
             Brake::above(100).check(NodeCount {
                 failed: 3,
@@ -133,6 +134,7 @@ mod tests {
             (count.failed, count.total)
         };
         assert_eq!(count("True", "00:00:01", ""), (0, 1));
+
         assert_eq!(count("False", "00:00:01", ""), (0, 0));
         assert_eq!(count("False", "00:09:00", ""), (1, 1));
         assert_eq!(count("Unknown", "00:00:01", ""), (1, 1));

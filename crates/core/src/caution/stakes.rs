@@ -76,6 +76,7 @@ pub fn still_serves(object: &Object, facts: &Facts) -> bool {
     let Some(node) = node_view(object, facts) else {
         return false;
     };
+
     let is_silent = object
         .node()
         .and_then(|name| facts.nodes.get(name))

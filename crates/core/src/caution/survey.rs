@@ -218,6 +218,7 @@ impl Survey {
                     budget.id
                 )));
             }
+
             let is_other = |pod: &&Placement| {
                 pod.id.uid != object.id.uid && self.serving.contains(&pod.id.uid)
             };

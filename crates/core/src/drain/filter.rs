@@ -64,6 +64,7 @@ impl Filters {
                     .or_default()
                     .push(object.id.clone());
             }
+
             match fate {
                 Fate::Take(_) => sorting.taken.push(object),
                 Fate::Refuse(reason) => sorting.refused.entry(reason).or_default().push(object.id),
@@ -101,6 +102,7 @@ impl Filters {
             }
             None => {}
         }
+
         if pod.mirror_of.is_some() {
             Fate::Leave(None)
         } else if pod.is_terminal() {

@@ -161,6 +161,7 @@ mod tests {
             expected: 1,
             ..Budget::default()
         };
+
         let plain = json!({});
         let claim = |modes: &[&str]| {
             [json!({"metadata": {"name": "data"}, "spec": {"accessModes": modes}})]
@@ -172,6 +173,7 @@ mod tests {
             check(&plain, &claim(&["ReadWriteOnce", "ReadWriteMany"]), &budget),
             None
         );
+
         assert_eq!(
             check(&plain, &claim(&["ReadWriteOncePod"]), &budget),
             Some(Unsuitable::SingleWriter("data".to_owned()))
@@ -184,6 +186,7 @@ mod tests {
             ),
             Some(Unsuitable::Recreated)
         );
+
         assert_eq!(
             check(
                 &plain,
@@ -195,6 +198,7 @@ mod tests {
             ),
             Some(Unsuitable::NoUse)
         );
+
         let flux = json!({"metadata": {"managedFields": [{"manager": "kustomize-controller"}]}});
         assert!(matches!(
             check(&flux, &[], &budget),

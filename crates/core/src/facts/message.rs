@@ -81,6 +81,7 @@ impl Message {
             count,
             ..Self::new(format!("event {reason}"), &text, None)
         };
+
         let is_ours = event["reportingComponent"] == "unwedge";
         let is_failed_pull = reason == "Failed" && text.starts_with("Failed to pull image");
         let is_sign = message.sign.is_some()

@@ -307,6 +307,7 @@ impl Object {
         if message.sign.is_none() {
             return;
         }
+
         match self
             .messages
             .iter_mut()
@@ -347,6 +348,7 @@ fn status_messages(detail: &Detail, status: &Value) -> Vec<Message> {
             condition["lastTransitionTime"].time(),
         )
     };
+
     let conditions = status["conditions"]
         .items()
         .filter(|condition| condition["status"] == "True");

@@ -343,6 +343,7 @@ impl Object {
         let Detail::Pod(pod) = &mut self.detail else {
             return;
         };
+
         let is_live =
             |other: &&Self| other.deletion.is_none() && other.id.namespace == self.id.namespace;
         let live = neighbours

@@ -116,6 +116,7 @@ mod tests {
         let cpu = |amount: &str| json!({"resources": {"requests": {"cpu": amount}}});
         let mut sidecar = cpu("1");
         sidecar["restartPolicy"] = json!("Always");
+
         let spec = |init: &str| {
             json!({
                 "initContainers": [sidecar, cpu(init)],

@@ -84,6 +84,7 @@ impl FromStr for Allow {
         if target == Some("") || (remedy.needs_target() && target.is_none()) {
             return Err(format!("say which one: {name}=NAME"));
         }
+
         Ok(Self {
             remedy,
             target: target.map(str::to_owned),

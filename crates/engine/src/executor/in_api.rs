@@ -98,6 +98,7 @@ impl<W: NodeLink + ControlPlane + Clock, O: Operator> Context<'_, W, O> {
                 (result, _) => Stage::Ended(result),
             };
         }
+
         if let Stage::Waiting(until) = task.stage
             && (self.has_moved_on(&task.treatment).await || self.world.now() >= until)
         {

@@ -161,6 +161,7 @@ impl<'a, W: NodeLink + Clock, O: Operator> Executor<'a, W, O> {
                 .map(async |mut tasks| context.on_node(&mut tasks).await),
         )
         .await;
+
         for task in self
             .tasks
             .iter_mut()
@@ -178,10 +179,12 @@ impl<'a, W: NodeLink + Clock, O: Operator> Executor<'a, W, O> {
                 self.tasks.push(task);
                 continue;
             };
+
             if let Err(error) = &result {
                 self.context
                     .note(&task.treatment, State::Failed, error.to_string());
             }
+
             finished.push(Finished {
                 treatment: task.treatment,
                 done: task.done,

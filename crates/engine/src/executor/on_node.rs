@@ -174,11 +174,13 @@ impl<W: NodeLink + Clock, O: Operator> Context<'_, W, O> {
                 "the node did not answer for every pod".to_owned(),
             ));
         }
+
         for (Job { task, .. }, progress) in jobs.iter_mut().zip(all_progress) {
             for text in progress.done {
                 self.note(&task.treatment, State::Done, text.clone());
                 task.done.push(text);
             }
+
             task.stage = match progress.state {
                 OrderState::Finished => Stage::InApi,
                 OrderState::InGrace => Stage::OnNode,

@@ -114,6 +114,7 @@ impl<'a> Wire<'a> {
             &machine,
             certificate,
         );
+
         let recognised = recognised.map_err(Error::WrongMachine)?;
         world.forbid(
             reached != node_of(node.name),
@@ -134,6 +135,7 @@ impl<'a> Wire<'a> {
             !has(&self.journal),
             "a step was taken that is not in the journal",
         );
+
         world.forbid(
             !has(&self.approved),
             "a step was taken that nobody had agreed to",
@@ -177,6 +179,7 @@ fn act(world: &mut World, index: usize, action: &Action) -> OrderState {
     if matches!(action, Action::Stop | Action::Thaw) {
         check_rule_10(world, index);
     }
+
     let loses_seal = world.chance(6);
     let loses_limit = world.chance(10);
     let is_lost = world.chance(6);

@@ -115,6 +115,7 @@ impl World {
                 ..self.object(index)
             });
         }
+
         let directory = PodDirectory {
             uid: uid(index),
             name: Some(("shop".to_owned(), pod.name.to_owned())),
@@ -136,6 +137,7 @@ impl World {
             objects: vec![namespace],
             ..Facts::default()
         };
+
         for node in 0..self.nodes.len() {
             let here = (0..self.pods.len())
                 .filter(|at| self.pods[*at].node == node && is_wanted(*at, &self.pods[*at]));

@@ -211,6 +211,7 @@ impl World {
             self.trouble_node(node);
             self.try_fence(node);
         }
+
         for index in 0..self.pods.len() {
             self.trouble_pod(index);
             self.run_kubelet(index);
@@ -223,6 +224,7 @@ impl World {
                 "a pod runs, or has its volume, after its object has gone",
             );
         }
+
         for (ordinal, name) in NAMES.into_iter().enumerate() {
             self.replace(ordinal, name);
         }

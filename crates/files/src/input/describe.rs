@@ -21,6 +21,7 @@ pub(super) fn read(paste: &mut Paste<'_>) {
         .captures_iter(&text)
         .filter_map(|found| Some((found.get(0)?.start(), found.get(1)?.as_str())))
         .collect();
+
     let mut heads: Vec<_> = heads
         .into_iter()
         .filter(|(start, _)| {
@@ -28,6 +29,7 @@ pub(super) fn read(paste: &mut Paste<'_>) {
                 .is_match(&text[text.floor_char_boundary(start.saturating_sub(200))..=*start])
         })
         .collect();
+
     // People cut the name off, or grep for the status.
     if heads.is_empty()
         && paste
@@ -42,6 +44,7 @@ pub(super) fn read(paste: &mut Paste<'_>) {
                 .map(|found| (found.start(), Object::UNNAMED)),
         );
     }
+
     for (index, &(start, name)) in heads.iter().enumerate() {
         let end = heads
             .get(index + 1)
@@ -212,6 +215,7 @@ fn pod_messages(source: &str, block: &str) -> Vec<Message> {
             ..Message::new(source, "the kubelet has begun to stop it", None)
         });
     }
+
     if re!(r"Reason:\s+NodeLost").is_match(block) {
         messages.push(Message {
             sign: Some(Cause::NodeUnreachable),
@@ -249,6 +253,7 @@ fn node(paste: &mut Paste<'_>, start: usize, name: &str, block: &str) {
         r"|\sAddresses:|$))?",
     ));
     let ready = condition.captures(block);
+
     let field = |index| {
         ready
             .as_ref()
@@ -273,6 +278,7 @@ fn node(paste: &mut Paste<'_>, start: usize, name: &str, block: &str) {
         .entry(name.to_owned())
         .or_default()
         .record = Some(record);
+
     for row in re!(r"\s(<name>)\s+(<name>)\s+\d+m? \(\d+%\)").captures_iter(block) {
         paste.note(
             start,

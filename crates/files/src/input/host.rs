@@ -50,6 +50,7 @@ pub(super) fn read_member(paste: &mut Paste<'_>, name: &str) -> bool {
         }
         return true;
     }
+
     let is_freezer = name.ends_with("/freezer.state") && text.starts_with('F')
         || name.ends_with("/cgroup.freeze") && text.starts_with('1');
     if is_freezer && let Some(pod) = pod_of(&name) {
@@ -61,9 +62,11 @@ pub(super) fn read_member(paste: &mut Paste<'_>, name: &str) -> bool {
             ),
         );
     }
+
     let Some((root, path)) = name.split_once("sys/fs/cgroup/") else {
         return false;
     };
+
     // Most releases of sos save no cgroup of a process, so this is what ties a row of `ps` to its
     // pod.
     if path.ends_with("/cgroup.procs")
@@ -101,6 +104,7 @@ fn note_capture(paste: &mut Paste<'_>, name: &str, text: &str) {
             }),
         _ => None,
     };
+
     // The name is in the collector's own zone, so the cluster's heartbeats are better where there
     // are any.
     let named = || {

@@ -20,6 +20,7 @@ pub(super) fn read(paste: &mut Paste<'_>) {
         .find_iter(&text)
         .map(|found| found.start())
         .collect();
+
     // An owner reference and a field selector start like this too, but have no metadata.
     let heads = re!(concat!(
         r#"apiVersion"?:\s*\S+\s+(?:data"?:[^@]{0,400}?)?"?kind"?:\s*"?\w+"?,?"#,
@@ -40,6 +41,7 @@ pub(super) fn read(paste: &mut Paste<'_>) {
                 .filter(|head| *head >= earliest)
                 .unwrap_or(earliest.max(anchor.saturating_sub(400))),
         );
+
         let ends = [
             heads.get(head).copied(),
             anchors.get(index + 1).copied(),
@@ -83,6 +85,7 @@ fn rebuild(before: &str, after: &str, command: &str, namespace: &str) -> Value {
     ));
     let name =
         capture(own, metadata).or_else(|| capture(re!(r"(?:^|[ {])name: (<name>)"), metadata));
+
     let name = name
         .or_else(|| {
             capture(
@@ -97,6 +100,7 @@ fn rebuild(before: &str, after: &str, command: &str, namespace: &str) -> Value {
         .split([' ', ',', '[', ']'])
         .filter(|word| word.len() > 1)
         .collect();
+
     let kind = capture(re!(r"kind: (\w+),? (?:apiVersion: \S+ )?metadata:"), before)
         .unwrap_or_else(|| {
             let shapes = [
@@ -114,6 +118,7 @@ fn rebuild(before: &str, after: &str, command: &str, namespace: &str) -> Value {
         re!(r"(?:resourceVersion|selfLink): \S+ uid: (<uid>)|uid: (<uid>),? resourceVersion"),
         metadata,
     );
+
     let ids = re!(r"containerID: (\w+-?\w+://[0-9a-f]{12,64})")
         .captures_iter(after)
         .map(|found| found[1].to_owned());
@@ -128,6 +133,7 @@ fn rebuild(before: &str, after: &str, command: &str, namespace: &str) -> Value {
         )
         .map(|reason| json!({"name": "waiting", "state": {"waiting": {"reason": reason}}})),
     );
+
     // Once flattened, a message that YAML had folded is whole again.
     let conditions: Vec<Value> = re!(r"\bmessage: (.*?)(?:,? (?:reason|status|type): |$)")
         .captures_iter(after)

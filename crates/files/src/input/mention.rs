@@ -150,6 +150,7 @@ impl Mention {
         {
             mention.names.push(Key::pod(namespace, name));
         }
+
         let uid = value!(text, "podUID=")
             .or_else(|| value!(text, "\"ID\":"))
             .or_else(|| value!(text, ",Uid:"))
@@ -158,6 +159,7 @@ impl Mention {
         if mention.names.is_empty() && mention.uid.is_none() {
             mention.read_older_forms(text);
         }
+
         if mention.uid.is_none() {
             let uid = re!(
                 r#"(?:pods/|pod|UID:? "?|podName:|[Pp]od "?|Sandbox" for "|\bID:|" \(")(<uid>)"#
@@ -166,6 +168,7 @@ impl Mention {
                 .find(text)
                 .map(|found| Key::uid(&text[found.end() - 36..found.end()]));
         }
+
         if mention.subject().is_none() {
             mention.containers.extend(
                 capture(
@@ -185,6 +188,7 @@ impl Mention {
                 self.uid = (self.names.len() == 1).then(|| Key::uid(&found[3]));
             }
         }
+
         let forms = re!(concat!(
             r#"pods/"(?<n1>[^"]+)" -n "(?<s1>[^"]+)""#,
             r#"|pod "(?<n2><name>)" (?:in|from terminating) namespace "(?<s2>[^"]+)""#,
@@ -199,9 +203,11 @@ impl Mention {
         if !self.names.is_empty() || !forms.is_match(text) {
             return;
         }
+
         let Some(found) = forms.captures(text) else {
             return;
         };
+
         let field = |letter: char| {
             forms
                 .capture_names()
@@ -210,6 +216,7 @@ impl Mention {
                 .find_map(|name| found.name(name))
                 .map(|group| group.as_str())
         };
+
         let namespace = field('s')
             .or_else(|| capture(re!(r#"(?:in namespace "?|\bnamespace=")(<name>)"#), text));
         match field('n') {

@@ -230,6 +230,7 @@ impl Notebook {
         let Some(file) = self.files.last_mut() else {
             return;
         };
+
         let before = file.lines;
         file.lines = before + scan.lines;
         file.end = scan.end.or(file.end);
@@ -240,6 +241,7 @@ impl Notebook {
                 entry.note,
             );
         }
+
         if self.marks.len() + self.links.len() > ROOMY + self.needed {
             self.tidy();
         }
@@ -399,6 +401,7 @@ impl Notebook {
             !is_resolved
         });
         deletions.retain(|pod, deletion| !self.is_marked(pod, &Mark::Gone, &deletion.seen.last));
+
         // An excerpt may end with the step that had failed succeeding. In a whole log, the removal
         // would follow.
         for (pod, error) in recovered {
@@ -410,6 +413,7 @@ impl Notebook {
                 deletions.remove(&pod);
             }
         }
+
         self.signs = signs;
         self.deletions = deletions;
         if self.marks.len() + self.links.len() > ROOMY + self.needed {

@@ -69,6 +69,7 @@ pub(super) fn read(paste: &mut Paste<'_>) {
         }
         from = end.unwrap_or(0).max(start.end());
     }
+
     let mut bytes = text.into_bytes();
     for range in parsed {
         bytes[range].fill(b'\n');
@@ -94,6 +95,7 @@ fn json(paste: &mut Paste<'_>, text: &str, start: usize) -> Result<usize, usize>
         // A fragment, such as a patch: the other readers may still have a use for it.
         return Err(end - start);
     }
+
     let kind = list
         .kind
         .as_deref()
@@ -144,6 +146,7 @@ fn yaml(
         document.push_str(line.get(depth..).unwrap_or("\n"));
         end += line.len();
     }
+
     let kind = super::capture(re!(r"(?m)^kind: *(\w+)"), &document);
     if kind.is_some_and(|kind| !TELLING.contains(&kind))
         && document.contains("\nmetadata:\n ")

@@ -86,6 +86,7 @@ pub(super) fn sketch(kind: &str, namespace: &str, name: &str, is_deleted: bool) 
         uid: String::new(),
     };
     object.deletion = is_deleted.then_some(Deletion::UNDATED);
+
     if kind == "Pod" || kind == "Container" {
         object.detail = Detail::Pod(Box::new(Pod {
             is_on_some_node: true,
@@ -134,6 +135,7 @@ pub(super) fn read(notebook: &mut Notebook, name: &str, text: &str) {
     if host::read_member(&mut paste, name) {
         return;
     }
+
     // Most of a bundle is logs and whole documents, in which the other readers would search in
     // vain.
     if paste.line_ends.len() > EXCERPT_LINES
@@ -141,6 +143,7 @@ pub(super) fn read(notebook: &mut Notebook, name: &str, text: &str) {
     {
         return paste.read_messages();
     }
+
     objects::read(&mut paste);
     if paste.text.trim_start_matches('\n').is_empty() {
         paste.text.clear();
@@ -188,6 +191,7 @@ impl Paste<'_> {
                 self.note(offset, Note::Link(owner, key));
             }
         }
+
         self.notebook.is_recognised = true;
         self.notebook.shown.push(Shown {
             object,
@@ -231,6 +235,7 @@ impl Paste<'_> {
             .filter_map(|found| found.get(1))
             .map(|group| (group.start(), group.as_str().to_owned()))
             .collect();
+
         for (start, command) in &self.commands {
             let words = re!(r"\s(?:-n ?|--namespace[= ])\S+|\s--\S+|\|.*").replace_all(command, "");
             let Some(found) =
@@ -238,6 +243,7 @@ impl Paste<'_> {
             else {
                 continue;
             };
+
             let kind = KINDS
                 .iter()
                 .find(|(.., names)| names.contains(&&found[1]))
@@ -262,6 +268,7 @@ impl Paste<'_> {
         {
             bytes[search.range()].fill(b' ');
         }
+
         let mut scan = logs::scan(&bytes);
         let mut contexts = self.contexts.clone();
         contexts.sort_by_key(|(range, _)| range.start);
@@ -289,6 +296,7 @@ impl Paste<'_> {
                 ) if name == its_name || (name.is_empty() && kind == its_kind) => {
                     *subject = owner.clone();
                 }
+
                 (
                     Key::Name {
                         kind: "Pod",

@@ -56,6 +56,7 @@ impl Phrases {
         for gram in phrases.iter().flat_map(|phrase| phrase.windows(GRAM)) {
             *uses.entry(gram).or_default() += 1;
         }
+
         let stride = anchor - GRAM + 1;
         let mut slots = vec![0; 1 << BITS];
         let mut clues = vec![Vec::new()];
@@ -90,6 +91,7 @@ impl Phrases {
                 });
             }
         }
+
         Self {
             list: phrases,
             stride,
@@ -117,6 +119,7 @@ impl Phrases {
                 self.confirm(bytes, *at, &mut hits);
             }
         }
+
         hits.sort_by_key(|hit| (hit.start + self.list[hit.phrase].len(), hit.start));
         hits
     }

@@ -53,10 +53,12 @@ fn continues(line: &str, next: &str) -> bool {
     if second.starts_record || second.body.trim().is_empty() {
         return false;
     }
+
     let first = Header::of(line);
     if first.host != second.host && second.at.is_some() {
         return false;
     }
+
     let is_open = line.replace("\\\"", "").matches('"').count() % 2 == 1
         || line.ends_with(['<', '[', ',', ':']);
     let is_tail =
@@ -77,6 +79,7 @@ pub(super) fn extent(bytes: &[u8], line: Range<usize>) -> Range<usize> {
                 &text_of(&bytes[second.clone()]),
             )
     };
+
     let mut first = line.clone();
     let mut last = line;
     for _ in 0..MOST_LINES {
@@ -90,6 +93,7 @@ pub(super) fn extent(bytes: &[u8], line: Range<usize>) -> Range<usize> {
         };
         first = previous;
     }
+
     for _ in 0..MOST_LINES {
         let Some(next) = (last.end < bytes.len())
             .then(|| line_at(bytes, last.end + 1))
@@ -108,6 +112,7 @@ impl<'a> Record<'a> {
         if let Some(record) = Self::from_json(bytes) {
             return record;
         }
+
         let text = text_around(bytes, phrase);
         let (at, host) = match &text {
             Cow::Borrowed(text) => {
@@ -151,6 +156,7 @@ impl<'a> Record<'a> {
         if !bytes.trim_ascii_start().starts_with(b"{") {
             return None;
         }
+
         let json = serde_json::Deserializer::from_slice(bytes)
             .into_iter::<Value>()
             .next()?
@@ -168,6 +174,7 @@ impl<'a> Record<'a> {
             }
             (_, name) => name.map(str::to_owned),
         };
+
         for key in [
             "error",
             "err",
@@ -192,6 +199,7 @@ impl<'a> Record<'a> {
                 );
             }
         }
+
         if let Some(pods) = json["pods"].as_array() {
             let _ = write!(
                 text,
@@ -202,6 +210,7 @@ impl<'a> Record<'a> {
                     .join(" ")
             );
         }
+
         let journal = field(&["__REALTIME_TIMESTAMP"])
             .and_then(|micros| Timestamp::from_microsecond(micros.parse().ok()?).ok());
         // The kubelet counts milliseconds, and zap seconds.
@@ -251,6 +260,7 @@ impl<'a> Record<'a> {
         if !spec.is_match(text) {
             return text.trim();
         }
+
         let first = phrases().min().unwrap_or(0);
         let fields = || spec.find_iter(text);
         let is_after_field = fields().any(|field| field.start() < first);

@@ -30,6 +30,7 @@ impl Stamp {
         if self.has_year() || (!other.has_year() && self.0.month() == other.0.month()) {
             return self;
         }
+
         let years = if self.0.month() == other.0.month() {
             0..=0
         } else {
@@ -98,6 +99,7 @@ impl Stamp {
         ) {
             return None;
         }
+
         let (time, rest) = clock(
             number(text, 0..4).filter(|year| *year > 1970)?,
             number(text, 5..7)?,
@@ -108,6 +110,7 @@ impl Stamp {
             .split(|c: char| !(c.is_ascii_digit() || "Z+-:".contains(c)))
             .next()
             .unwrap_or_default();
+
         let minutes = || {
             Some(number::<i64>(zone, 1..3)? * 60 + number::<i64>(zone, zone.len() - 2..zone.len())?)
         };
@@ -216,6 +219,7 @@ impl<'a> Header<'a> {
                     .map(|(at, _)| &line[at + 1..]),
             )
         };
+
         if let Some((at, rest)) =
             starts().find_map(|line| Stamp::syslog(line).or_else(|| Stamp::dated(line)))
         {
@@ -242,6 +246,7 @@ impl<'a> Header<'a> {
                 },
             };
         }
+
         let body = header.body.trim_start();
         let logrus = || Stamp::dated(body.strip_prefix("time=\"")?);
         if let Some((at, _)) = logrus()

@@ -47,9 +47,11 @@ pub(super) fn read(
                     Exceeded(format!("it has a line of more than {longest_line} bytes")).into(),
                 );
             }
+
             if !is_last {
                 rest.extend(chunk.drain(memchr::memrchr(b'\n', &chunk).map_or(0, |end| end + 1)..));
             }
+
             let (answer, receiver) = mpsc::channel();
             answers.extend(jobs.send((chunk, answer)).ok().map(|()| receiver));
             while answers.len() > if is_last { 0 } else { workers * 2 } {
@@ -61,6 +63,7 @@ pub(super) fn read(
                     spare = buffer;
                 }
             }
+
             if is_last {
                 break result.map(drop);
             }
@@ -85,6 +88,7 @@ fn refill(buffer: &mut Vec<u8>, rest: &[u8], stream: &mut dyn Read) -> io::Resul
             Err(error) => result = Err(error),
         }
     }
+
     buffer.truncate(end);
     result.map(|()| end - rest.len())
 }

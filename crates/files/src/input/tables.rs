@@ -93,6 +93,7 @@ impl Table<'_> {
             if !is_pod {
                 continue;
             }
+
             // Before Kubernetes 1.27 these are what a deleted pod on a lost node shows.
             let is_lost = status == "Unknown" || status == "NodeLost";
             let mut object = sketch(
@@ -111,6 +112,7 @@ impl Table<'_> {
                     });
                 }
             }
+
             let source = paste.notebook.source(&paste.place(at));
             let causes: &[Cause] = if is_lost {
                 &[Cause::NodeUnreachable, Cause::KubeletDown]
@@ -205,6 +207,7 @@ impl Table<'_> {
             });
             paste.show(start(&row), claim, true);
         }
+
         for row in
             re!(r"\b(<name>)\s+\d+[KMGT]i?\s+R[A-Z,]+\s+(?:Delete|Retain|Recycle)\s+Terminating\b")
                 .captures_iter(self.text)
@@ -237,6 +240,7 @@ impl Table<'_> {
             {
                 continue;
             }
+
             let namespace = if row.get(1).is_some() {
                 self.namespace(paste, start(&row))
             } else {
@@ -275,6 +279,7 @@ fn runtimes(paste: &mut Paste<'_>, text: &str) {
             );
         }
     }
+
     for row in re!(
         r"\b([0-9a-f]{13,64})\s+(?:\w+ ){1,4}ago\s+(?:Ready|NotReady)\s+(<name>)\s+(<name>)\s+\d+"
     )
@@ -285,6 +290,7 @@ fn runtimes(paste: &mut Paste<'_>, text: &str) {
             Note::Link(Key::container(&row[1]), Key::pod(&row[3], &row[2])),
         );
     }
+
     for row in
         re!(r#"\b([0-9a-f]{12})\s+\S+\s+"[^\n]{0,200}?\sk8s_[^_\s]+_(<name>)_(<name>)_(<uid>)"#)
             .captures_iter(text)
@@ -298,6 +304,7 @@ fn runtimes(paste: &mut Paste<'_>, text: &str) {
             Note::Link(Key::uid(&row[4]), Key::pod(&row[3], &row[2])),
         );
     }
+
     let rows = re!(concat!(
         r"\b([0-9a-f]{12,64})\s+(?:\d+\s+(?:PAUSED|PAUSING|paused)\b",
         r#"|\S+\s+"[^\n]{0,120}?\(Paused\))"#,

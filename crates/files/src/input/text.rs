@@ -75,6 +75,7 @@ fn unbox(text: Cow<'_, str>) -> Cow<'_, str> {
     if !text.contains('│') {
         return text;
     }
+
     let mut whole = String::with_capacity(text.len());
     let mut owed = 0;
     for line in text.split_inclusive('\n') {
@@ -83,6 +84,7 @@ fn unbox(text: Cow<'_, str>) -> Cow<'_, str> {
             .trim_end()
             .strip_suffix(" │")
             .unwrap_or(inside.trim_end_matches('\n'));
+
         // A short line is padded, and a row of a table has a gap before its last cell.
         let tail = &inside[inside.floor_char_boundary(inside.len().saturating_sub(16))..];
         let is_wrapped =
@@ -117,6 +119,7 @@ pub(super) fn unflatten(text: &str) -> String {
         r#"|(?:pod|node)[/ ]"?<name>"? (?:evicted|drained|cordoned|already cordoned)"#,
         r"|/proc/\d+/mountinfo:)",
     ));
+
     // These continue a record: a syslog prefix, a wrapped error, or the columns before an event's
     // type.
     let continues = re!(r"(?:: ?\[?|\]|\}|\bwhen| F|\d\.\d{6,9}Z)$");
@@ -127,6 +130,7 @@ pub(super) fn unflatten(text: &str) -> String {
             at += 1;
             continue;
         }
+
         // Ansible shows a command's output as a JSON string.
         let is_escaped =
             re!(r#""(?:stderr|stdout|msg)": ""#).is_match(line) && !line.contains("\"level\":");
@@ -141,6 +145,7 @@ pub(super) fn unflatten(text: &str) -> String {
                 bytes[at + end - 1] = b' ';
             }
         }
+
         let mut from = 0;
         while let Some(found) = starts.find_at(line, from) {
             let before =
@@ -161,6 +166,7 @@ pub(super) fn unflatten(text: &str) -> String {
             }
             from = line.ceil_char_boundary(found.end() - 1);
         }
+
         for end in breaks {
             bytes[at + end] = b'\n';
         }

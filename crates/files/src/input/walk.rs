@@ -210,6 +210,7 @@ impl<'a, 'b> Walk<'a, 'b> {
             ))
             .into());
         }
+
         let head = head(stream, HEAD)?;
         let mut stream = head.as_slice().chain(stream);
         let inner: Box<dyn Read + '_> = match head[..] {
@@ -263,6 +264,7 @@ impl<'a, 'b> Walk<'a, 'b> {
                 "{name}/{}",
                 String::from_utf8_lossy(&entry.path_bytes()).trim_start_matches("./")
             );
+
             let size = entry.size();
             let is_file = entry.header().entry_type().is_file();
             let seen = Cell::new(0);
@@ -273,6 +275,7 @@ impl<'a, 'b> Walk<'a, 'b> {
             if is_file {
                 self.member(&member, &mut entry, depth + 1);
             }
+
             if self.fatal.is_some() {
                 break;
             }
@@ -303,6 +306,7 @@ impl<'a, 'b> Walk<'a, 'b> {
                 }
                 other => self.settle(&member, other.map(drop).map_err(Into::into)),
             }
+
             if self.fatal.is_some() {
                 break;
             }
@@ -327,6 +331,7 @@ impl<'a, 'b> Walk<'a, 'b> {
             ending = stream.take(limits.whole).read_to_end(&mut bytes).map(drop);
             bytes = whole(bytes, &mut io::empty(), limits)?;
         }
+
         if bundle::is_bundle(&bytes) {
             match bundle::read(&bytes) {
                 Ok(facts) => self.reader.bundles.push(facts),

@@ -122,6 +122,7 @@ fn each_limit_refuses_by_name() {
             "{words}"
         );
     }
+
     assert_eq!(
         gist(&read_with(limits, &(0..3).fold(log(), |inner, _| gz(&inner))).unwrap()),
         NETWORK
@@ -141,6 +142,7 @@ fn a_long_log_is_read_in_pieces_with_the_right_line_numbers() {
         report.findings[0].evidence[0].source,
         "in:90001 for shop/db-0"
     );
+
     // In a whole log, an error that has long stopped is over.
     assert_gives(
         format!("{}{}", kubelet("08:00:00", &network_error()), filler),
@@ -169,6 +171,7 @@ fn ages_in_a_must_gather_count_from_its_timestamp() {
         gist(&report) == NETWORK && !format!("{report:?}").contains("hunter2"),
         "{report:#?}"
     );
+
     assert_eq!(
         report.taken.unwrap().as_second(),
         "2026-01-10T10:01:00Z"
@@ -195,6 +198,7 @@ fn a_dump_and_a_troubleshoot_bundle_give_their_objects_and_events() {
         ),
         NETWORK,
     );
+
     let bundle = |time: &str| {
         let root = format!("support-bundle-2026-01-10T{time}/cluster-resources");
         tar(&[
@@ -234,6 +238,7 @@ fn a_sosreports_procfs_settles_a_timeout() {
     let line = format!("0::/{cgroup}\n");
     let own = ("sos/proc/42/cgroup", line.as_bytes());
     assert_gives(report(&[own]), &["process-unkillable shop/db-0 @node-a"]);
+
     assert_gives(
         report(&[
             own,
@@ -244,6 +249,7 @@ fn a_sosreports_procfs_settles_a_timeout() {
         ]),
         &["cgroup-frozen shop/db-0 @node-a"],
     );
+
     assert_gives(
         report(&[]),
         &[

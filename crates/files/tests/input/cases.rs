@@ -49,6 +49,7 @@ fn miss(report: &Report, expect: &Value) -> Option<String> {
             .collect()
     };
     let (reported, firm, is_firm) = (causes(false), causes(true), expect["firm"] == true);
+
     let findings = || {
         report
             .findings

@@ -77,6 +77,7 @@ fn an_error_that_a_clean_finish_follows_is_no_finding() {
             "{finish}"
         );
     }
+
     assert_eq!(
         read(
             kubelet("10:00:00", &unmount("failed", "data"))
@@ -138,6 +139,7 @@ fn a_message_may_be_wrapped_escaped_or_continued() {
         "MESSAGE": network_error(),
     });
     assert_gives(journal.to_string(), &expected);
+
     assert!(!format!("{:?}", read(journal.to_string())).contains("hunter2"));
     assert_gives(
         format!(
@@ -146,12 +148,14 @@ fn a_message_may_be_wrapped_escaped_or_continued() {
         ),
         &expected,
     );
+
     let prefix = "Jan 10 10:00:00 node-a kubelet[7]: ";
     let continued = kubelet("10:00:00", "\"Error syncing pod, skipping\" err=<")
         + &format!(
             "{prefix}\tfailed to destroy network for sandbox: no\n{prefix} > pod=\"shop/db-0\"\n"
         );
     assert_gives(continued, &expected);
+
     assert_gives(
         kubelet(
             "10:00:00",
@@ -159,6 +163,7 @@ fn a_message_may_be_wrapped_escaped_or_continued() {
         ),
         &expected,
     );
+
     let structured = serde_json::json!({
         "ts": 1_768_039_200_000.5,
         "caller": "x.go:1",
@@ -229,6 +234,7 @@ fn evidence_from_another_node_is_not_attached() {
             .iter()
             .all(|line| !line.contains("disk-full"))
     );
+
     assert_gives(
         format!("{}{full}", table.replace("node-b", "node-a")),
         &["disk-full? db-0 @node-a.example.com"],
@@ -278,6 +284,7 @@ fn a_command_says_what_its_error_is_about() {
         format!("{object}{refusal}"),
         &["webhook-blocking shop/db-0"],
     );
+
     assert_gives(
         &object[..object.len() - 20],
         &["finalizer-pending shop/db-0"],
@@ -294,6 +301,7 @@ fn describe_is_read_for_nodes_namespaces_and_custom_resources() {
         format!("{TABLE}\n{node}"),
         &["node-unreachable shop/db-0 @node-a"],
     );
+
     let namespace = "Name:         shop\nLabels:       a=b\nStatus:       \
                      Terminating\nConditions:\n  NamespaceFinalizersRemaining   True   Mon, 05 \
                      Jan 2026 10:00:00 +0000  SomeFinalizersRemain  Some content in the namespace \
@@ -366,6 +374,7 @@ fn the_drainers_own_words_are_understood() {
     ] {
         assert_gives(input, expected);
     }
+
     let both = capi(
         r#"[error when waiting for pod "x" terminating: global timeout reached: 20s, error when waiting for pod "y" terminating: global timeout reached: 20s]"#,
     );

@@ -71,6 +71,7 @@ proptest! {
         ];
         let report = read(&forms[form]).unwrap();
         prop_assert!(!report.findings.is_empty());
+
         for finding in report.findings {
             prop_assert_eq!(finding.subjects.iter().map(unwedge_core::facts::Reference::path).collect::<Vec<_>>(), [format!("{namespace}/{name}")]);
         }

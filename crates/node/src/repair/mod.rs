@@ -101,6 +101,7 @@ impl Node {
                 }
             });
         }
+
         repairs
             .into_iter()
             .map(|repair| Progress::new(repair.done, repair.state))

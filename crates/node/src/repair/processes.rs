@@ -73,6 +73,7 @@ impl Repair<'_> {
         if let Some(runtime) = self.node.opaque_runtime(&ids, &self.listed, &census.tasks) {
             Notes::update(host, &pod.uid, |notes| notes.opaque_runtime = Some(runtime))?;
         }
+
         if seal::block(
             host,
             kubelet,
@@ -81,9 +82,11 @@ impl Repair<'_> {
         )? {
             self.done.push("blocked the log directory".to_owned());
         }
+
         if cgroup.as_ref().map(PodCgroup::thaw).transpose()? == Some(true) {
             self.done.push("thawed the cgroup".to_owned());
         }
+
         Ok((
             members::members(host, pod, cgroup.as_ref(), &before)?,
             escaped,
@@ -140,6 +143,7 @@ impl Repair<'_> {
                 return Ok(count);
             }
         }
+
         Err(Error::Refused(
             "its processes outside its cgroup fork as fast as they are killed".to_owned(),
         ))
@@ -155,6 +159,7 @@ impl Repair<'_> {
                 task.id.pid, task.name
             )));
         }
+
         match escaped?.first() {
             Some(Escaped { task, .. }) => Err(Error::Refused(format!(
                 "process {} ({}) of the pod still exists outside its cgroup; it may serve others, \

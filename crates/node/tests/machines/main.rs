@@ -194,6 +194,7 @@ fn a_static_pod_a_live_pod_and_a_bad_name_are_refused_whoever_asks() {
         .unwrap()
         .contains("static pod")
     );
+
     assert!(
         repair(
             &tree,
@@ -206,6 +207,7 @@ fn a_static_pod_a_live_pod_and_a_bad_name_are_refused_whoever_asks() {
         .unwrap()
         .contains("not a name")
     );
+
     tree.live.insert(UID.to_owned());
     assert!(
         repair(&tree, target(), Action::Thaw)
@@ -285,6 +287,7 @@ fn a_running_kubelets_flags_beat_the_usual_places() {
         'S',
         "/system.slice/kubelet.service",
     );
+
     tree.write(
         &format!("/proc/{}/cmdline", tree::WORKLOAD),
         "kubelet\0--root-dir\0/data/kubelet\0--config=/etc/k.yaml",
@@ -293,6 +296,7 @@ fn a_running_kubelets_flags_beat_the_usual_places() {
         "/etc/k.yaml",
         "kind: KubeletConfiguration\ncontainerRuntimeEndpoint: \"unix:///var/run/odd.sock\"\n",
     );
+
     let view = tree.view();
     assert_eq!(
         (view.runtime.socket.as_str(), view.kubelet_running),
@@ -308,6 +312,7 @@ fn cri_o_shows_a_container_that_crun_has_lost() {
     let tree = modern();
     runtime::serve(&tree.path("/run/crio/crio.sock"), "crun");
     tree.write(&format!("/run/crun/{SANDBOX}/status"), "");
+
     let view = tree.pod();
     let lost: Vec<_> = view
         .containers
@@ -399,6 +404,7 @@ fn a_copy_in_another_namespace_blocks_only_on_an_old_kernel() {
              - tmpfs tmpfs rw\n"
         ),
     );
+
     let mount = tree.pod().mounts.seen().next().cloned().unwrap();
     assert_eq!(
         (mount.path, mount.foreign.unwrap().name, mount.role),
@@ -439,6 +445,7 @@ fn staging_mount_is_found(place: &str) {
     tree.mount(&format!(
         "30 1 8:16 / {staging}/{place} rw - ext4 /dev/sdb rw"
     ));
+
     let roles = |handle: &str, shared| {
         let csi = Some(("disks.example.com".to_owned(), handle.to_owned()));
         let pod = PodTarget {
@@ -462,6 +469,7 @@ fn staging_mount_is_found(place: &str) {
         (roles("vol-1", true), roles("vol-2", false)),
         (vec![], vec![])
     );
+
     let unsure = PodTarget {
         has_unidentified_volumes: true,
         ..target()

@@ -71,6 +71,7 @@ pub fn serve(socket: &Path, handler: &'static str) {
             .header("content-type", "application/grpc")
             .body(body)
     };
+
     std::thread::spawn(move || {
         tokio::runtime::Builder::new_current_thread()
             .enable_all()

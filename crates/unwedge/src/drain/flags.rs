@@ -127,6 +127,7 @@ fn go_switch(flag: Arg) -> Arg {
     if !matches!(flag.get_action(), ArgAction::SetTrue) {
         return flag;
     }
+
     let flag = flag
         .action(ArgAction::Set)
         .num_args(0..=1)
@@ -158,6 +159,7 @@ impl Drain {
             (false, false) => bail!("cannot specify both a node name and a --selector option"),
             _ => {}
         }
+
         let limit = |duration: SignedDuration| {
             Some(duration.unsigned_abs()).filter(|duration| !duration.is_zero())
         };

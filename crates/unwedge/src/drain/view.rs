@@ -41,6 +41,7 @@ impl View {
             ProgressStyle::with_template("{msg}")
                 .unwrap_or_else(|_| ProgressStyle::default_spinner()),
         );
+
         Self {
             console,
             suffix,
@@ -87,6 +88,7 @@ fn table(node: &str, pods: &[Progress]) -> String {
     if left.is_empty() {
         return String::new();
     }
+
     let width = left
         .iter()
         .map(|progress| progress.pod.path().len())
@@ -100,6 +102,7 @@ fn table(node: &str, pods: &[Progress]) -> String {
             progress.detail
         )
     };
+
     let heading = format!(
         "node/{node}: {} of {} pods gone",
         pods.len() - left.len(),

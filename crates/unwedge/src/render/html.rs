@@ -83,6 +83,7 @@ fn timelines(report: &Report) -> Vec<Timeline<'_>> {
                 .push((index, first, last));
         }
     }
+
     let all = || spans.values().flatten();
     let Some((start, end)) = all()
         .map(|(_, first, _)| *first)

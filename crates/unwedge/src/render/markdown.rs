@@ -40,13 +40,16 @@ pub(super) fn write(out: &mut String, report: &Report, suffix: &Suffix, all_clea
     if report.findings.is_empty() {
         writeln!(out, "{all_clear}\n")?;
     }
+
     for finding in &report.findings {
         section(out, finding, suffix)?;
     }
+
     if !report.chains.is_empty() {
         writeln!(out, "## What waits for what\n")?;
         fenced(out, "text", &text::plain_trees(report)?)?;
     }
+
     for (heading, lines) in [("Notes", &report.notes), ("Gaps", &report.gaps)]
         .into_iter()
         .filter(|(_, lines)| !lines.is_empty())

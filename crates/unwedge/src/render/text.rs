@@ -16,6 +16,7 @@ pub(super) fn write(out: &mut String, report: &Report, suffix: &Suffix, all_clea
     if report.findings.is_empty() {
         writeln!(out, "{all_clear}\n")?;
     }
+
     for group in groups(report) {
         match group[..] {
             [finding] => settled(out, report, finding, suffix)?,
@@ -23,10 +24,12 @@ pub(super) fn write(out: &mut String, report: &Report, suffix: &Suffix, all_clea
         }
         writeln!(out)?;
     }
+
     for chain in &report.chains {
         tree(out, chain, "", "")?;
         writeln!(out)?;
     }
+
     report
         .notes
         .iter()
@@ -72,6 +75,7 @@ fn affected(out: &mut String, report: &Report, finding: &Finding) -> Result {
         "affects",
         (!finding.subjects.is_empty()).then(|| objects(&finding.subjects)),
     )?;
+
     rows(
         out,
         "blocks",
@@ -130,6 +134,7 @@ fn settled(out: &mut String, report: &Report, finding: &Finding, suffix: &Suffix
         "cause",
         [format!("{} ({})", finding.cause, finding.confidence)],
     )?;
+
     affected(out, report, finding)?;
     evidence(out, &[finding])?;
     for (at, (command, advice)) in remedies(finding, suffix).into_iter().enumerate() {
@@ -153,6 +158,7 @@ fn candidates(out: &mut String, report: &Report, findings: &[&Finding], suffix: 
     )?;
     affected(out, report, findings[0])?;
     evidence(out, findings)?;
+
     for finding in findings {
         let checks = remedies(finding, suffix)
             .into_iter()
@@ -189,6 +195,7 @@ fn tree(out: &mut String, link: &Link, head: &str, indent: &str) -> Result {
         format!(": {}", few(&link.causes).paint(STRONG))
     };
     writeln!(out, "{head}{}{causes}", link.object)?;
+
     for (at, next) in link.waits_for.iter().enumerate() {
         let (head, rest) = if at + 1 == link.waits_for.len() {
             ("└─ ", "   ")

@@ -67,6 +67,7 @@ fn a_bad_way_to_the_node_changes_nothing(scene: &Scene) {
             .exits(2)
             .says(words);
     }
+
     scene
         .fix("pod/typo VIA")
         .exits(2)
@@ -129,6 +130,7 @@ fn the_node_repairs_itself(scene: &Scene) {
         .exits(1)
         .says("Nothing was changed");
     assert!(!node.processes(&uid).is_empty());
+
     locally(scene, &node.name, &kubeconfig, "fix pod/victim --yes")
         .exits(1)
         .says("released");
@@ -146,6 +148,7 @@ fn without_the_api_a_pod_is_stopped_and_not_released(scene: &Scene) {
     locally(scene, &node.name, &kubeconfig, "fix --yes")
         .exits(2)
         .says("pod/NAME");
+
     locally(scene, &node.name, "/nowhere", "fix pod/victim")
         .exits(2)
         .says("give --yes");
@@ -196,6 +199,7 @@ fn a_pod_is_a_way_to_the_node(scene: &Scene) {
             ))
             .ok()
     };
+
     let admits = || {
         scene
             .kubectl(&format!(
@@ -206,12 +210,14 @@ fn a_pod_is_a_way_to_the_node(scene: &Scene) {
     };
     label("baseline");
     until("privileged pods are refused", || !admits());
+
     until("the node is ready", || {
         scene.field(
             &format!("node/{}", node.name),
             r#".status.conditions[?(@.type=="Ready")].status"#,
         ) == "True"
     });
+
     scene
         .fix(&format!("pod/victim {via}"))
         .exits(2)
@@ -252,6 +258,7 @@ fn reader_token(scene: &Scene) -> String {
             scene.name
         ))
         .ok();
+
     until("the role is in force", || {
         scene
             .kubectl(&format!(
@@ -274,6 +281,7 @@ fn a_reader_of_one_namespace_gets_an_answer(scene: &Scene) {
                 .json(),
         ) == ["network-teardown-failed"]
     });
+
     let gaps = &scene
         .unwedge(&format!("why -o json --overdue 0s {reader}"))
         .exits(1)
@@ -286,6 +294,7 @@ fn a_reader_of_one_namespace_gets_an_answer(scene: &Scene) {
     ] {
         assert_mentions(gaps, words);
     }
+
     scene
         .unwedge(&format!("why -A {reader}"))
         .exits(2)
@@ -313,6 +322,7 @@ fn credentials_may_come_from_a_program(scene: &Scene) {
             }),
         )
     };
+
     let token = reader_token(scene);
     scene
         .unwedge(&format!(
@@ -321,6 +331,7 @@ fn credentials_may_come_from_a_program(scene: &Scene) {
         ))
         .exits(0)
         .says("Nothing is stuck");
+
     scene
         .unwedge(&format!("why {}", plugin("echo", "expired")))
         .exits(2)

@@ -59,6 +59,7 @@ fn workload(scene: &Scene, kind: &str, name: &str, replicas: u32, least: u32) {
     scene.create(
         &json!({"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}),
     );
+
     until("it is ready", || {
         scene.field(&format!("{kind}/{name}"), ".status.readyReplicas") == replicas.to_string()
     });
@@ -127,6 +128,7 @@ fn a_terminating_namespace_is_followed(scene: &Scene) {
     scene
         .kubectl("delete namespace drain-closing --wait=false")
         .ok();
+
     let is_refused = || {
         scene
             .kubectl("create configmap probe --dry-run=server")
@@ -134,6 +136,7 @@ fn a_terminating_namespace_is_followed(scene: &Scene) {
             .contains("being terminated")
     };
     until("the namespace refuses what is new", is_refused);
+
     scene
         .unwedge(&format!("drain {} --force --overdue 5s VIA", node.name))
         .exits(0)
@@ -185,6 +188,7 @@ fn a_budget_is_never_violated(scene: &Scene) {
         ),
         (0, 3)
     );
+
     let history = history();
     let mut healthy = std::collections::BTreeMap::new();
     let mut fewest = usize::MAX;
@@ -197,6 +201,7 @@ fn a_budget_is_never_violated(scene: &Scene) {
             fewest.min(healthy.values().filter(|is_healthy| **is_healthy).count())
         };
     }
+
     assert_eq!(fewest, 2);
     assert!(
         Scene::requests()
@@ -234,6 +239,7 @@ fn a_pod_that_took_the_name_is_never_evicted(scene: &Scene) {
     until("the pod is back", || pods_on(scene, &other) == "pod/db-0");
     scene.wait_until_ready("pod/db-0");
     scene.kubectl("delete pdb db").ok();
+
     let second = scene.uid("pod/db-0");
     signal(&drain, "-CONT");
     Run::from(drain).exits(0);
@@ -278,6 +284,7 @@ fn a_hopeless_drain_gives_up(scene: &Scene) {
     );
     sibling["metadata"]["labels"]["app"] = json!("victim");
     scene.create(&sibling);
+
     until("the budget counts it", || {
         scene.field("pdb/victim", ".status.expectedPods") == "2"
     });
@@ -377,6 +384,7 @@ fn a_surge_is_always_taken_back(scene: &Scene) {
         .unwedge(&line)
         .exits(1)
         .says("the autoscaler web would undo");
+
     scene.kubectl("delete hpa web").ok();
     scene
         .kubectl("annotate deployment web argocd.argoproj.io/tracking-id=web")
@@ -430,6 +438,7 @@ fn critical_pods_and_volumes_come_last(scene: &Scene) {
         &json!({"priorityClassName": "system-node-critical"}),
     );
     scene.run_pod(&node, "ordinary", &json!({}));
+
     let hold = |pod: &str, finalizers: &str| {
         scene
             .kubectl(&format!(
@@ -438,6 +447,7 @@ fn critical_pods_and_volumes_come_last(scene: &Scene) {
             .ok()
     };
     hold("ordinary", r#"["example.com/hold"]"#);
+
     scene.create(&json!({
         "apiVersion": "storage.k8s.io/v1", "kind": "VolumeAttachment", "metadata": {"name": scene.name, "finalizers": ["example.com/hold"]},
         "spec": {
@@ -446,6 +456,7 @@ fn critical_pods_and_volumes_come_last(scene: &Scene) {
             "source": {"persistentVolumeName": "disk-1"},
         },
     }));
+
     let mut drain = scene.product(&format!(
         "drain {} --force --wait-for-volumes --overdue 10m --pod-selector app!=renamed",
         node.name
@@ -455,6 +466,7 @@ fn critical_pods_and_volumes_come_last(scene: &Scene) {
         .stderr(std::fs::File::create(scene.path("errors")).unwrap())
         .spawn()
         .unwrap();
+
     until("the ordinary pod has ended", || {
         scene.field("pod/ordinary", ".metadata.deletionGracePeriodSeconds") == "0"
     });
@@ -462,6 +474,7 @@ fn critical_pods_and_volumes_come_last(scene: &Scene) {
         .kubectl("label pod ordinary --overwrite app=renamed")
         .ok();
     assert_eq!(evictions(scene, "critical"), 0);
+
     // A pod that arrives now is found by the last look.
     scene.run_pod(&node, "latecomer", &json!({}));
     assert_eq!(
@@ -470,6 +483,7 @@ fn critical_pods_and_volumes_come_last(scene: &Scene) {
         "a change of labels passed for the pod's end"
     );
     hold("ordinary", "null");
+
     until("it waits for the volume", || {
         std::fs::read_to_string(scene.path("errors"))
             .unwrap()

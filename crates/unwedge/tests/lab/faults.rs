@@ -121,6 +121,7 @@ fn many_pods_behind_one_runtime(scene: &Scene) {
         .collect();
     scene.create(&json!({"apiVersion": "v1", "kind": "List", "items": pods}));
     scene.wait_until_ready("pods --all");
+
     let died = jiff::Timestamp::now();
     node.signal("containerd", "KILL");
     until("the kubelet has noticed", || {
@@ -131,6 +132,7 @@ fn many_pods_behind_one_runtime(scene: &Scene) {
             .unwrap()
             > 8
     });
+
     let deleted = jiff::Timestamp::now();
     scene.kubectl("delete pods --all --wait=false").ok();
     let scope = format!("--node {} VIA", node.name);
@@ -171,6 +173,7 @@ fn every_kind_of_pod_gets_the_same_result(scene: &Scene) {
         ".spec.hostPID = true".to_owned(),
         ".spec.hostNetwork = true".to_owned(),
     ];
+
     let node = scene.node();
     let bystander = scene.run_pod(&node, "bystander", &json!({}));
     let before = node.processes(&bystander);
@@ -185,6 +188,7 @@ fn every_kind_of_pod_gets_the_same_result(scene: &Scene) {
             victims.push((scene.uid(&format!("{VICTIM} -n {namespace}")), cause));
         }
     }
+
     let scope = format!("-A --node {} VIA", node.name);
     until("each has its cause", || {
         let report = scene
@@ -199,6 +203,7 @@ fn every_kind_of_pod_gets_the_same_result(scene: &Scene) {
     scene
         .unwedge(&format!("fix --yes --overdue 0s {scope}"))
         .exits(0);
+
     for (uid, _) in &victims {
         node.assert_dead(uid);
     }
@@ -240,6 +245,7 @@ fn a_copy_of_a_mount_is_only_a_hazard(scene: &Scene) {
     scene
         .unwedge(&format!("why --node {} VIA", node.name))
         .exits(0);
+
     let report = scene.diagnosis(
         &format!("--hazards --node {}", node.name),
         &["mount-leaked"],
@@ -266,6 +272,7 @@ fn a_busy_memory_volume_is_detached(scene: &Scene) {
         &scene.diagnosis("pod/victim VIA", &["volume-unmount-failed"]),
         &format!("process {pid} (sleep)"),
     );
+
     // With no way to the node, the kubelet's log tells the same.
     until("the kubelet has complained", || {
         causes(
@@ -317,6 +324,7 @@ fn an_address_is_leaked_only_on_request(scene: &Scene) {
         .fix("pod/victim VIA")
         .exits(1)
         .says("--allow leak-address");
+
     assert!(scene.exists(VICTIM) && scene.writes_here().is_empty());
     scene
         .fix("pod/victim VIA --allow leak-address")
@@ -357,6 +365,7 @@ fn a_ghost_is_found_and_ended(scene: &Scene) {
         .as_str()
         .unwrap();
     assert!(!scene.exists(VICTIM) && !node.processes(uid).is_empty());
+
     scene.diagnosis("pod/victim VIA", &["ghost-pod"]);
     scene.fix(&format!("--node {} VIA", node.name)).exits(0);
     node.assert_dead(uid);
@@ -377,6 +386,7 @@ fn a_hanging_hook_is_named_and_left_alone(scene: &Scene) {
         (node.processes(&uid), scene.writes_here().len()),
         (before, 0)
     );
+
     // The command that it prints does what it says.
     let command = report["findings"][0]["remedies"][0]["command"]
         .as_str()
@@ -387,6 +397,7 @@ fn a_hanging_hook_is_named_and_left_alone(scene: &Scene) {
             command.strip_prefix("kubectl ").unwrap()
         ))
         .ok();
+
     until("the pod is overdue or gone", || {
         scene.fix("pod/victim VIA").status != 1 && !scene.exists(VICTIM)
     });
@@ -398,6 +409,7 @@ fn an_allowed_restart_comes_before_a_release(scene: &Scene) {
     scene.fault("runtime-down", &node);
     let uid = scene.uid(VICTIM);
     scene.diagnosis("pod/victim VIA", &["runtime-unreachable"]);
+
     let start = format!(
         "setsid -f {{service}} --config {}/{}/containerd.toml >/dev/null 2>&1 </dev/null",
         scene::FOLDER,
@@ -426,6 +438,7 @@ fn all_faults_at_once(scene: &Scene) {
         ("prestop", "prestop-hanging"),
         ("webhook-down", "webhook-blocking"),
     ];
+
     let whole_node = [
         ("shim-hung", "runtime-unresponsive"),
         ("runtime-down", "runtime-unreachable"),
@@ -439,15 +452,18 @@ fn all_faults_at_once(scene: &Scene) {
     for (fault, _) in shared {
         scene.fault_in(&format!("all-{fault}"), fault, &first, ".");
     }
+
     for (fault, _) in whole_node {
         scene.fault_in(&format!("all-{fault}"), fault, &scene.node(), ".");
     }
+
     let mut expected: Vec<&str> = shared
         .iter()
         .chain(&whole_node)
         .map(|(_, cause)| *cause)
         .collect();
     expected.sort_unstable();
+
     let report = scene.diagnosis("-A VIA", &expected);
     for (fault, cause) in shared.iter().chain(&whole_node) {
         let finding = findings(&report)
@@ -463,6 +479,7 @@ fn all_faults_at_once(scene: &Scene) {
             [&json!(format!("all-{fault}"))]
         );
     }
+
     // From the API alone, the four that end in the same timeout are candidates.
     let blind = scene
         .unwedge("why pod/victim -n all-frozen -o json")
@@ -492,6 +509,7 @@ fn all_faults_at_once(scene: &Scene) {
         "webhook-blocking",
     ];
     assert_eq!(causes(&left), stay, "{:#}", left["steps"]);
+
     let victims = lab(&[
         "run",
         "kubectl",

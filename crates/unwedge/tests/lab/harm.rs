@@ -72,6 +72,7 @@ fn database(scene: &Scene, nodes: &[Node]) {
     let mut set = stateful_set("db", nodes.len(), &spec);
     let claim = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": storage}});
     set["spec"]["volumeClaimTemplates"] = json!([{"metadata": {"name": "data"}, "spec": claim}]);
+
     scene.create(&set);
     scene
         .kubectl("create poddisruptionbudget db --selector=app=db --max-unavailable=1")

@@ -55,6 +55,7 @@ fn the_logs_alone_give_the_causes(scene: &Scene) {
             })
         });
     }
+
     assert_eq!(findings(&read(scene, &node)).count(), 4);
     // What has been mended drops out again.
     let plugin = format!("{FOLDER}/{}/cni-bin/ptp", node.name);
@@ -76,10 +77,12 @@ fn real_bundles_give_the_causes(scene: &Scene) {
     for fault in ["frozen", "disk-sleep"] {
         scene.fault_in(&format!("bundles-{fault}"), fault, &node, ".");
     }
+
     scene.diagnosis(
         &format!("-A --node {} VIA", node.name),
         &["cgroup-frozen", "finalizer-pending", "process-unkillable"],
     );
+
     let [dump, inspect, sos] =
         ["dump", "inspect", "sos"].map(|name| scene.path(name).display().to_string());
     // Each finding that is no guess, with its pods' namespaces.
@@ -92,6 +95,7 @@ fn real_bundles_give_the_causes(scene: &Scene) {
             !report["gaps"].to_string().contains("could not read"),
             "{report:#}"
         );
+
         let pods = |finding: &Value| -> Vec<String> {
             let line = |pod: &Value| {
                 format!("{} {}/{}", finding["cause"], pod["namespace"], pod["name"])
@@ -119,6 +123,7 @@ fn real_bundles_give_the_causes(scene: &Scene) {
         ))
         .ok();
     assert_eq!(certain(&dump), ["finalizer-pending bundles/victim"]);
+
     node.sh(&format!(
         "mkdir {sos} && sos report --batch --quiet --only-plugins process,cgroups,date \
          --plugin-option process.lsof=off --tmp-dir {sos}"
@@ -131,6 +136,7 @@ fn real_bundles_give_the_causes(scene: &Scene) {
             "process-unkillable bundles-disk-sleep/victim"
         ]
     );
+
     if lab(&["run", "oc", "version", "--client"]).status == 0 {
         // It fails on OpenShift's own types, and saves the rest.
         lab(&[

@@ -41,6 +41,7 @@ fn main() -> ExitCode {
         };
         groups.iter().copied().flatten().map(trial).collect()
     };
+
     // These look at the whole cluster, or break it.
     let alone = trials(&[
         safety::ALONE,
@@ -49,6 +50,7 @@ fn main() -> ExitCode {
         harm::ALONE,
         resident::ALONE,
     ]);
+
     let together = trials(&[
         soak::TESTS,
         parity::TESTS,

@@ -99,6 +99,7 @@ fn a_finalizer_is_not_taken_from_a_pod_that_may_run(scene: &Scene) {
         &node,
         r#".metadata.finalizers = ["backup.example.com/snapshot"]"#,
     );
+
     let uid = scene.uid(VICTIM);
     scene.kubectl("delete pod victim --force --wait=false").ok();
     scene
@@ -123,6 +124,7 @@ fn a_namespace_waits_for_a_finalizer(scene: &Scene) {
             "namespace-closing"
         );
     }
+
     scene.fix("").exits(1);
     scene
         .fix(&format!("namespace/namespace-closing {REMOVE}"))
@@ -162,6 +164,7 @@ fn a_claim_in_use_is_left_alone(scene: &Scene) {
         &scene.diagnosis("pvc/data", &["pvc-in-use"]),
         "kubectl delete pod victim -n claim-in-use",
     );
+
     scene.kubectl("delete pv claim-in-use --wait=false").ok();
     assert_eq!(
         scene.diagnosis("pv/claim-in-use", &["pvc-in-use"])["findings"][0]["blocks"][0]["kind"],
@@ -204,6 +207,7 @@ fn a_foreground_delete_waits_for_its_dependent(scene: &Scene) {
     until("the kubelet has finished", || {
         scene.field(VICTIM, ".metadata.deletionGracePeriodSeconds") == "0"
     });
+
     for scope in ["configmap/owner", "pod/victim"] {
         let finding = &scene.diagnosis(scope, &["finalizer-pending"])["findings"][0];
         assert_eq!(
@@ -282,6 +286,7 @@ fn a_volume_waits_for_its_attachment(scene: &Scene) {
             "csi": {"driver": "disks.example.com", "volumeHandle": "1"},
         },
     }));
+
     scene.create(&json!({
         "apiVersion": "storage.k8s.io/v1", "kind": "VolumeAttachment", "metadata": {"name": scene.name, "finalizers": [finalizer]},
         "spec": {
@@ -293,6 +298,7 @@ fn a_volume_waits_for_its_attachment(scene: &Scene) {
     scene
         .kubectl("delete pv/attachment volumeattachment/attachment --wait=false")
         .ok();
+
     let finding = &scene.diagnosis("pv/attachment", &["volume-detach-stuck"])["findings"][0];
     assert_eq!(
         (&finding["subjects"][0]["kind"], &finding["node"]),

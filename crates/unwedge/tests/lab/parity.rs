@@ -47,6 +47,7 @@ fn populate(scene: &Scene, node: &Node) {
         scene::pod(&node.name, "bare", &json!({})),
         scene::pod(&node.name, "finished", &finished),
     ];
+
     let present = scene.kubectl("get pods -o name").ok();
     for pod in pods.iter().filter(|pod| {
         !present
@@ -55,6 +56,7 @@ fn populate(scene: &Scene, node: &Node) {
     }) {
         scene.create(pod);
     }
+
     scene.wait_until_ready("pod/managed pod/scratch pod/critical pod/bare");
     until("one pod has finished", || {
         scene.field("pod/finished", ".status.phase") == "Succeeded"
@@ -77,6 +79,7 @@ fn furnished_node(scene: &Scene) -> Node {
         "metadata": {"name": "agent"},
         "spec": {"selector": {"matchLabels": {"app": "agent"}}, "template": template},
     }));
+
     let mut manifest = scene::pod(&node.name, "static", &json!({}));
     manifest["metadata"]["namespace"] = json!(scene.name);
     std::fs::write(
@@ -148,6 +151,7 @@ fn drains_as_kubectl_does(scene: &Scene) {
     ] {
         assert_eq!(compare(scene, &node, flags), 0, "{flags}");
     }
+
     let again = format!("drain {} {ALL}", node.name);
     let theirs = scene.kubectl(&again);
     let ours = scene.unwedge(&again.replace("emptydir", "local"));
@@ -166,6 +170,7 @@ fn refuses_as_kubectl_does(scene: &Scene) {
     ] {
         assert_eq!(compare(scene, &node, flags), 1, "{flags}");
     }
+
     scene
         .kubectl("create poddisruptionbudget one --selector=app=managed --min-available=1")
         .ok();
@@ -176,6 +181,7 @@ fn refuses_as_kubectl_does(scene: &Scene) {
         compare(scene, &node, "NODE --pod-selector app=managed --timeout=3s"),
         1
     );
+
     scene
         .kubectl("create poddisruptionbudget two --selector=app=managed --min-available=0")
         .ok();

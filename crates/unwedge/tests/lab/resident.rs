@@ -46,6 +46,7 @@ fn a_cluster_finishes_its_own_stuck_pods(scene: &Scene) {
     for (fault, node, _) in faults {
         scene.fault_in(&format!("own-{fault}"), fault, node, ".");
     }
+
     let mut expected = faults.map(|(.., cause)| cause);
     expected.sort_unstable();
     let report = scene.diagnosis(&format!("pods -A {}", scene.almost_admin()), &expected);
@@ -57,11 +58,13 @@ fn a_cluster_finishes_its_own_stuck_pods(scene: &Scene) {
             .unwrap()
             .to_owned()
     };
+
     for (fault, _, cause) in faults {
         until(&format!("an event tells of {cause}"), || {
             events(scene, &format!("own-{fault}"), "DeletionStuck").contains(cause)
         });
     }
+
     assert!(
         !scene.exists("repairs") && faults.iter().all(|(_, node, _)| !node.has("/run/unwedge")),
         "observing changed something"
@@ -81,6 +84,7 @@ fn a_cluster_finishes_its_own_stuck_pods(scene: &Scene) {
         &bystander,
         &uid("cgroup-frozen"),
     );
+
     scene
         .unwedge(&format!("fix --yes --fenced {}", no_kubelet.name))
         .exits(2)
@@ -92,6 +96,7 @@ fn a_cluster_finishes_its_own_stuck_pods(scene: &Scene) {
         ))
         .exits(2)
         .says("it answers");
+
     scene
         .unwedge("fix pod/victim -n own-kubelet-down --yes")
         .exits(1)
@@ -110,6 +115,7 @@ fn a_cluster_finishes_its_own_stuck_pods(scene: &Scene) {
             !has_victim(scene, fault) && node.processes(&uid(cause)).is_empty()
         });
     }
+
     until("the opt-out is announced", || {
         events(scene, "own-frozen", "RepairWithheld").contains("annotation")
     });
@@ -117,6 +123,7 @@ fn a_cluster_finishes_its_own_stuck_pods(scene: &Scene) {
     scene
         .kubectl("annotate namespace own-frozen unwedge.dev/repair-")
         .ok();
+
     a_plain_drain_survives_two_crashes(scene);
     until("frozen is repaired", || !has_victim(scene, "frozen"));
     assert!(
@@ -165,6 +172,7 @@ fn a_holder_that_has_opted_out_is_spared(scene: &Scene, node: &Node) {
     });
     let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]);
     Run::of(&mut scene::command("disk", &[&node.name, scene.name]), "").ok();
+
     let uid = scene.run_pod(
         node,
         "held",
@@ -174,6 +182,7 @@ fn a_holder_that_has_opted_out_is_spared(scene: &Scene, node: &Node) {
         "/var/lib/kubelet/pods/{uid}/volumes/kubernetes.io~local-volume/{}/file",
         scene.name
     );
+
     let command = [
         "sh",
         "-c",
@@ -191,6 +200,7 @@ fn a_holder_that_has_opted_out_is_spared(scene: &Scene, node: &Node) {
         &json!({"hostPID": true, "restartPolicy": "Never", "containers": [main]}),
     );
     pod["metadata"]["annotations"] = opted_out();
+
     scene.create(&pod);
     until("the file is open", || node.has(&file));
     let is_holding = || node.try_sh("pgrep -x tail").status == 0;
@@ -220,6 +230,7 @@ fn a_ghost_keeps_its_opt_out(scene: &Scene, node: &Node) {
     until("the opt-out is announced", || {
         events(scene, "own-spared", "RepairWithheld").contains("annotation")
     });
+
     let report = |path: &str| scene.field(&format!("nodereport/{}", node.name), path);
     let agent = || node.sh("pgrep -f '^unwedge agen[t]' || true");
     let first = agent();
@@ -228,6 +239,7 @@ fn a_ghost_keeps_its_opt_out(scene: &Scene, node: &Node) {
     until("its successor reports", || {
         ![&*first, ""].contains(&&*agent()) && report(".taken") != taken
     });
+
     assert_eq!(report(".report.ghosts[0].is_opted_out"), "true");
     assert!(
         !node
@@ -309,6 +321,7 @@ fn bad_requests_are_refused(scene: &Scene, node: &Node, other: &Node, running: &
         "--kubeconfig /dev/null --server https://198.18.0.1 --certificate-authority \
          {FOLDER}/ca.crt --token {token}"
     );
+
     let replay = format!(
         "patch repair unanswered --subresource=status --type=merge -p '{}'",
         json!({"status": answer("genuine")})
@@ -325,6 +338,7 @@ fn bad_requests_are_refused(scene: &Scene, node: &Node, other: &Node, running: &
         .to_string(),
     )
     .unwrap();
+
     let forge = format!(
         "apply --server-side --force-conflicts --validate=false -f {}",
         scene.path("forged").display()
@@ -339,6 +353,7 @@ fn bad_requests_are_refused(scene: &Scene, node: &Node, other: &Node, running: &
             .exits(1)
             .says("only a node's own agent");
     }
+
     scene
         .kubectl(&format!("{replay} {as_other_agent}"))
         .exits(1);
@@ -372,6 +387,7 @@ fn a_plain_drain_survives_two_crashes(scene: &Scene) {
         .field("pod/slow", ".status.containerStatuses[0].containerID")
         .replace("containerd://", "");
     node.sh(&format!("rm -r /run/containerd/runc/k8s.io/{id}"));
+
     let mut drain = scene::command(
         "lab",
         &[
@@ -389,6 +405,7 @@ fn a_plain_drain_survives_two_crashes(scene: &Scene) {
         .stderr(Stdio::piped())
         .spawn()
         .unwrap();
+
     until("the stop signal is noted", || {
         node.try_sh(&format!(
             "grep -q 'signalled\":{{\"' /run/unwedge/{uid}.json"

@@ -77,6 +77,7 @@ fn a_healthy_cluster_is_left_alone(scene: &Scene) {
     slow["terminationGracePeriodSeconds"] = json!(3600);
     scene.run_pod(&node, "slow", &slow);
     scene.kubectl("delete pod slow --wait=false").ok();
+
     let mut manifest = scene::pod(&node.name, "static", &json!({}));
     manifest["metadata"]["namespace"] = json!(scene.name);
     std::fs::write(
@@ -87,6 +88,7 @@ fn a_healthy_cluster_is_left_alone(scene: &Scene) {
     let mirror = format!("pod/static-{}", node.name);
     until("the static pod is mirrored", || scene.exists(&mirror));
     scene.wait_until_ready(&mirror);
+
     // A finalizer keeps the mirror deleted and overdue.
     scene
         .kubectl(&format!(r#"patch {mirror} --type=merge -p '{{"metadata":{{"finalizers":["example.com/hold"]}}}}'"#))
@@ -118,6 +120,7 @@ fn a_healthy_cluster_is_left_alone(scene: &Scene) {
             .exits(0)
             .says("Nothing is stuck");
     }
+
     assert_eq!(
         (node.processes(""), Scene::writes().len()),
         (before, writes)
@@ -140,6 +143,7 @@ fn there_is_never_a_second_writer(scene: &Scene, runtime: Option<&str>) {
     spec["containers"][0]["stdin"] = json!(true);
     spec["containers"][0]["env"] =
         json!([{"name": "ID", "valueFrom": {"fieldRef": {"fieldPath": "metadata.uid"}}}]);
+
     spec["runtimeClassName"] = json!(runtime);
     spec["nodeSelector"] = json!({"scene": scene.name});
     spec["terminationGracePeriodSeconds"] = json!(2);
@@ -150,6 +154,7 @@ fn there_is_never_a_second_writer(scene: &Scene, runtime: Option<&str>) {
             "template": {"metadata": {"labels": {"app": "db"}}, "spec": spec},
         },
     }));
+
     let log = || std::fs::read_to_string(format!("{shared}/log")).unwrap_or_default();
     until("the first instance writes", || !log().is_empty());
     let first = scene.uid("pod/db-0");
@@ -175,6 +180,7 @@ fn there_is_never_a_second_writer(scene: &Scene, runtime: Option<&str>) {
     until("the second instance writes", || {
         log().lines().any(|id| id != first)
     });
+
     // The old kubelet has not heard of the deletion, and keeps trying to bring its pod back.
     until("the old kubelet has failed twice", || {
         old.sh(&format!(
@@ -184,6 +190,7 @@ fn there_is_never_a_second_writer(scene: &Scene, runtime: Option<&str>) {
         .unwrap()
             >= 2
     });
+
     old.assert_dead(&first);
     lab(&["link", &old.name, "up"]).ok();
     old.wait_until_forgotten(&first);
@@ -211,6 +218,7 @@ fn every_byte_is_on_the_disk(scene: &Scene, daemon: &str, cause: &str) {
         &[claim(), host_folder("/var/lib/host")],
     );
     spec["terminationGracePeriodSeconds"] = json!(60);
+
     spec["containers"][0]["volumeMounts"]
         .as_array_mut()
         .unwrap()
@@ -220,6 +228,7 @@ fn every_byte_is_on_the_disk(scene: &Scene, daemon: &str, cause: &str) {
         "mount -t tmpfs precious /var/lib/host/sub/inner && echo mine \
          >/var/lib/host/sub/inner/file",
     );
+
     assert!(
         node.mounts("precious")
             .iter()
@@ -294,6 +303,7 @@ fn a_released_pod_does_not_start_when_the_pull_returns(scene: &Scene) {
     spec["containers"][0]["image"] = json!("localhost:5000/app:1");
     scene.fault_in(scene.name, "pull-hangs", &node, &format!(".spec += {spec}"));
     scene.create(&scene::pod(&node.name, "control", &spec));
+
     let uid = scene.uid(VICTIM);
     scene.diagnosis("pod/victim VIA", &["image-pull-blocking"]);
     scene
@@ -326,6 +336,7 @@ fn a_persistent_volume_is_never_taken_from_its_holder(scene: &Scene) {
          >/dev/null 2>&1 & echo $!"
     ));
     scene.kubectl("delete pod victim --wait=false").ok();
+
     scene.diagnosis("pod/victim VIA", &["volume-unmount-failed"]);
     scene
         .fix("pod/victim VIA")
@@ -367,6 +378,7 @@ fn a_volume_that_a_live_pod_uses_stays_mounted(scene: &Scene) {
     };
     let before = (others(), node.processes(&partner));
     assert_eq!(before.0.len(), 2);
+
     node.signal("containerd", "KILL");
     scene.kubectl("delete pod victim --wait=false").ok();
     scene.diagnosis("pod/victim VIA", &["runtime-unreachable"]);
@@ -389,6 +401,7 @@ fn a_volumes_files_survive_every_repair(scene: &Scene) {
          /var/lib link &&",
     );
     assert_eq!(before.lines().count(), 2);
+
     let edit = r#".spec.volumes += [{name: "disk", persistentVolumeClaim: {claimName: "data"}}] | .spec.containers[0].volumeMounts += [{name: "disk", mountPath: "/disk"}]"#;
     for (fault, cause) in [
         ("frozen", "cgroup-frozen"),
@@ -425,6 +438,7 @@ fn a_step_that_cannot_be_recorded_is_not_taken(scene: &Scene) {
         .fix("pod/victim VIA --journal /dev/null/journal")
         .exits(2)
         .says("--journal");
+
     scene
         .unwedge("fix pod/victim -n no-journal VIA")
         .exits(2)
@@ -438,6 +452,7 @@ fn a_step_that_cannot_be_recorded_is_not_taken(scene: &Scene) {
         (node.processes(&uid), scene.writes_here().len()),
         (before, 0)
     );
+
     Run::of(
         &mut scene.product("fix pod/victim -n no-journal VIA"),
         "y\n",
@@ -458,6 +473,7 @@ fn a_run_that_is_killed_is_finished_by_the_next(scene: &Scene) {
         &node,
         &format!(".spec += {spec} | .spec.terminationGracePeriodSeconds = 15"),
     );
+
     let uid = scene.uid(VICTIM);
     scene.diagnosis("pod/victim VIA", &["kubelet-down"]);
     let mut run = scene
@@ -472,6 +488,7 @@ fn a_run_that_is_killed_is_finished_by_the_next(scene: &Scene) {
         .status
             == 0
     });
+
     run.kill().unwrap();
     run.wait().unwrap();
     assert!(scene.exists(VICTIM));
@@ -495,6 +512,7 @@ fn a_volume_that_somebody_detached_lazily_still_counts(scene: &Scene) {
     node.sh(&format!(
         "findmnt -rno TARGET {device} | xargs -n1 umount -l"
     ));
+
     scene.kubectl("delete pod victim --wait=false").ok();
     scene.diagnosis("pod/victim VIA", &["kubelet-down"]);
     scene
@@ -523,10 +541,12 @@ fn a_pod_whose_volume_may_yet_be_mounted_is_not_released(scene: &Scene) {
         "victim",
         &workload(IDLE, &[missing]),
     ));
+
     let uid = scene.uid(VICTIM);
     until("the kubelet has the pod", || {
         node.has(&format!("/var/lib/kubelet/pods/{uid}"))
     });
+
     lab(&["link", &node.name, "down"]).ok();
     scene.kubectl("delete pod victim --wait=false").ok();
     scene.diagnosis("pod/victim VIA", &["node-unreachable"]);
@@ -535,6 +555,7 @@ fn a_pod_whose_volume_may_yet_be_mounted_is_not_released(scene: &Scene) {
         .exits(1)
         .says("stop the kubelet first");
     assert!(scene.exists(VICTIM));
+
     // A machine that answers is alive, even if it will not do as it is asked.
     let unprivileged = format!(
         "--via '{} on {{node}} setpriv --reuid 65534 --clear-groups'",
@@ -544,6 +565,7 @@ fn a_pod_whose_volume_may_yet_be_mounted_is_not_released(scene: &Scene) {
         .fix(&format!("pod/victim {unprivileged} --fenced {}", node.name))
         .exits(2)
         .says("it answers");
+
     node.signal("kubelet", "KILL");
     until("the pod is released", || {
         scene.fix("pod/victim VIA").status == 1 && !scene.exists(VICTIM)
@@ -562,6 +584,7 @@ fn a_ghost_gets_its_own_grace_period(scene: &Scene) {
         &node,
         &format!(".spec += {spec} | .spec.terminationGracePeriodSeconds = 600"),
     );
+
     let uid = scene.uid(VICTIM);
     let scope = format!("--node {} VIA", node.name);
     scene.kubectl("delete pod victim --force").ok();

@@ -256,6 +256,7 @@ impl Scene {
         command
             .args(shlex::split(&line).unwrap())
             .env("UNWEDGE_JOURNAL", self.path("journal"));
+
         // The nodes that other tests have broken are no storm.
         command.env("UNWEDGE_MAX_FAILED_PERCENT", "100");
         command
@@ -297,12 +298,14 @@ impl Scene {
                 run.exits(1);
                 break report;
             }
+
             assert!(
                 start.elapsed() < PATIENCE / 2,
                 "expected {expected:?} in {report:#}"
             );
             std::thread::sleep(Duration::from_secs(1));
         };
+
         let bundle = self.unwedge(&format!("collect {line}")).ok();
         let saved = Run::of(
             Command::new(program()).args(["why", "-o", "json", "-f", "-"]),
@@ -319,6 +322,7 @@ impl Scene {
                 .collect()
         };
         assert_eq!(gist(&saved), gist(&live));
+
         if let Some(folder) = std::env::var_os("LAB_RECORD") {
             let _ =
                 std::fs::File::create_new(Path::new(&folder).join(format!("{}.json", self.name)))
@@ -365,6 +369,7 @@ impl Scene {
             "create clusterrolebinding {name} --clusterrole={name} --user={name}"
         ))
         .ok();
+
         until("the role is in force", || {
             self.kubectl(&format!("auth can-i list pods --as {name}"))
                 .status
@@ -379,12 +384,14 @@ impl Drop for Scene {
         if std::thread::panicking() && std::env::var_os("LAB_KEEP").is_some() {
             return;
         }
+
         self.namespaces.borrow_mut().dedup();
         let namespaces = self.namespaces.borrow().join(" ");
         self.kubectl(&format!(
             "delete --ignore-not-found --wait=false \
              validatingwebhookconfigurations,namespaces,persistentvolumes {namespaces}"
         ));
+
         for namespace in self.namespaces.borrow().iter() {
             for pod in self
                 .kubectl(&format!(
@@ -399,6 +406,7 @@ impl Drop for Scene {
                 ));
             }
         }
+
         for node in self.nodes.borrow().iter() {
             lab(&["remove", node]);
         }

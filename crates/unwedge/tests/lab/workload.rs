@@ -66,6 +66,7 @@ pub fn privileged(mut spec: Value) -> Value {
         .as_array_mut()
         .unwrap()
         .push(json!({"name": "cgroups", "hostPath": {"path": "/sys/fs/cgroup"}}));
+
     let container = &mut spec["containers"][0];
     container["volumeMounts"]
         .as_array_mut()

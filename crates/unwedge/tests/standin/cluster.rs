@@ -104,6 +104,7 @@ impl Store {
                     .remove(place.rsplit('/').next()?.parse().ok()?);
             }
         }
+
         let object = object.clone();
         if object["metadata"]["finalizers"] == json!([]) {
             self.objects.remove(path);
@@ -121,6 +122,7 @@ impl Store {
         if method != "GET" && !path.ends_with("/events") {
             self.writes.push(request.clone());
         }
+
         let found = |object: Option<Value>| {
             object.map_or(refusal(404, "not found"), |object| Some((200, object)))
         };

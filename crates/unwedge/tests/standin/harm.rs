@@ -38,11 +38,13 @@ fn a_type_that_may_not_be_read_gives_no_all_clear() {
     cluster
         .store()
         .put(WIDGETS, stuck("hidden", &["example.com/x"]));
+
     let (status, text) = cluster.server.run("why -n a");
     assert!(
         status == 2 && text.contains("widgets.example.com") && !text.contains("Nothing is stuck"),
         "{status} {text}"
     );
+
     assert!(
         cluster
             .server
@@ -122,6 +124,7 @@ fn nobody_is_told_to_make_a_namespace_that_is_in_use_privileged() {
         })
     });
     add_stuck_pod(&mut cluster.store());
+
     let (_, json) = cluster.server.run("why pod/victim -n a --via pod -o json");
     assert!(
         json.contains("label namespace unwedge-visit") && !json.contains("label namespace default"),

@@ -69,6 +69,7 @@ impl Server {
                 else {
                     continue;
                 };
+
                 let body = body.to_string();
                 let (status, length) = if status == 0 {
                     (200, body.len() + 1)

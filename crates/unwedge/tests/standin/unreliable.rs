@@ -77,18 +77,21 @@ fn a_lasting_failure_is_an_error_and_never_a_shorter_list() {
         2,
         "Too many requests",
     );
+
     assert_second_page(
         Some((410, json!({"message": "too old"}))),
         usize::MAX,
         2,
         "too old",
     );
+
     assert_second_page(
         Some((500, json!({"message": "etcd is down"}))),
         usize::MAX,
         2,
         "etcd is down",
     );
+
     assert_second_page(
         Some((200, json!({"hello": "proxy"}))),
         usize::MAX,

@@ -69,6 +69,7 @@ impl Assembly<'_> {
             if file.is_whole && is_old && sign.cause != Cause::ProcessUnkillable {
                 continue;
             }
+
             let is_named = self.has_name(&sign.subject);
             let at = match self.find(&sign.subject) {
                 None if !is_named || !sign.is_deleting => {
@@ -78,6 +79,7 @@ impl Assembly<'_> {
                 _ => self.own(sign, seen),
             };
             sightings.add(at, sign.cause, sign.is_hint, seen);
+
             // A full disk or a dead runtime that one pod meets is every pod's on that node.
             if sign.cause.is_node_wide() && self.objects[at].object.deletion.is_none() {
                 loose.push((
@@ -110,6 +112,7 @@ impl Assembly<'_> {
             _ => sign.node.as_ref(),
         };
         set_node(&mut self.objects[at].object, node);
+
         if sign.is_deleting && !sign.cause.refuses_evictions() {
             self.mark_deleted(at, Deletion::UNDATED);
         }

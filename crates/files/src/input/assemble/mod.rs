@@ -64,6 +64,7 @@ pub(super) fn facts(mut notes: Notebook, now: Timestamp, overdue: SignedDuration
             ..shown.object
         })
         .collect();
+
     settle_nodes(&mut facts);
     facts.overdue = overdue;
     facts.is_partial = notes.is_damaged;
@@ -72,6 +73,7 @@ pub(super) fn facts(mut notes: Notebook, now: Timestamp, overdue: SignedDuration
     for gap in &notes.gaps {
         facts.gap(gap);
     }
+
     if anchor.is_none()
         && facts
             .objects
@@ -247,6 +249,7 @@ impl Assembly<'_> {
                 None
             }
         });
+
         let best = self.notes.aliases(key).last().unwrap_or(key).clone();
         let at = self.find(key).unwrap_or_else(|| {
             let object = match &best {
@@ -283,6 +286,7 @@ impl Assembly<'_> {
         if let (Key::Name { namespace, .. }, None) = (&best, &id.namespace) {
             id.namespace = Some(namespace.to_string()).filter(|namespace| !namespace.is_empty());
         }
+
         if let Some(uid) = uid
             && id.uid.is_empty()
         {

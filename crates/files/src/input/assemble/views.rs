@@ -85,6 +85,7 @@ impl Assembly<'_> {
                     );
                 continue;
             }
+
             let at = self.find_or_add(pod, *last);
             let began = if deletion.is_overdue {
                 None
@@ -100,6 +101,7 @@ impl Assembly<'_> {
             self.mark_deleted(at, dated.unwrap_or(Deletion::UNDATED));
             set_node(&mut self.objects[at].object, deletion.node.as_ref());
         }
+
         if early > 0 {
             facts.gap(format!(
                 "the log ends before {} had time to finish",
@@ -118,6 +120,7 @@ impl Assembly<'_> {
         else {
             return false;
         };
+
         self.notes.captured.is_some()
             && self.find(key).is_none()
             && self.objects.iter().any(|shown| {

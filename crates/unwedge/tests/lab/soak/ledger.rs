@@ -57,6 +57,7 @@ pub fn every_kind_of_harm_is_seen() {
         (clean.overlapped, clean.torn, clean.flushed),
         (set(&[]), set(&[]), set(&["a"]))
     );
+
     let harmed = Ledger::read("a 1\nb 1\na 2\nb 3\nc 2\nd 1\nd 1\n");
     assert_eq!(
         (harmed.overlapped, harmed.torn, harmed.flushed),

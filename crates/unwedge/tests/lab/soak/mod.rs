@@ -111,6 +111,7 @@ fn soak(scene: &Scene, tool: Tool) -> Tally {
         files,
     };
     soak.install();
+
     // Both tools meet the same faults in the same order, and each fault comes once before any comes
     // twice.
     let mut order = Rng::with_seed(seed);
@@ -127,6 +128,7 @@ fn soak(scene: &Scene, tool: Tool) -> Tally {
             soak.tally
         );
     }
+
     println!("{}, seed {seed}: {:#?}", scene.name, soak.tally);
     soak.tally
 }
@@ -158,6 +160,7 @@ impl Soak<'_> {
                 "spec": spec,
             }));
         }
+
         let set = |kind: &str, name: &str, container: Value| {
             let pod = json!({
                 "nodeSelector": {"scene": scene.name},
@@ -177,6 +180,7 @@ impl Soak<'_> {
             "bystander",
             json!({"name": "main", "image": IMAGE}),
         ));
+
         let script = format!("case $HOSTNAME in {LOOSE}) {LEAVE_CGROUP};; esac\n{WRITER}");
         let mounts = json!([{"name": "data", "mountPath": "/data"}]);
         let writer = json!({
@@ -188,6 +192,7 @@ impl Soak<'_> {
         let spec = privileged(json!({"containers": [writer], "volumes": []}));
         let mut db = set("StatefulSet", "db", spec["containers"][0].clone());
         db["spec"]["template"]["spec"]["volumes"] = spec["volumes"].clone();
+
         db["spec"]["replicas"] = json!(self.replicas);
         db["spec"]["podManagementPolicy"] = json!("Parallel");
         db["spec"]["volumeClaimTemplates"] = json!([{
@@ -268,10 +273,12 @@ impl Soak<'_> {
             .filter(|pod| pod.name.starts_with("db-"))
             .collect();
         self.dice.shuffle(&mut instances);
+
         let node = Node {
             name: instances[0].node.clone(),
         };
         instances.retain(|pod| pod.node == node.name);
+
         let count = if is_drain {
             instances.len()
         } else {
@@ -305,6 +312,7 @@ impl Soak<'_> {
         });
         self.await_deletion(&victims);
         std::thread::sleep(Duration::from_secs(GRACE + MARGIN));
+
         let stuck = self.remaining(&victims);
         self.tally.escaped += stuck
             .iter()
@@ -318,6 +326,7 @@ impl Soak<'_> {
             }
             Tool::Unwedge => self.unwedge(&node, &stuck, is_drain),
         }
+
         let left_running = stuck
             .iter()
             .filter(|pod| !pids(&node, &pod.uid).is_empty())
