@@ -43,38 +43,39 @@ fn evicting(text: &str) -> Facts {
     })
 }
 
-fn examples() -> Vec<(&'static str, Facts)> {
-    let recorded = [
-        ("runtime-unreachable", "runtime-down"),
-        ("runtime-state-mismatch", "state-lost"),
-        ("runtime-unresponsive", "shim-hung"),
-        ("runtime-unresponsive", "late-runtime"),
-        ("kubelet-down", "kubelet-down"),
-        ("kubelet-down", "rebooted"),
-        ("node-unreachable", "node-cut-off"),
-        ("node-unreachable", "node-off"),
-        ("image-pull-blocking", "pull-hangs"),
-        ("cgroup-frozen", "frozen"),
-        ("cgroup-frozen", "chain"),
-        ("process-unkillable", "disk-sleep"),
-        ("disk-full", "disk-full"),
-        ("mount-leaked", "mount-leak"),
-        ("volume-unmount-failed", "volume-busy"),
-        ("volume-unmount-failed", "held-disk"),
-        ("network-teardown-failed", "cni-broken"),
-        ("ghost-pod", "ghost"),
-        ("prestop-hanging", "prestop"),
-        ("finalizer-pending", "finalizer"),
-        ("finalizer-pending", "namespace-closing"),
-        ("finalizer-pending", "operator-gone"),
-        ("finalizer-pending", "foreground"),
-        ("pvc-in-use", "claim-in-use"),
-        ("webhook-blocking", "webhook-down"),
-        ("apiservice-unavailable", "apiservice-down"),
-        ("volume-detach-stuck", "attachment"),
-        ("pdb-blocking", "budget"),
-    ];
+/// Causes, each with a recording that shows it.
+const RECORDED: &[(&str, &str)] = &[
+    ("runtime-unreachable", "runtime-down"),
+    ("runtime-state-mismatch", "state-lost"),
+    ("runtime-unresponsive", "shim-hung"),
+    ("runtime-unresponsive", "late-runtime"),
+    ("kubelet-down", "kubelet-down"),
+    ("kubelet-down", "rebooted"),
+    ("node-unreachable", "node-cut-off"),
+    ("node-unreachable", "node-off"),
+    ("image-pull-blocking", "pull-hangs"),
+    ("cgroup-frozen", "frozen"),
+    ("cgroup-frozen", "chain"),
+    ("process-unkillable", "disk-sleep"),
+    ("disk-full", "disk-full"),
+    ("mount-leaked", "mount-leak"),
+    ("volume-unmount-failed", "volume-busy"),
+    ("volume-unmount-failed", "held-disk"),
+    ("network-teardown-failed", "cni-broken"),
+    ("ghost-pod", "ghost"),
+    ("prestop-hanging", "prestop"),
+    ("finalizer-pending", "finalizer"),
+    ("finalizer-pending", "namespace-closing"),
+    ("finalizer-pending", "operator-gone"),
+    ("finalizer-pending", "foreground"),
+    ("pvc-in-use", "claim-in-use"),
+    ("webhook-blocking", "webhook-down"),
+    ("apiservice-unavailable", "apiservice-down"),
+    ("volume-detach-stuck", "attachment"),
+    ("pdb-blocking", "budget"),
+];
 
+fn examples() -> Vec<(&'static str, Facts)> {
     let derived = [
         ("kubelet-stalled", ended()),
         (
@@ -141,9 +142,9 @@ fn examples() -> Vec<(&'static str, Facts)> {
             evicting("error when evicting pod: unable to create new content in namespace a"),
         ),
     ];
-    recorded
-        .map(|(cause, name)| (cause, recording(name)))
-        .into_iter()
+    RECORDED
+        .iter()
+        .map(|(cause, name)| (*cause, recording(name)))
         .chain(derived)
         .collect()
 }

@@ -6,7 +6,7 @@ use tokio::time::Instant;
 use unwedge_core::caution::Withheld;
 use unwedge_core::facts::{Facts, Object};
 use unwedge_core::plan::Treatment;
-use unwedge_core::report::{Confidence, Report};
+use unwedge_core::report::{Confidence, Finding, Report};
 use unwedge_core::text::few;
 
 use super::Controller;
@@ -21,44 +21,49 @@ impl<O: Operator> Controller<'_, O> {
         self.announced
             .borrow_mut()
             .retain(|_, when| when.elapsed() < REPEAT);
-        let announce = async |object: &Object| {
-            let findings = report.findings.iter().filter(|finding| {
-                finding.subjects.contains(&object.id) || finding.blocks.contains(&object.id)
-            });
-            let (guesses, settled): (Vec<_>, Vec<_>) =
-                findings.partition(|finding| finding.confidence == Confidence::Possible);
-            for finding in &settled {
-                let root = if finding.subjects.contains(&object.id) {
-                    String::new()
-                } else {
-                    format!("It waits for {}. ", few(&finding.subjects))
-                };
-                let evidence = finding
-                    .evidence
-                    .first()
-                    .map(|first| format!(" ({})", first.text))
-                    .unwrap_or_default();
-                let message = format!(
-                    "{root}{}: {}{evidence} See `unwedge why {}`.",
-                    finding.cause,
-                    finding.summary,
-                    object.arguments()
-                );
-                self.post(object, finding.cause.id(), "DeletionStuck", &message)
-                    .await;
-            }
-
-            if settled.is_empty() && !guesses.is_empty() {
-                let message = format!(
-                    "The cause is not settled: {}. See `unwedge why {}`.",
-                    few(guesses.iter().map(|guess| guess.cause)),
-                    object.arguments()
-                );
-                self.post(object, "unsettled", "DeletionStuck", &message)
-                    .await;
-            }
-        };
+        let announce = |object| self.announce_causes(object, report);
         together(facts.objects.iter().map(announce)).await;
+    }
+
+    async fn announce_causes(&self, object: &Object, report: &Report) {
+        let id = &object.id;
+        let is_about_it =
+            |finding: &&Finding| finding.subjects.contains(id) || finding.blocks.contains(id);
+        let (guesses, settled): (Vec<&Finding>, Vec<&Finding>) = report
+            .findings
+            .iter()
+            .filter(is_about_it)
+            .partition(|finding| finding.confidence == Confidence::Possible);
+        let advice = format!("See `unwedge why {}`.", object.arguments());
+
+        for Finding {
+            cause,
+            summary,
+            subjects,
+            evidence,
+            ..
+        } in &settled
+        {
+            let root = if subjects.contains(id) {
+                String::new()
+            } else {
+                format!("It waits for {}. ", few(subjects))
+            };
+            let evidence = evidence
+                .first()
+                .map(|first| format!(" ({})", first.text))
+                .unwrap_or_default();
+            let message = format!("{root}{cause}: {summary}{evidence} {advice}");
+            self.post(object, cause.id(), "DeletionStuck", &message)
+                .await;
+        }
+
+        if settled.is_empty() && !guesses.is_empty() {
+            let causes = few(guesses.iter().map(|guess| guess.cause));
+            let message = format!("The cause is not settled: {causes}. {advice}");
+            self.post(object, "unsettled", "DeletionStuck", &message)
+                .await;
+        }
     }
 
     pub(super) async fn announce_withheld(&self, treatment: &Treatment, why: &Withheld) {
@@ -81,8 +86,8 @@ impl<O: Operator> Controller<'_, O> {
         }
     }
 
-    /// The Event's name follows from what it says, so that a successor does not say it again.
-    /// Returns whether it is new to this process.
+    /// Posts an Event, and returns whether it is new to this process. Its name follows from what it
+    /// says, so that a successor does not say it again.
     async fn post(&self, object: &Object, topic: &str, reason: &str, message: &str) -> bool {
         let name = format!("unwedge-{}-{topic}", object.id.uid);
         let is_new = !self.announced.borrow().contains_key(&name);

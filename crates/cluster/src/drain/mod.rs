@@ -243,37 +243,31 @@ impl<'a, A: Audience> Drain<'a, A> {
     pub async fn conclude(self) -> (Vec<NodeOutcome>, Vec<String>) {
         let mut problems = self.end_surges().await;
         for node in &self.nodes {
-            if self.options.uncordons
-                && self.edit(&node.name, |outcome| {
-                    outcome.owns_cordon && !outcome.drained
-                })
-            {
-                match self.set_unschedulable(node, false).await {
-                    Ok(()) => self.say(&format!("node/{} uncordoned", node.name)),
-                    Err(error) => {
-                        problems.push(format!("unable to uncordon node {:?}: {error}", node.name));
-                    }
+            let is_in_vain = self.edit(&node.name, |outcome| {
+                outcome.owns_cordon && !outcome.drained
+            });
+            if !(self.options.uncordons && is_in_vain) {
+                continue;
+            }
+            match self.set_unschedulable(node, false).await {
+                Ok(()) => self.say(&format!("node/{} uncordoned", node.name)),
+                Err(error) => {
+                    problems.push(format!("unable to uncordon node {:?}: {error}", node.name));
                 }
             }
         }
 
         let mut outcomes = self.outcomes.into_inner();
-        (
-            self.nodes
-                .iter()
-                .filter_map(|node| outcomes.remove(&node.name))
-                .collect(),
-            problems,
-        )
+        let in_order = self
+            .nodes
+            .iter()
+            .filter_map(|node| outcomes.remove(&node.name));
+        (in_order.collect(), problems)
     }
 
     fn edit<T>(&self, node: &str, change: impl FnOnce(&mut NodeOutcome) -> T) -> T {
-        change(
-            self.outcomes
-                .borrow_mut()
-                .entry(node.to_owned())
-                .or_default(),
-        )
+        let mut outcomes = self.outcomes.borrow_mut();
+        change(outcomes.entry(node.to_owned()).or_default())
     }
 
     fn dry_run_suffix(&self) -> &'static str {

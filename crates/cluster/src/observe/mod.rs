@@ -76,6 +76,13 @@ pub(crate) struct Sweep {
     pub failed: Vec<(Resource, Error)>,
 }
 
+impl Sweep {
+    fn error_of(&self, resource: &Resource) -> Option<&Error> {
+        let failure = self.failed.iter().find(|(failed, _)| failed == resource);
+        failure.map(|(_, error)| error)
+    }
+}
+
 impl Cluster {
     /// `access` is the way to the nodes, if there is one.
     pub fn new(api: Api, access: Option<Access>) -> Self {
@@ -430,66 +437,18 @@ impl<'a> Reader<'a> {
 
     async fn read_kinds(&mut self, kinds: &[Kind]) -> Result<()> {
         let scope = self.scope;
-        if let Some(node) = &scope.node {
-            self.read_nodes([node.clone()]).await;
-        }
-
-        let query = |kind: &Kind, namespace| match (
-            Query {
-                labels: scope.labels.clone(),
-                ..kind.query(namespace)
-            },
-            &scope.node,
-        ) {
-            (query, Some(node)) if query.resource == Resource::pods() => {
-                query.with_field("spec.nodeName", node)
-            }
-            (query, _) => query,
-        };
-        let mut sweep = self
-            .cluster
-            .sweep(
-                kinds.iter().map(|kind| query(kind, scope.namespace())),
-                Stub::is_deleted,
-            )
-            .await;
-
-        let is_refused = |kind: &&Kind| {
-            kind.is_namespaced
-                && sweep.failed.iter().any(|(resource, error)| {
-                    *resource == kind.resource && error.code() == Some(403)
-                })
-        };
-        let refused: Vec<&Kind> = kinds.iter().filter(is_refused).collect();
-        if scope.namespaces == Namespaces::Permitted && !refused.is_empty() {
-            let own = self.api.default_namespace();
-            let retry = self
-                .cluster
-                .sweep(
-                    refused.iter().map(|kind| query(kind, Some(own))),
-                    Stub::is_deleted,
-                )
-                .await;
-            if retry.failed.len() < refused.len() {
-                self.facts.gap(format!(
-                    "not permitted to list every namespace, so only {own} was read; name another \
-                     with -n"
-                ));
-            }
-            sweep
-                .failed
-                .retain(|(resource, _)| refused.iter().all(|kind| kind.resource != *resource));
-            sweep.failed.extend(retry.failed);
-            sweep.found.extend(retry.found);
+        self.read_nodes(scope.node.clone()).await;
+        let mut sweep = self.sweep_deleted(kinds, scope.namespace()).await;
+        if scope.namespaces == Namespaces::Permitted {
+            self.retry_in_own_namespace(kinds, &mut sweep).await;
         }
 
         // Without pods, or without anything, "nothing is stuck" would be a guess.
-        let pods = sweep
-            .failed
-            .iter()
-            .find(|(resource, _)| *resource == Resource::pods());
-        if let Some((_, error)) = pods.or(sweep.failed.first())
-            && (pods.is_some() || sweep.failed.len() == kinds.len())
+        if let Some(error) = sweep.error_of(&Resource::pods()) {
+            return Err(error.clone());
+        }
+        if let Some((_, error)) = sweep.failed.first()
+            && sweep.failed.len() == kinds.len()
         {
             return Err(error.clone());
         }
@@ -508,6 +467,48 @@ impl<'a> Reader<'a> {
             }
             _ => Ok(()),
         }
+    }
+
+    /// The objects of these types that are being deleted, and that the scope's labels and node
+    /// select.
+    async fn sweep_deleted(&self, kinds: &[Kind], namespace: Option<&str>) -> Sweep {
+        let query = |kind: &Kind| {
+            let mut query = kind.query(namespace);
+            query.labels.clone_from(&self.scope.labels);
+            match &self.scope.node {
+                Some(node) if query.resource == Resource::pods() => {
+                    query.with_field("spec.nodeName", node)
+                }
+                _ => query,
+            }
+        };
+        self.cluster
+            .sweep(kinds.iter().map(query), Stub::is_deleted)
+            .await
+    }
+
+    /// Lists in the context's namespace the types that the user may not list in all.
+    async fn retry_in_own_namespace(&mut self, kinds: &[Kind], sweep: &mut Sweep) {
+        let is_refused = |kind: &&Kind| {
+            let code = sweep.error_of(&kind.resource).and_then(Error::code);
+            kind.is_namespaced && code == Some(403)
+        };
+        let refused: Vec<Kind> = kinds.iter().filter(is_refused).cloned().collect();
+
+        let own = self.api.default_namespace();
+        let retry = self.sweep_deleted(&refused, Some(own)).await;
+        if retry.failed.len() < refused.len() {
+            self.facts.gap(format!(
+                "not permitted to list every namespace, so only {own} was read; name another with \
+                 -n"
+            ));
+        }
+
+        let was_retried =
+            |resource: &Resource| refused.iter().any(|kind| kind.resource == *resource);
+        sweep.failed.retain(|(resource, _)| !was_retried(resource));
+        sweep.failed.extend(retry.failed);
+        sweep.found.extend(retry.found);
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use jiff::SignedDuration;
+use serde_json::Value;
 use unwedge_core::facts::{Detail, Interest, Json, Message, Object, Resource};
 use unwedge_core::finalizers::{CLAIM_PROTECTION, FOREGROUND};
 use unwedge_protocol::VolumeRef;
@@ -316,58 +317,36 @@ impl Reader<'_> {
         }
     }
 
+    /// Identifies the volumes of the deleted pods, and adds those claims and volumes that are being
+    /// deleted too.
     pub async fn read_volumes(&mut self) {
-        let pods = self
+        let mut claims = BTreeSet::new();
+        for (object, pod) in self
             .facts
             .pods()
-            .filter(|(object, _)| object.deletion.is_some());
-        let claims: BTreeSet<(Option<String>, String)> = pods
-            .flat_map(|(object, pod)| {
-                pod.claims
-                    .iter()
-                    .map(|claim| (object.id.namespace.clone(), claim.clone()))
-            })
-            .collect();
+            .filter(|(object, _)| object.deletion.is_some())
+        {
+            let key = |claim: &String| (object.id.namespace.clone(), claim.clone());
+            claims.extend(pod.claims.iter().map(key));
+        }
+        let reads = claims
+            .iter()
+            .map(|(namespace, name)| self.api.claim_and_volume(namespace.as_deref(), name));
+        let results = together(reads).await;
 
-        let api = self.api;
-        let results = together(
-            claims
-                .iter()
-                .map(|(namespace, name)| api.claim_and_volume(namespace.as_deref(), name)),
-        )
-        .await;
         let mut volumes = BTreeMap::new();
         for (key, result) in claims.into_iter().zip(results) {
             let Some(Some((claim, volume))) = self.or_gap("claims and their volumes", result)
             else {
                 continue;
             };
-
-            let spec = &volume["spec"];
-            let reference = volume["metadata"]["name"].text().map(|name| VolumeRef {
-                name,
-                claim: key.1.clone(),
-                csi: spec["csi"]["driver"]
-                    .text()
-                    .zip(spec["csi"]["volumeHandle"].text()),
-                local_path: spec["local"]["path"].text(),
-                shared: false,
-            });
-            // The staging mounts of the other kinds cannot be told by their name.
-            let is_identified = volume.is_null()
-                || ["csi", "local", "nfs", "hostPath", "cephfs"]
-                    .iter()
-                    .any(|kind| spec.get(kind).is_some());
-            volumes.insert(key, (reference, is_identified));
-
-            for object in [
-                Object::from_json(&Resource::claims(), &claim),
-                Object::from_json(&Resource::volumes(), &volume),
-            ] {
+            for (resource, json) in [(Resource::claims(), &claim), (Resource::volumes(), &volume)] {
+                let object = Object::from_json(&resource, json);
                 if object.deletion.is_some() {
                     self.add(object, Interest::Related);
                 }
             }
+            volumes.insert(key, volume);
         }
 
         for object in self
@@ -380,12 +359,10 @@ impl Reader<'_> {
                 continue;
             };
             for claim in &pod.claims {
-                let (volume, is_identified) = volumes
-                    .get(&(object.id.namespace.clone(), claim.clone()))
-                    .cloned()
-                    .unwrap_or_default();
-                pod.volumes.extend(volume);
-                pod.has_unidentified_volumes |= !is_identified;
+                let volume = volumes.get(&(object.id.namespace.clone(), claim.clone()));
+                pod.volumes
+                    .extend(volume.and_then(|volume| volume_ref(claim, volume)));
+                pod.has_unidentified_volumes |= !volume.is_some_and(is_identifiable);
             }
         }
     }
@@ -417,4 +394,22 @@ impl Reader<'_> {
             .map(|object| self.add(object, Interest::Related))
             .collect()
     }
+}
+
+/// `None` for the null volume of a claim that is not bound.
+fn volume_ref(claim: &str, volume: &Value) -> Option<VolumeRef> {
+    let csi = &volume["spec"]["csi"];
+    Some(VolumeRef {
+        name: volume["metadata"]["name"].text()?,
+        claim: claim.to_owned(),
+        csi: csi["driver"].text().zip(csi["volumeHandle"].text()),
+        local_path: volume["spec"]["local"]["path"].text(),
+        shared: false,
+    })
+}
+
+/// Whether a volume has no staging mount, or one that can be told by its name.
+fn is_identifiable(volume: &Value) -> bool {
+    let kinds = ["csi", "local", "nfs", "hostPath", "cephfs"];
+    volume.is_null() || kinds.iter().any(|kind| volume["spec"].get(kind).is_some())
 }

@@ -126,41 +126,13 @@ impl Selection {
 
 impl Cluster {
     pub(crate) async fn select(&self, words: &[String]) -> Result<Selection> {
-        let Some((first, rest)) = words.split_first() else {
+        let Some((first, names)) = words.split_first() else {
             return Ok(Selection::Everything);
-        };
-
-        let unknown = |word: &str| {
-            Error::Usage(format!(
-                "the cluster has no type called {word:?} that can be deleted"
-            ))
         };
         if words.iter().any(|word| word.contains('/')) {
             let mut named = Vec::new();
             for word in words {
-                let is_name = |part: &str| !["", ".", ".."].contains(&part);
-                let (kind, namespace, name) = match word.split('/').collect::<Vec<_>>()[..] {
-                    [kind, name] if is_name(name) => (kind, None, name),
-                    [kind, namespace, name] if is_name(namespace) && is_name(name) => {
-                        (kind, Some(namespace), name)
-                    }
-                    _ => {
-                        return Err(Error::Usage(format!(
-                            "{word:?} is not of the form TYPE/NAME"
-                        )));
-                    }
-                };
-                let kind = self.kind(kind).await?.ok_or_else(|| unknown(kind))?;
-                if namespace.is_some() && !kind.is_namespaced {
-                    return Err(Error::Usage(format!(
-                        "{word:?} names a namespace, and that type has none"
-                    )));
-                }
-
-                named.push(Named {
-                    namespace: namespace.map(str::to_owned),
-                    ..Named::new(kind, name)
-                });
+                named.push(self.named(word).await?);
             }
             return Ok(Selection::Named(named));
         }
@@ -169,26 +141,43 @@ impl Cluster {
         for word in first.split(',') {
             match self.kind(word).await? {
                 Some(kind) => kinds.push(kind),
-                None if first.contains(',') => return Err(unknown(word)),
+                None if first.contains(',') => return Err(unknown_type(word)),
                 None => {
-                    return Ok(Selection::Named(
-                        words
-                            .iter()
-                            .map(|name| Named::new(Kind::pods(), name))
-                            .collect(),
-                    ));
+                    let pods = words.iter().map(|name| Named::new(Kind::pods(), name));
+                    return Ok(Selection::Named(pods.collect()));
                 }
             }
         }
+        if names.is_empty() {
+            return Ok(Selection::Kinds(kinds));
+        }
 
-        let named = kinds
-            .iter()
-            .flat_map(|kind| rest.iter().map(|name| Named::new(kind.clone(), name)))
-            .collect();
-        Ok(if rest.is_empty() {
-            Selection::Kinds(kinds)
-        } else {
-            Selection::Named(named)
+        let mut named = Vec::new();
+        for kind in kinds {
+            named.extend(names.iter().map(|name| Named::new(kind.clone(), name)));
+        }
+        Ok(Selection::Named(named))
+    }
+
+    /// Looks up `TYPE/NAME` or `TYPE/NAMESPACE/NAME`.
+    async fn named(&self, word: &str) -> Result<Named> {
+        let refuse = |why: &str| Error::Usage(format!("{word:?} {why}"));
+        let is_name = |part: &str| !["", ".", ".."].contains(&part);
+        let (kind, namespace, name) = match word.split('/').collect::<Vec<_>>()[..] {
+            [kind, name] if is_name(name) => (kind, None, name),
+            [kind, namespace, name] if is_name(namespace) && is_name(name) => {
+                (kind, Some(namespace.to_owned()), name)
+            }
+            _ => return Err(refuse("is not of the form TYPE/NAME")),
+        };
+
+        let kind = self.kind(kind).await?.ok_or_else(|| unknown_type(kind))?;
+        if namespace.is_some() && !kind.is_namespaced {
+            return Err(refuse("names a namespace, and that type has none"));
+        }
+        Ok(Named {
+            namespace,
+            ..Named::new(kind, name)
         })
     }
 
@@ -200,4 +189,10 @@ impl Cluster {
             self.catalogue().await?.find(word).cloned()
         })
     }
+}
+
+fn unknown_type(word: &str) -> Error {
+    Error::Usage(format!(
+        "the cluster has no type called {word:?} that can be deleted"
+    ))
 }

@@ -43,108 +43,30 @@ struct ThisMachine {
 }
 
 impl Standalone {
-    /// Finds the one pod that `scope` names.
+    /// Finds the one pod that `scope` names. `why` is what kept the API from being read.
     pub async fn open(programs: &Programs, scope: &Scope, why: &Error) -> Result<Self> {
-        let is_pod = |word: &str| Kind::pods().is_called(word);
-        let name = match &scope.words[..] {
-            [word] if !is_pod(word) => word
-                .split_once('/')
-                .map_or(Some(word.as_str()), |(kind, name)| {
-                    is_pod(kind).then_some(name)
-                }),
-            [kind, name] if is_pod(kind) => Some(name.as_str()),
-            _ => None,
-        };
-        let name = name.ok_or_else(|| {
+        let name = pod_name(&scope.words).ok_or_else(|| {
             Error::Usage(format!(
                 "{why}. Without it, --local works on one pod that you name: pod/NAME -n NAMESPACE"
             ))
         })?;
+
         let mut session = Session::spawn(&[])?;
         session.start(programs).await?;
-
         let machine: Machine = session.call(&Request::Identify, READ).await?;
-        let mut found = Vec::new();
-        for kubelet in &machine.kubelets {
-            let site = Site {
-                root: kubelet.root.clone(),
-                live: BTreeSet::new(),
-            };
-            let directories: Vec<PodDirectory> = session
-                .call(&Request::Inventory(site.clone()), READ)
-                .await?;
-            let is_named = |pod: &Object| {
-                pod.id.name == name
-                    && scope
-                        .namespace()
-                        .is_none_or(|namespace| pod.id.namespace.as_deref() == Some(namespace))
-            };
-            found.extend(
-                ghost::suspects(&machine.hostname, &directories, &BTreeSet::new())
-                    .into_iter()
-                    .filter(is_named)
-                    .map(|pod| (site.clone(), pod)),
-            );
-        }
+        let (site, pod) = find(&mut session, &machine, scope.namespace(), name).await?;
+        let request = Request::Inspect(site.clone(), pod.target().into_iter().collect());
+        let inspection = session.call(&request, READ).await?;
 
-        if found.len() > 1 {
-            let pods = few(found
-                .iter()
-                .map(|(_, pod)| format!("{} ({})", pod.id.path(), pod.id.uid)));
-            return Err(Error::Usage(format!(
-                "several pods here have that name, and only the API could tell which is deleted: \
-                 {pods}"
-            )));
-        }
-
-        let (site, mut object) = found.pop().ok_or_else(|| {
-            Error::Usage(format!(
-                "this machine has no pod {name}, or it is a static one"
-            ))
-        })?;
-        let mut inspection: Inspection = session
-            .call(
-                &Request::Inspect(site.clone(), object.target().into_iter().collect()),
-                READ,
-            )
-            .await?;
-
-        let taken = Timestamp::now();
-        object.interest = Interest::Named;
-        object.deletion = Some(Deletion {
-            deadline: taken,
-            grace_seconds: 0,
-        });
-        if let Detail::Pod(pod) = &mut object.detail {
-            pod.ghost = false;
-        }
-
-        for line in inspection.log.remove(&object.id.uid).unwrap_or_default() {
-            object.add_sign(Message::new(line.source, &line.text, line.at));
-        }
-
-        let node = NodeFacts {
-            visit: Visit::Seen(Box::new(inspection.view)),
-            ..NodeFacts::default()
-        };
-        let mut facts = Facts {
-            taken,
-            objects: vec![object],
-            nodes: [(machine.hostname, node)].into(),
-            ..Facts::default()
-        };
+        let mut facts = deleted_on_users_word(pod, machine.hostname, inspection);
         facts.gap(format!(
             "the pod is taken to be deleted on your word alone, because the API was not read: \
              {why}"
         ));
 
-        Ok(Self {
-            machine: ThisMachine {
-                session: Mutex::new(session),
-                site,
-            },
-            facts,
-        })
+        let session = Mutex::new(session);
+        let machine = ThisMachine { session, site };
+        Ok(Self { machine, facts })
     }
 
     /// All that can be done without the API.
@@ -182,6 +104,79 @@ impl Standalone {
                 return finished.result.map(|()| true);
             }
         }
+    }
+}
+
+/// The name in `NAME`, `pod/NAME` or `pod NAME`.
+fn pod_name(words: &[String]) -> Option<&str> {
+    let is_pod = |word: &str| Kind::pods().is_called(word);
+    let (kind, name) = match words {
+        [word] if !is_pod(word) => word.split_once('/').unwrap_or(("pod", word)),
+        [kind, name] => (kind.as_str(), name.as_str()),
+        _ => return None,
+    };
+    is_pod(kind).then_some(name)
+}
+
+/// The machine's one pod with this name that is not static, and its kubelet.
+async fn find(
+    session: &mut Session,
+    machine: &Machine,
+    namespace: Option<&str>,
+    name: &str,
+) -> Result<(Site, Object)> {
+    let mut found = Vec::new();
+    for kubelet in &machine.kubelets {
+        let site = Site {
+            root: kubelet.root.clone(),
+            live: BTreeSet::new(),
+        };
+        let inventory = Request::Inventory(site.clone());
+        let directories: Vec<PodDirectory> = session.call(&inventory, READ).await?;
+
+        for pod in ghost::suspects(&machine.hostname, &directories, &BTreeSet::new()) {
+            let is_in_scope = namespace.is_none() || pod.id.namespace.as_deref() == namespace;
+            if pod.id.name == name && is_in_scope {
+                found.push((site.clone(), pod));
+            }
+        }
+    }
+
+    if found.len() > 1 {
+        let describe = |(_, pod): &(Site, Object)| format!("{} ({})", pod.id.path(), pod.id.uid);
+        return Err(Error::Usage(format!(
+            "several pods here have that name, and only the API could tell which is deleted: {}",
+            few(found.iter().map(describe))
+        )));
+    }
+    let missing = format!("this machine has no pod {name}, or it is a static one");
+    found.pop().ok_or(Error::Usage(missing))
+}
+
+/// The facts of one pod whose deadline is now.
+fn deleted_on_users_word(mut object: Object, node: String, mut inspection: Inspection) -> Facts {
+    let taken = Timestamp::now();
+    object.interest = Interest::Named;
+    object.deletion = Some(Deletion {
+        deadline: taken,
+        grace_seconds: 0,
+    });
+    if let Detail::Pod(pod) = &mut object.detail {
+        pod.ghost = false;
+    }
+    for line in inspection.log.remove(&object.id.uid).unwrap_or_default() {
+        object.add_sign(Message::new(line.source, &line.text, line.at));
+    }
+
+    let seen = NodeFacts {
+        visit: Visit::Seen(Box::new(inspection.view)),
+        ..NodeFacts::default()
+    };
+    Facts {
+        taken,
+        objects: vec![object],
+        nodes: [(node, seen)].into(),
+        ..Facts::default()
     }
 }
 

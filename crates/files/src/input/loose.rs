@@ -72,28 +72,15 @@ pub(super) fn read(paste: &mut Paste<'_>) {
     }
 }
 
-/// `after` starts at the `deletionTimestamp`. Neither has quotes, nor more than one space in a row.
+/// An object as the API would give it, from the text around its `deletionTimestamp`. `after` starts
+/// there. Neither part has quotes, nor more than one space in a row.
 fn rebuild(before: &str, after: &str, command: &str, namespace: &str) -> Value {
     let whole = format!("{before} {after}");
     let metadata = re!(r"\bspec: |\bstatus: ")
         .split(&whole)
         .find(|part| part.contains("deletionTimestamp"))
         .unwrap_or(after);
-    let own = re!(concat!(
-        r"(?:^|[ {])name: (<name>),? (?:generateName: \S+ )?(?:namespace|resourceVersion",
-        r"|selfLink|ownerReferences): ",
-    ));
-    let name =
-        capture(own, metadata).or_else(|| capture(re!(r"(?:^|[ {])name: (<name>)"), metadata));
-
-    let name = name
-        .or_else(|| {
-            capture(
-                re!(r" get (?:-n \S+ )?[a-z.]+[/ ](?:-n \S+ )?([a-z0-9][-a-z0-9.]*)"),
-                command,
-            )
-        })
-        .unwrap_or(unwedge_core::facts::Object::UNNAMED);
+    let name = name(metadata, command);
     let finalizers =
         capture(re!(r"finalizers: (\[[^\]]*\]|(?:- \S+ ?)+)"), metadata).unwrap_or_default();
     let finalizers: Vec<&str> = finalizers
@@ -101,45 +88,18 @@ fn rebuild(before: &str, after: &str, command: &str, namespace: &str) -> Value {
         .filter(|word| word.len() > 1)
         .collect();
 
-    let kind = capture(re!(r"kind: (\w+),? (?:apiVersion: \S+ )?metadata:"), before)
-        .unwrap_or_else(|| {
-            let shapes = [
-                ("pvc-protection", "PersistentVolumeClaim"),
-                ("pv-protection", "PersistentVolume"),
-                ("phase: Terminating", "Namespace"),
-                ("attacher: ", "VolumeAttachment"),
-            ];
-            shapes
-                .into_iter()
-                .find(|(words, _)| whole.contains(words))
-                .map_or("Pod", |(_, kind)| kind)
-        });
+    let kind = kind(before, &whole);
     let uid = capture(
         re!(r"(?:resourceVersion|selfLink): \S+ uid: (<uid>)|uid: (<uid>),? resourceVersion"),
         metadata,
     );
 
-    let ids = re!(r"containerID: (\w+-?\w+://[0-9a-f]{12,64})")
-        .captures_iter(after)
-        .map(|found| found[1].to_owned());
-    let mut statuses: Vec<Value> = ids
-        .enumerate()
-        .map(|(at, id)| json!({"name": at.to_string(), "containerID": id}))
-        .collect();
-    statuses.extend(
-        capture(
-            re!(r"waiting: (?:\{ ?)?(?:message: .{0,400}? )?reason: (\w+)"),
-            after,
-        )
-        .map(|reason| json!({"name": "waiting", "state": {"waiting": {"reason": reason}}})),
-    );
-
-    // Once flattened, a message that YAML had folded is whole again.
-    let conditions: Vec<Value> = re!(r"\bmessage: (.*?)(?:,? (?:reason|status|type): |$)")
-        .captures_iter(after)
-        .filter(|found| kind == "Namespace" && Cause::signalled_by(&found[1]).is_some())
-        .map(|found| json!({"type": "of the namespace", "status": "True", "message": &found[1]}))
-        .collect();
+    let statuses = container_statuses(after);
+    let conditions = if kind == "Namespace" {
+        conditions(after)
+    } else {
+        Vec::new()
+    };
 
     let api_version = re!(r"apiVersion: ([-a-z0-9./]+),? (?:kind: \w+,? )?metadata:");
     let own_namespace = capture(re!(r"(?:^|[ {])namespace: (<name>)"), metadata);
@@ -172,4 +132,65 @@ fn rebuild(before: &str, after: &str, command: &str, namespace: &str) -> Value {
             "conditions": conditions,
         },
     })
+}
+
+fn name<'a>(metadata: &'a str, command: &'a str) -> &'a str {
+    let own = re!(concat!(
+        r"(?:^|[ {])name: (<name>),? (?:generateName: \S+ )?(?:namespace|resourceVersion",
+        r"|selfLink|ownerReferences): ",
+    ));
+    let name =
+        capture(own, metadata).or_else(|| capture(re!(r"(?:^|[ {])name: (<name>)"), metadata));
+
+    name.or_else(|| {
+        capture(
+            re!(r" get (?:-n \S+ )?[a-z.]+[/ ](?:-n \S+ )?([a-z0-9][-a-z0-9.]*)"),
+            command,
+        )
+    })
+    .unwrap_or(unwedge_core::facts::Object::UNNAMED)
+}
+
+fn kind<'a>(before: &'a str, whole: &str) -> &'a str {
+    capture(re!(r"kind: (\w+),? (?:apiVersion: \S+ )?metadata:"), before).unwrap_or_else(|| {
+        let shapes = [
+            ("pvc-protection", "PersistentVolumeClaim"),
+            ("pv-protection", "PersistentVolume"),
+            ("phase: Terminating", "Namespace"),
+            ("attacher: ", "VolumeAttachment"),
+        ];
+        shapes
+            .into_iter()
+            .find(|(words, _)| whole.contains(words))
+            .map_or("Pod", |(_, kind)| kind)
+    })
+}
+
+fn container_statuses(after: &str) -> Vec<Value> {
+    let ids = re!(r"containerID: (\w+-?\w+://[0-9a-f]{12,64})")
+        .captures_iter(after)
+        .map(|found| found[1].to_owned());
+    let mut statuses: Vec<Value> = ids
+        .enumerate()
+        .map(|(at, id)| json!({"name": at.to_string(), "containerID": id}))
+        .collect();
+    statuses.extend(
+        capture(
+            re!(r"waiting: (?:\{ ?)?(?:message: .{0,400}? )?reason: (\w+)"),
+            after,
+        )
+        .map(|reason| json!({"name": "waiting", "state": {"waiting": {"reason": reason}}})),
+    );
+
+    statuses
+}
+
+/// The conditions that are a sign of some cause. Once flattened, a message that YAML had folded is
+/// whole again.
+fn conditions(after: &str) -> Vec<Value> {
+    re!(r"\bmessage: (.*?)(?:,? (?:reason|status|type): |$)")
+        .captures_iter(after)
+        .filter(|found| Cause::signalled_by(&found[1]).is_some())
+        .map(|found| json!({"type": "of the namespace", "status": "True", "message": &found[1]}))
+        .collect()
 }
