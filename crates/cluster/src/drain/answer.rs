@@ -1,7 +1,10 @@
 //! What the API server's answer to an eviction means.
 //!
-//! The statuses are those of
-//! <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/registry/core/pod/storage/eviction.go>.
+//! A budget's refusal comes from
+//! <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/registry/core/pod/storage/eviction.go>,
+//! and that of another UID from
+//! <https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/registry/rest/delete.go> or
+//! <https://github.com/kubernetes/apiserver/blob/v0.34.3/pkg/storage/interfaces.go>.
 
 use crate::error::Error;
 
@@ -35,6 +38,7 @@ impl Rejection {
         match code {
             404 => Self::Gone,
             409 if message.contains("UID in the precondition") => Self::Gone,
+            409 if message.contains("UID in precondition") => Self::Gone,
             403 if has_cause("NamespaceTerminating") => Self::NamespaceTerminating,
             429 if has_cause("DisruptionBudget") => Self::Budget,
             409 | 429 => Self::Passing,
@@ -52,6 +56,7 @@ mod tests {
     fn each_answer_has_its_meaning() {
         for (code, message, cause, expected) in [
             (404, "not found", None, Rejection::Gone),
+            (409, "UID in precondition: a", None, Rejection::Gone),
             (
                 409,
                 "the UID in the precondition (a) does not match",
