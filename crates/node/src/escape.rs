@@ -253,7 +253,7 @@ fn by_root(roots: &[(&Entry, String)], table: &Table) -> Option<Origin> {
     })
 }
 
-/// Recognises a mount namespace by the files that the kubelet binds into every container from the
+/// Recognises a mount namespace by the files that the kubelet binds into a container from the
 /// pod's directory. They stay when the runtime has lost or removed all that it knew, and are copied
 /// into a namespace that is unshared.
 ///

@@ -63,7 +63,6 @@ impl Bundle {
 
     pub(super) fn stop_signal(&self) -> Option<&str> {
         self.named("org.opencontainers.image.stopSignal")
-            .or_else(|| self.annotation(Annotation::StopSignal))
     }
 
     pub(super) fn named(&self, name: &str) -> Option<&str> {

@@ -119,7 +119,7 @@ impl Runtime for Containerd {
             Annotation::Type => Some("io.kubernetes.cri.container-type"),
             Annotation::SandboxId => Some("io.kubernetes.cri.sandbox-id"),
             Annotation::Name => Some("io.kubernetes.cri.container-name"),
-            Annotation::Handler | Annotation::StopSignal => None,
+            Annotation::Handler => None,
         }
     }
 

@@ -44,14 +44,14 @@ impl Runtime for CriO {
         &["/run/crun", "/run/runc"]
     }
 
-    /// See <https://github.com/cri-o/cri-o/blob/v1.34.3/pkg/annotations/internal.go>.
+    /// See <https://github.com/cri-o/cri-o/blob/v1.34.3/pkg/annotations/internal.go>. The name is
+    /// a label of the kubelet's, which CRI-O copies.
     fn annotation_name(&self, annotation: Annotation) -> Option<&'static str> {
         Some(match annotation {
             Annotation::Type => "io.kubernetes.cri-o.ContainerType",
             Annotation::SandboxId => "io.kubernetes.cri-o.SandboxID",
             Annotation::Name => "io.kubernetes.container.name",
             Annotation::Handler => "io.kubernetes.cri-o.RuntimeHandler",
-            Annotation::StopSignal => "io.kubernetes.cri-o.StopSignal",
         })
     }
 

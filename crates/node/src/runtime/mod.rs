@@ -88,7 +88,6 @@ enum Annotation {
     SandboxId,
     Name,
     Handler,
-    StopSignal,
 }
 
 /// Where one distribution keeps a runtime.
