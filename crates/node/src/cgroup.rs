@@ -215,6 +215,8 @@ impl PodCgroup {
 
     pub fn view(&self) -> Result<Cgroup> {
         let limits = self.values("pids.max")?;
+        // systemd refuses 0, and writes its own value back whenever the kubelet changes the slice.
+        let is_least = |limit: &String| limit == "0" || (limit == "1" && self.slice().is_some());
         Ok(Cgroup {
             path: format!("/{}", self.path.display()),
             frozen: self
@@ -222,7 +224,7 @@ impl PodCgroup {
                 .iter()
                 .map(|(path, _)| path.display().to_string())
                 .collect(),
-            forks_blocked: !limits.is_empty() && limits.iter().all(|limit| limit == "0"),
+            forks_blocked: !limits.is_empty() && limits.iter().all(is_least),
         })
     }
 
@@ -245,27 +247,25 @@ impl PodCgroup {
         self.write_all("pids.max", "0")
     }
 
-    /// Keeps systemd from lifting that block.
+    /// Its unit, under the systemd driver.
+    fn slice(&self) -> Option<&str> {
+        let name = self.path.file_name()?.to_str()?;
+        name.strip_suffix(".slice").map(|_| name)
+    }
+
+    /// Keeps systemd from lifting that block, by giving it the least limit that it accepts.
     pub fn pin_block(&self) -> Result<()> {
-        let unit = self
-            .path
-            .file_name()
-            .map(|name| name.to_string_lossy())
-            .filter(|name| name.ends_with(".slice"));
-        if let Some(unit) = unit
-            && self.host.exists("/run/systemd/system")
-        {
-            // systemd writes its own value back on a reload. It refuses 0, and with 1 no runtime
-            // can start anything.
-            let mut command = Command::new("systemctl");
-            command.args(["set-property", "--runtime", "--", &unit, "TasksMax=1"]);
-            deadline::run(
-                Duration::from_secs(10),
-                "systemctl set-property",
-                &mut command,
-            )?;
+        let Some(unit) = self.slice() else {
+            return Ok(());
+        };
+        if !self.host.exists("/run/systemd/system") {
+            return Ok(());
         }
-        self.block_forks()
+
+        let mut command = Command::new("systemctl");
+        command.args(["set-property", "--runtime", "--", unit, "TasksMax=1"]);
+        let limit = Duration::from_secs(10);
+        deadline::run(limit, "systemctl set-property", &mut command).map(drop)
     }
 
     /// Kills the whole tree at once where the kernel can (cgroup v2, from Linux 5.14), and

@@ -106,7 +106,7 @@ pub struct Cgroup {
     pub path: String,
     /// The control files that say that it, or a part of it, is frozen.
     pub frozen: Vec<String>,
-    /// Whether `pids.max` is 0.
+    /// Whether `pids.max` is 0, or under systemd 1.
     pub forks_blocked: bool,
 }
 

@@ -127,8 +127,14 @@ impl Repair<'_> {
                 .done
                 .push(format!("killed the {count} processes that were left")),
         }
-        // Last, so that a systemd that hangs costs the release and not the stop.
-        cgroup.as_ref().map_or(Ok(()), PodCgroup::pin_block)
+
+        // Bottlerocket lets no pod talk to systemd. The proof reads the limit itself, and the log
+        // directory stays blocked whatever becomes of it.
+        if let Some(Err(error)) = cgroup.as_ref().map(PodCgroup::pin_block) {
+            self.done
+                .push(format!("systemd may lift the limit on its tasks: {error}"));
+        }
+        Ok(())
     }
 
     /// Kills what is left of the pod, and returns how many processes that was.

@@ -495,3 +495,19 @@ fn a_read_of_procfs_that_hangs_costs_only_its_deadline() {
         matches!(&view.pods[UID].processes, Reading::Unknown(why) if why.contains("did not finish in time"))
     );
 }
+
+#[test]
+fn the_least_limit_of_systemd_is_a_block_only_under_systemd() {
+    let slice = format!("kubepods.slice/kubepods-pod{}.slice", UID.replace('-', "_"));
+    let plain = format!("kubepods/pod{UID}");
+    for (cgroup, limit, expected) in [
+        (&slice, "1", true),
+        (&slice, "2", false),
+        (&plain, "1", false),
+    ] {
+        let tree = Tree::new("/var/lib/kubelet");
+        tree.write(&format!("/sys/fs/cgroup/{cgroup}/pids.max"), limit);
+        let view = tree.pod().cgroup.known().unwrap().clone().unwrap();
+        assert_eq!(view.forks_blocked, expected, "{cgroup} {limit}");
+    }
+}
