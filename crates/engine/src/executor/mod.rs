@@ -49,6 +49,8 @@ struct Task {
     planned: Timestamp,
     stage: Stage,
     clearance: Option<Clearance>,
+    /// How often its pod was found unsealed at the proof.
+    reseals: u32,
     done: Vec<String>,
 }
 
@@ -135,6 +137,7 @@ impl<'a, W: NodeLink + Clock, O: Operator> Executor<'a, W, O> {
             planned,
             stage: Stage::New,
             clearance: None,
+            reseals: 0,
             done: Vec::new(),
         });
     }

@@ -6,7 +6,7 @@ use unwedge_core::facts::Object;
 use unwedge_core::journal::State;
 use unwedge_core::remedy::Phase;
 use unwedge_core::remedy::Step;
-use unwedge_core::safety::Doomed;
+use unwedge_core::safety::{Doomed, Doubt};
 use unwedge_core::text::redact;
 use unwedge_core::tokens::Clearance;
 use unwedge_protocol::{FailureKind, OrderState};
@@ -18,6 +18,10 @@ use crate::{Error, Result};
 /// A kubelet that is trying to restart a sealed pod may leave a process in it for a moment.
 const PROOF_ATTEMPTS: u32 = 3;
 const PROOF_PAUSE: Duration = Duration::from_secs(1);
+const MOST_RESEALS: u32 = 2;
+
+/// What came of asking for one pod's proof. The outer error is the way's.
+type Answer = Result<Result<Clearance, Doubt>>;
 
 /// A task whose pod has just been shown to be doomed.
 struct Job<'a> {
@@ -196,22 +200,32 @@ impl<W: NodeLink + Clock, O: Operator> Context<'_, W, O> {
         Ok(())
     }
 
-    /// Safety rule 2: asks the node for a proof of each pod. One that gets none has failed.
+    /// Safety rule 2: asks the node for a proof of each pod. One that gets none has failed, unless
+    /// it only has to be sealed again.
     async fn prove(&self, node: &Destination<'_>, jobs: &mut [Job<'_>]) -> Result<()> {
-        let mut results = Vec::new();
+        let mut answers = Vec::new();
         for attempt in 1..=PROOF_ATTEMPTS {
             if attempt > 1 {
                 self.world.sleep(PROOF_PAUSE).await;
             }
-            results = self.ask_for_proofs(node, jobs).await?;
-            if results.iter().all(Result::is_ok) {
+            answers = self.ask_for_proofs(node, jobs).await?;
+            let is_final = |answer: &Answer| matches!(answer, Ok(Ok(_) | Err(Doubt::NotSealed(_))));
+            if answers.iter().all(is_final) {
                 break;
             }
         }
 
-        for (Job { task, .. }, result) in jobs.iter_mut().zip(results) {
-            match result {
-                Ok(clearance) => task.clearance = Some(clearance),
+        for (Job { task, .. }, answer) in jobs.iter_mut().zip(answers) {
+            match answer {
+                Ok(Ok(clearance)) => task.clearance = Some(clearance),
+                // The kubelet's clean-up of logs takes the seal of a pod that it has seen end.
+                Ok(Err(Doubt::NotSealed(_))) if task.reseals < MOST_RESEALS => {
+                    task.reseals += 1;
+                    task.stage = Stage::OnNode;
+                }
+                Ok(Err(doubt)) => {
+                    task.fail(Error::Unsafe(format!("not released, because {doubt}")));
+                }
                 Err(error) => task.fail(error),
             }
         }
@@ -222,17 +236,14 @@ impl<W: NodeLink + Clock, O: Operator> Context<'_, W, O> {
         &self,
         node: &Destination<'_>,
         jobs: &[Job<'_>],
-    ) -> Result<Vec<Result<Clearance>>> {
+    ) -> Result<Vec<Answer>> {
         let pods: Vec<&Doomed> = jobs.iter().map(|job| &job.doomed).collect();
         if pods.is_empty() {
             return Ok(Vec::new());
         }
 
-        let answers = self.world.attest(node, &pods).await?;
-        let doubted = |doubt| Error::Unsafe(format!("not released, because {doubt}"));
-        let judge = |(doomed, answer): (&Doomed, Result<_>)| {
-            Clearance::check(doomed, &answer?).map_err(doubted)
-        };
-        Ok(pods.into_iter().zip(answers).map(judge).collect())
+        let views = self.world.attest(node, &pods).await?;
+        let judge = |(doomed, view): (&Doomed, Result<_>)| Ok(Clearance::check(doomed, &view?));
+        Ok(pods.into_iter().zip(views).map(judge).collect())
     }
 }

@@ -46,6 +46,7 @@ pub const TESTS: &[Test] = &[
     ("node-off", a_silent_node_is_fenced_only_on_request),
     ("ghost", a_ghost_is_found_and_ended),
     ("prestop", a_hanging_hook_is_named_and_left_alone),
+    ("seal-taken", a_seal_that_is_taken_away_is_made_again),
     ("restart", an_allowed_restart_comes_before_a_release),
 ];
 
@@ -402,6 +403,24 @@ fn a_hanging_hook_is_named_and_left_alone(scene: &Scene) {
         scene.fix("pod/victim VIA").status != 1 && !scene.exists(VICTIM)
     });
     node.assert_dead(&uid);
+}
+
+/// The kubelet's clean-up of logs does this at a moment of its own choosing.
+fn a_seal_that_is_taken_away_is_made_again(scene: &Scene) {
+    let node = scene.node();
+    scene.fault("runtime-down", &node);
+    let uid = scene.uid(VICTIM);
+    scene.diagnosis("pod/victim VIA", &["runtime-unreachable"]);
+
+    let seal = format!("/var/log/pods/seal-taken_victim_{uid}");
+    node.sh(&format!(
+        "setsid -f sh -c 'until [ -f {seal} ]; do sleep 0.01; done; mv {seal} /run/taken' \
+         </dev/null >/dev/null 2>&1"
+    ));
+    scene.fix("pod/victim VIA").exits(1).says("released");
+    assert!(!scene.exists(VICTIM));
+    node.assert_dead(&uid);
+    node.sh(&format!("test -f /run/taken && test -f {seal}"));
 }
 
 fn an_allowed_restart_comes_before_a_release(scene: &Scene) {
