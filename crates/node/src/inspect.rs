@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use unwedge_protocol::view::{Container, Health, Mount, NodeView, PodView, Role, Runtime, Shim};
 use unwedge_protocol::{Inspection, PodDirectory, PodTarget, Reading, Site};
@@ -233,9 +233,25 @@ impl Node {
             mounts: survey
                 .map(|survey| self.mounts(readings, &survey, is_idle))
                 .into(),
+            volume_directories: if is_idle {
+                self.volume_directories(pod)
+            } else {
+                Vec::new()
+            },
             held_devices: held_devices.into(),
         };
         (view, ids)
+    }
+
+    /// Only names are read, because a dead mount would hang whoever looks at it.
+    fn volume_directories(&self, pod: &PodTarget) -> Vec<String> {
+        let entries = |folder: PathBuf| {
+            let names = self.host.names(&folder).unwrap_or_default();
+            names.into_iter().map(move |name| folder.join(name))
+        };
+        let plugins = entries(self.kubelet.pod_directory(&pod.uid).join("volumes"));
+        let volumes = plugins.flat_map(entries);
+        volumes.map(|path| path.display().to_string()).collect()
     }
 
     fn held_devices(

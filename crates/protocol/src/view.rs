@@ -87,6 +87,10 @@ pub struct PodView {
     pub opaque_runtime: Option<String>,
     /// Its mounts in every mount namespace, and the other mounts of its persistent volumes.
     pub mounts: Reading<Vec<Mount>>,
+    /// The directories of the volumes that the kubelet has yet to tear down, once no process is
+    /// left.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub volume_directories: Vec<String>,
     /// Its block devices that the kernel still holds although no mount shows, or that it uses raw.
     pub held_devices: Reading<Vec<String>>,
 }

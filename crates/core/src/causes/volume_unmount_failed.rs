@@ -4,19 +4,21 @@ use unwedge_protocol::MountSet;
 use unwedge_protocol::view::{Mount, Role};
 
 use super::prelude::*;
-use crate::facts::Pod;
+use crate::facts::{Message, Pod};
 
 pub(super) const RULE: Rule = Rule {
     page: Page {
         title: "A volume cannot be unmounted",
         what: "The containers have stopped, but a process on the node has something open in a \
-               volume, its CSI driver is not on the node, or its server has gone.",
+               volume, its CSI driver is not on the node, its server has gone, or a file in it \
+               cannot be removed.",
         signs: "`UnmountVolume.TearDown failed` or `error cleaning subPath mounts` in the \
                 kubelet's log, with the pod's UID and not its name. There is no event, and the \
                 pod may display as `Error` or `Completed`.",
         fix: "`fix` detaches a busy memory volume. A persistent volume is never detached lazily: \
               its holder has to let go, or be ended with `--allow stop-holder`. With the driver \
-              missing, `fix` unmounts, proves and releases. Never remove a pod's directory \
+              missing or a file that stays, `fix` unmounts, proves and releases. Never remove a \
+              pod's directory \
               recursively while something is mounted in it: that deletes the volume's data.",
         forcing: "The volume stays mounted and attached, so the replacement fails with \
                   `Multi-Attach`, or writes beside the holder.",
@@ -71,7 +73,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
     } else if lacks_driver || (has_tried && !mounts.is_empty()) {
         still_mounted(case, &mounts, summary)
     } else {
-        return None;
+        not_removed(case, sign?)?
     };
     Some(verdict.evidence(case.sign_evidence(Cause::VolumeUnmountFailed)))
 }
@@ -131,6 +133,28 @@ fn still_mounted(case: &Case<'_>, mounts: &[&Mount], summary: String) -> Verdict
         .evidence(mounts.iter().map(mounted))
         .evidence(copies.map(|mount| open_in(case, mount, "its copy, ")))
         .remedies([Remedy::patience(), case.release()])
+}
+
+/// A volume that is not mounted, and that the kubelet's error names.
+fn not_removed(case: &Case<'_>, error: &Message) -> Option<Verdict> {
+    let directories = &case.pod_view()?.volume_directories;
+    // After a busy mount has been freed, only the kubelet's next attempt is missing.
+    if error.text.contains("busy") {
+        return None;
+    }
+    let is_named = |directory: &&String| {
+        let name = directory.rsplit('/').next().unwrap_or_default();
+        error.text.contains(name)
+    };
+    let directory = directories.iter().find(is_named)?;
+
+    let name = case.node_name();
+    let summary = format!("The kubelet on {name} cannot remove the files of a volume.");
+    let verdict = case
+        .verdict(Likely, summary)
+        .evidence([case.pod_evidence(format!("{directory} still exists"))])
+        .remedies([Remedy::patience(), case.release()]);
+    Some(verdict)
 }
 
 fn is_held(mount: &Mount) -> bool {

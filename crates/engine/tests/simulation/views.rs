@@ -60,6 +60,7 @@ impl World {
             forks_blocked: pod.are_forks_blocked,
         };
         PodView {
+            volume_directories: Vec::new(),
             log_blocked: self.read(pod.is_log_blocked),
             got_past_mounting: true,
             grace_seconds: None,
