@@ -213,7 +213,7 @@ impl Node {
             cgroup.as_ref().map(PodCgroup::view).transpose()
         });
         let containers = match answer {
-            Ok(_) => Reading::Known(self.containers(listed)),
+            Ok(_) => Reading::Known(self.containers(listed, readings.tasks())),
             Err(_) => Reading::Unknown("the runtime does not answer".to_owned()),
         };
         let opaque_runtime = self.opaque_runtime(&ids, listed, readings.tasks());
@@ -411,7 +411,7 @@ impl Node {
         )
     }
 
-    fn containers(&self, listed: &[&Listed]) -> Vec<Container> {
+    fn containers(&self, listed: &[&Listed], tasks: &[Task]) -> Vec<Container> {
         let siblings: Vec<&str> = listed
             .iter()
             .map(|container| container.id.as_str())
@@ -422,7 +422,7 @@ impl Node {
             running: container.running,
             // CRI-O may run a sandbox with no process, and so with no state.
             lost_state: if container.running && container.name.is_some() {
-                runtime::lost_state(&self.host, &container.id, &siblings)
+                runtime::lost_state(&self.host, tasks, &container.id, &siblings)
             } else {
                 None
             },

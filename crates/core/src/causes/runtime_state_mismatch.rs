@@ -24,6 +24,9 @@ pub(super) const RULE: Rule = Rule {
         Sign::of("container not found").with(KILL),
         Sign::of("does not exist")
             .with(r"(?i)(?:fail\w* to|cannot|after) (?:kill|stop).*container.* does not exist"),
+        // CRI-O quotes the error of crun or runc.
+        Sign::of("Killing container ")
+            .with(r"Killing container \S+ failed: .*(?:No such file or directory|does not exist)"),
         Sign::of("no such process").with(KILL),
         Sign::of("process already finished").with(KILL),
         Sign::of("task must be stopped before deletion"),

@@ -44,6 +44,17 @@ impl Runtime for CriO {
         &["/run/crun", "/run/runc"]
     }
 
+    /// See `CreateContainer` in
+    /// <https://github.com/cri-o/cri-o/blob/v1.34.3/internal/oci/runtime_oci.go>.
+    fn oci_state_of(&self, host: &Host, conmon: &Task, id: &str) -> Option<String> {
+        let arguments = conmon.arguments(host).ok()?;
+        if option(&arguments, "-c")? == id {
+            option(&arguments, "--root")
+        } else {
+            None
+        }
+    }
+
     /// See <https://github.com/cri-o/cri-o/blob/v1.34.3/pkg/annotations/internal.go>. The name is
     /// a label of the kubelet's, which CRI-O copies.
     fn annotation_name(&self, annotation: Annotation) -> Option<&'static str> {

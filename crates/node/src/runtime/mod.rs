@@ -54,6 +54,11 @@ trait Runtime {
         &[]
     }
 
+    /// The one of those that a supervisor was told to use, if it looks after this container.
+    fn oci_state_of(&self, _host: &Host, _supervisor: &Task, _id: &str) -> Option<String> {
+        None
+    }
+
     /// Where it logs on a node with no journal.
     fn log_files(&self) -> &'static [&'static str] {
         &[]
@@ -212,14 +217,24 @@ pub(crate) fn directories(host: &Host, ids: &BTreeSet<String>) -> Vec<PathBuf> {
         .collect()
 }
 
-/// The state directory that is missing for `id`, in the place where those of `siblings` are.
-pub(crate) fn lost_state(host: &Host, id: &str, siblings: &[&str]) -> Option<String> {
-    let roots = || RUNTIMES.iter().flat_map(|runtime| runtime.oci_states());
+/// The state directory that is missing for `id`, in the place that its supervisor names, or else
+/// where those of `siblings` are.
+pub(crate) fn lost_state(
+    host: &Host,
+    tasks: &[Task],
+    id: &str,
+    siblings: &[&str],
+) -> Option<String> {
     let has = |root: &str, id: &str| host.exists(Path::new(root).join(id));
+    let named = |task| supervised_for(task)?.oci_state_of(host, task, id);
+    if let Some(root) = tasks.iter().find_map(named) {
+        return (!has(&root, id)).then(|| format!("{root}/{id}"));
+    }
+
+    let roots = || RUNTIMES.iter().flat_map(|runtime| runtime.oci_states());
     if roots().any(|root| has(root, id)) {
         return None;
     }
-
     let root = roots().find(|root| siblings.iter().any(|sibling| has(root, sibling)))?;
     Some(format!("{root}/{id}"))
 }
