@@ -197,7 +197,7 @@ impl Node {
             .clone()
             .and_then(|census| self.running(census, pod, listed));
         let seen_running = running.as_deref().unwrap_or_default();
-        let is_idle = running.as_ref().is_ok_and(Vec::is_empty);
+        let is_idle = running.is_ok() && seen_running.iter().all(members::is_supervisor);
         let ids = self.ids(pod, seen_running, listed);
 
         let survey = census.clone().and_then(|census| {

@@ -81,6 +81,11 @@ pub(crate) fn container_of(task: &Task) -> Option<&str> {
         .find_map(container_id)
 }
 
+/// Whether a process of the pod is the runtime's. One inside a container is not, whatever its name.
+pub(crate) fn is_supervisor(member: &Task) -> bool {
+    runtime::is_supervisor(member) && container_of(member).is_none()
+}
+
 /// Each container's first process, by container id: the oldest whose parent is outside the
 /// container.
 pub(crate) fn leaders(members: &[Task]) -> BTreeMap<&str, &Task> {
@@ -119,6 +124,7 @@ pub(crate) fn describe(host: &Host, members: &[Task]) -> Vec<Process> {
             joined: container_of(task).is_some()
                 && entrants.contains(&task.id.pid)
                 && !leaders.contains(&task.id.pid),
+            supervisor: is_supervisor(task),
             dying: task.is_exiting() || task.has_sigkill_pending(host),
             blocked: sleep::blocked(host, task),
         })

@@ -16,13 +16,15 @@ use crate::cgroup::PodCgroup;
 use crate::deadline;
 use crate::escape::Escaped;
 use crate::host::{Error, Host, Result};
-use crate::members::{leaders, members};
+use crate::members::{is_supervisor, leaders, members};
 use crate::process::{self, Task};
 use crate::runtime::{self, Bundle};
 use crate::seal::Notes;
 
 /// How long killed processes get to go. One with much memory needs a while.
 const KILL: Duration = Duration::from_secs(10);
+/// How long conmon gets to drain a dead container's output and write down its exit code.
+const LAST_WORDS: Duration = Duration::from_secs(5);
 /// Like the kubelet, give every container this long however late it is.
 const LEAST_GRACE: Duration = Duration::from_secs(2);
 
@@ -232,7 +234,7 @@ pub(crate) fn all_gone(
 }
 
 /// Kills whatever is left of the pod, and fails if something survives. Returns how many processes
-/// there were.
+/// the workload had.
 pub(crate) fn kill(
     host: &Host,
     pod: &PodTarget,
@@ -253,7 +255,17 @@ pub(crate) fn kill(
     };
 
     let mut left = alive()?;
-    let count = left.len();
+    let count = left.iter().filter(|task| !is_supervisor(task)).count();
+    if count < left.len() {
+        deadline::until(LAST_WORDS, || {
+            for task in left.iter().filter(|task| !is_supervisor(task)) {
+                process::signal(host, task.id, Signal::KILL)?;
+            }
+            left = alive()?;
+            Ok(left.is_empty())
+        })?;
+    }
+
     deadline::until(KILL, || {
         cgroup.map(PodCgroup::kill).transpose()?;
         left.iter()

@@ -138,6 +138,9 @@ pub struct Process {
     /// Whether it was started into a running container, as hooks are.
     #[serde(default)]
     pub joined: bool,
+    /// Whether it is the runtime's, and only looks after a container from inside the pod's cgroup.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub supervisor: bool,
     /// Whether it has been sent SIGKILL, or is exiting.
     #[serde(default)]
     pub dying: bool,

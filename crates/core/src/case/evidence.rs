@@ -53,11 +53,13 @@ impl Case<'_> {
         let view = self.pod_view()?;
         let text = match view.processes.get() {
             Err(why) => format!("its processes could not be read: {why}"),
-            Ok(processes) if processes.is_empty() => "no process is left".to_owned(),
-            Ok(processes) => {
-                let names = processes.iter().map(|process| &process.name);
+            Ok(_) if self.is_stopped() => "no process is left".to_owned(),
+            Ok(_) => {
+                let names = self.processes().map(|process| &process.name);
                 let all = count(
-                    processes.len().saturating_add(view.unlisted_processes),
+                    self.processes()
+                        .count()
+                        .saturating_add(view.unlisted_processes),
                     "process",
                 );
                 match view.unlisted_processes {

@@ -55,10 +55,12 @@ impl<'a> Case<'a> {
         self.node_view()?.pods.get(&self.object.id.uid)
     }
 
+    /// The processes of its workload.
     pub fn processes(&self) -> impl Iterator<Item = &'a Process> + use<'a> {
         self.pod_view()
             .into_iter()
             .flat_map(|view| view.processes.seen())
+            .filter(|process| !process.supervisor)
     }
 
     pub fn mounts(&self) -> impl Iterator<Item = &'a Mount> + use<'a> {
@@ -67,10 +69,11 @@ impl<'a> Case<'a> {
             .flat_map(|view| view.mounts.seen())
     }
 
-    /// Whether the node showed that the pod has no process.
+    /// Whether the node showed that the workload has no process.
     pub fn is_stopped(&self) -> bool {
-        self.pod_view()
-            .is_some_and(|view| view.processes.is_known_empty())
+        let is_whole =
+            |view: &PodView| view.processes.known().is_some() && view.unlisted_processes == 0;
+        self.pod_view().is_some_and(is_whole) && self.processes().next().is_none()
     }
 
     pub fn is_node_silent(&self) -> bool {

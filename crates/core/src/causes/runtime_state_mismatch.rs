@@ -92,7 +92,7 @@ fn mismatch(case: &Case<'_>, view: &PodView) -> Option<(Confidence, Evidence)> {
         return None;
     }
 
-    let processes = view.processes.known()?;
+    view.processes.known()?;
     for container in &running {
         let may_be_its = |process: &Process| {
             process
@@ -100,7 +100,7 @@ fn mismatch(case: &Case<'_>, view: &PodView) -> Option<(Confidence, Evidence)> {
                 .as_ref()
                 .is_none_or(|id| *id == container.id)
         };
-        if !processes.iter().any(may_be_its) {
+        if !case.processes().any(may_be_its) {
             return Some((Likely, listed_but(container, "has no process")));
         }
     }

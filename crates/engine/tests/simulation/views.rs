@@ -12,6 +12,7 @@ use crate::world::{Pod, World};
 
 fn process(pod: &Pod) -> Process {
     Process {
+        supervisor: false,
         id: ProcessId { pid: 7, started: 1 },
         name: "server".to_owned(),
         container: Some("main".to_owned()),

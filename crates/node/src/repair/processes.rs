@@ -159,7 +159,7 @@ impl Repair<'_> {
     /// with no warning.
     pub(super) fn check_stopped(&self, census: &Census) -> Result<()> {
         let (members, escaped) = self.processes(census)?;
-        if let Some(task) = members.first() {
+        if let Some(task) = members.iter().find(|task| !members::is_supervisor(task)) {
             return Err(Error::Refused(format!(
                 "process {} ({}) of the pod still exists",
                 task.id.pid, task.name
