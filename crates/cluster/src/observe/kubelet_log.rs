@@ -29,6 +29,10 @@ impl Api {
                 Ok(body) if body.len() > 1000 && !body.starts_with(b"<") => {
                     return Ok(String::from_utf8_lossy(&body).into_owned());
                 }
+                // The API server has just answered the other requests.
+                Err(Error::Unreachable { cause, .. }) => {
+                    return Err(Error::Node(format!("the kubelet on {node}: {cause}")));
+                }
                 Err(error) if error.code().is_none_or(|code| code == 403) => return Err(error),
                 _ => {}
             }
