@@ -15,6 +15,7 @@ use crate::host::{At, Host, Result};
 use crate::install::{KUBELET_UNITS, Kubelet};
 use crate::{deadline, runtime};
 
+const JOURNAL: &str = "the journal";
 const TAIL_BYTES: u64 = 8 << 20;
 const TAIL_LINES: &str = "--lines=20000";
 const LINES_PER_POD: usize = 40;
@@ -57,7 +58,7 @@ pub(crate) fn complaints(host: &Host, kubelet: &Kubelet) -> Vec<LogLine> {
                 .map(|unit| format!("--unit={unit}")),
         );
         let text = deadline::run(Duration::from_secs(5), "journalctl", &mut command);
-        texts.extend(text.ok().map(|text| ("the journal".to_owned(), text)));
+        texts.extend(text.ok().map(|text| (JOURNAL.to_owned(), text)));
     }
 
     let now = Timestamp::now().to_zoned(TimeZone::system());
@@ -69,13 +70,28 @@ pub(crate) fn complaints(host: &Host, kubelet: &Kubelet) -> Vec<LogLine> {
                 .iter()
                 .any(|word| line.contains(word))
         });
-        lines.extend(failures.map(|line| LogLine {
-            source: source.clone(),
-            at: time_of(line, &now),
-            text: line[..line.floor_char_boundary(LONGEST_LINE)].to_owned(),
+        lines.extend(failures.map(|line| {
+            let text = if source == JOURNAL {
+                without_time_and_host(line)
+            } else {
+                line
+            };
+            LogLine {
+                source: source.clone(),
+                at: time_of(line, &now),
+                text: text[..text.floor_char_boundary(LONGEST_LINE)].to_owned(),
+            }
         }));
     }
     lines
+}
+
+/// A line of the journal, from its program's name on. A continued line has neither.
+fn without_time_and_host(line: &str) -> &str {
+    match line.splitn(3, ' ').collect::<Vec<_>>()[..] {
+        [time, _, rest] if time.parse::<f64>().is_ok() => rest,
+        _ => line,
+    }
 }
 
 fn tail(path: &Path) -> Result<Vec<u8>> {
@@ -166,6 +182,16 @@ pub(crate) fn failing_since(host: &Host, lines: &[LogLine], socket: &Path) -> Op
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_line_of_the_journal_begins_with_its_program() {
+        let line = "1798761600.5 node crio[7]: failed";
+        assert_eq!(without_time_and_host(line), "crio[7]: failed");
+        assert_eq!(
+            without_time_and_host("   umount: failed"),
+            "   umount: failed"
+        );
+    }
 
     #[test]
     fn each_kind_of_line_gives_its_time() {
