@@ -148,6 +148,14 @@ impl Node {
             lines.insert(pod.uid.clone(), log::about(&complaints, pod, &ids));
         }
 
+        let is_daemon = |task: &Task| runtime::is_daemon(task) && !task.is_dead();
+        let daemon_absent = readings.census.is_ok() && !readings.tasks().iter().any(is_daemon);
+        let kubelet_unit = install::kubelet_unit(&self.host);
+        let service = match (self.kubelet.flavour.service, kubelet_unit) {
+            (service, Some(unit)) if install::is_bundled(service) => unit,
+            (service, _) => service,
+        };
+
         let health = readings.runtime.map_or_else(
             |health| health,
             |snapshot| Health::Answering(snapshot.version),
@@ -164,9 +172,11 @@ impl Node {
             boot_id: self.host.hint("/proc/sys/kernel/random/boot_id"),
             kubelet_root: self.kubelet.root.display().to_string(),
             kubelet_running: Reading::Known(self.kubelet_runs()),
+            kubelet_unit: kubelet_unit.map(str::to_owned),
             runtime: Runtime {
                 socket: self.kubelet.socket.display().to_string(),
-                service: self.kubelet.flavour.service.to_owned(),
+                service: service.to_owned(),
+                daemon_absent,
                 failing_since,
                 health,
             },

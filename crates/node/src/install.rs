@@ -37,6 +37,21 @@ pub(crate) const KUBELET_UNITS: [&str; 9] = [
     "snap.microk8s.daemon-kubelite",
 ];
 
+/// The one of those that is enabled.
+pub(crate) fn kubelet_unit(host: &Host) -> Option<&'static str> {
+    let enabled = host
+        .names("/etc/systemd/system/multi-user.target.wants")
+        .ok()?;
+    KUBELET_UNITS
+        .into_iter()
+        .find(|unit| enabled.contains(&format!("{unit}.service")))
+}
+
+/// Whether this runtime runs in the kubelet's unit, whose name depends on the node's role.
+pub(crate) fn is_bundled(service: &str) -> bool {
+    ["k3s", "rke2", "k0sworker"].contains(&service)
+}
+
 /// One kubelet, running or not.
 #[derive(Debug, Clone)]
 pub(crate) struct Kubelet {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use unwedge_protocol::Daemon;
 
 use crate::host::{Error, Result};
-use crate::install::KUBELET_UNITS;
+use crate::install::{KUBELET_UNITS, is_bundled};
 use crate::{Node, deadline};
 
 const LIMIT: Duration = Duration::from_secs(120);
@@ -45,9 +45,7 @@ impl Node {
 
 /// The unit that runs a service on this node.
 fn unit_of(service: &'static str) -> Option<&'static str> {
-    // k3s, RKE2 and k0s run both daemons in one unit, whose name depends on the node's role.
-    let is_bundled = ["kubelet", "k3s", "rke2", "k0sworker"].contains(&service);
-    let units = if is_bundled {
+    let units = if service == "kubelet" || is_bundled(service) {
         &KUBELET_UNITS[..]
     } else {
         &[service]

@@ -24,6 +24,9 @@ pub struct NodeView {
     pub kubelet_root: String,
     /// Whether a kubelet runs.
     pub kubelet_running: Reading<bool>,
+    /// The systemd unit that runs the kubelet, if one is enabled.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kubelet_unit: Option<String>,
     /// The container runtime.
     pub runtime: Runtime,
     /// The directories of the kubelet and the runtime whose filesystem has no block or no inode
@@ -45,6 +48,10 @@ pub struct Runtime {
     pub service: String,
     /// Whether it answers.
     pub health: Health,
+    /// Whether no runtime's daemon has a process. Without a kubelet the socket is only a guess, and
+    /// this is not.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub daemon_absent: bool,
     /// When the kubelet first failed to reach it since it last started.
     pub failing_since: Option<Timestamp>,
 }

@@ -4,7 +4,7 @@ mod evidence;
 mod remedies;
 mod signs;
 
-use unwedge_protocol::view::{Mount, NodeView, PodView, Process};
+use unwedge_protocol::view::{Health, Mount, NodeView, PodView, Process};
 
 use crate::Verdict;
 use crate::facts::{Deletion, Facts, NodeFacts, Object, Pod, Webhook};
@@ -74,6 +74,16 @@ impl<'a> Case<'a> {
         let is_whole =
             |view: &PodView| view.processes.known().is_some() && view.unlisted_processes == 0;
         self.pod_view().is_some_and(is_whole) && self.processes().next().is_none()
+    }
+
+    /// Whether the node showed that neither its kubelet nor its runtime runs. A kubelet does not
+    /// start without its runtime, so the runtime is then the root cause.
+    pub fn are_both_daemons_down(&self) -> bool {
+        self.node_view().is_some_and(|view| {
+            view.kubelet_running.known() == Some(&false)
+                && view.runtime.daemon_absent
+                && matches!(view.runtime.health, Health::Unreachable(_))
+        })
     }
 
     pub fn is_node_silent(&self) -> bool {

@@ -25,6 +25,10 @@ pub(super) const RULE: Rule = Rule {
 };
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
+    if case.are_both_daemons_down() {
+        return None;
+    }
+
     let node = case.node()?;
     let name = case.node_name();
     let view = node
@@ -50,7 +54,9 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         )
         .evidence(case.process_evidence())
         .remedies([case.restart(Daemon::Kubelet), case.release()]);
+
+    let unit = quote(view.kubelet_unit.as_deref().unwrap_or("kubelet"));
     Some(verdict.leaving(format!(
-        "the kubelet on {name} is still down; start it there with: systemctl start kubelet"
+        "the kubelet on {name} is still down; start it there with: systemctl start {unit}"
     )))
 }

@@ -34,6 +34,10 @@ pub(super) const RULE: Rule = Rule {
 const COLLECTOR_SECONDS: u64 = 60;
 
 fn judge(case: &Case<'_>) -> Option<Verdict> {
+    if case.are_both_daemons_down() {
+        return None;
+    }
+
     let name = case.node_name();
     let summary =
         format!("Node {name} has stopped reporting, so nothing confirms that its pods have ended.");

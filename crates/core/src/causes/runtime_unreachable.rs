@@ -45,7 +45,12 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         Some(view) => from_visit(case, view, summary)?,
         None => from_signs(case, summary)?,
     };
-    Some(verdict.remedies([case.restart(Daemon::Runtime), case.release()]))
+    // Where the two share a unit, or the kubelet's requires the runtime's, this starts both.
+    let kubelet = case
+        .are_both_daemons_down()
+        .then(|| case.restart(Daemon::Kubelet));
+    let verdict = verdict.remedies([case.restart(Daemon::Runtime)]);
+    Some(verdict.remedies(kubelet).remedies([case.release()]))
 }
 
 fn from_visit(case: &Case<'_>, view: &NodeView, summary: String) -> Option<Verdict> {
@@ -54,6 +59,7 @@ fn from_visit(case: &Case<'_>, view: &NodeView, summary: String) -> Option<Verdi
         service,
         health,
         failing_since,
+        ..
     } = &view.runtime;
     let Health::Unreachable(error) = health else {
         return None;
@@ -62,14 +68,25 @@ fn from_visit(case: &Case<'_>, view: &NodeView, summary: String) -> Option<Verdi
     let unready_since = unready_node(case).and_then(|record| record.ready_since);
     let full =
         |directory: &String| case.node_evidence(format!("the filesystem of {directory} is full"));
+    let mut units = vec![service.as_str()];
+    if case.are_both_daemons_down() {
+        units.push(view.kubelet_unit.as_deref().unwrap_or("kubelet"));
+        units.dedup();
+    }
     let aftermath = format!(
-        "the container runtime on {} is still down; start it there with: systemctl start {service}",
-        case.node_name()
+        "the container runtime on {} is still down; start it there with: systemctl start {}",
+        case.node_name(),
+        units.into_iter().map(quote).collect::<Vec<_>>().join(" ")
     );
+    let no_kubelet = case
+        .are_both_daemons_down()
+        .then(|| case.node_evidence("no kubelet runs either; it cannot without its runtime"));
+
     let verdict = case
         .verdict(Proven, summary)
         .since(failing_since.or(first_sign(case)).or(unready_since))
         .evidence([case.node_evidence(format!("{socket}: {error}"))])
+        .evidence(no_kubelet)
         .evidence(view.full_disks.iter().map(full))
         .evidence(case.process_evidence());
     Some(verdict.leaving(aftermath))

@@ -88,12 +88,14 @@ impl World {
             Health::Answering(String::new())
         };
         NodeView {
+            kubelet_unit: None,
             kernel: String::new(),
             foreign_mounts_block: false,
             boot_id: None,
             kubelet_root: String::new(),
             kubelet_running: Reading::Known(!state.is_kubelet_down),
             runtime: Runtime {
+                daemon_absent: false,
                 socket: String::new(),
                 service: String::new(),
                 health,

@@ -511,3 +511,18 @@ fn the_least_limit_of_systemd_is_a_block_only_under_systemd() {
         assert_eq!(view.forks_blocked, expected, "{cgroup} {limit}");
     }
 }
+
+#[test]
+fn a_distribution_with_one_unit_gives_its_name_for_both_daemons() {
+    let tree = Tree::new("/var/lib/kubelet");
+    tree.write("/var/lib/rancher/rke2/agent/containerd/marker", "");
+    tree.write(
+        "/etc/systemd/system/multi-user.target.wants/rke2-agent.service",
+        "",
+    );
+
+    let view = tree.view();
+    assert_eq!(view.kubelet_unit.as_deref(), Some("rke2-agent"));
+    assert_eq!(view.runtime.service, "rke2-agent");
+    assert!(view.runtime.daemon_absent);
+}

@@ -140,8 +140,8 @@ fn escape(scene: &Scene, node: &Node, script: &str, shares_pids: bool) -> String
     uid
 }
 
-fn assert_released_only_when_dead(scene: &Scene, node: &Node, uid: &str) {
-    scene.diagnosis("pod/victim VIA", &["kubelet-down"]);
+fn assert_released_only_when_dead(scene: &Scene, node: &Node, uid: &str, cause: &str) {
+    scene.diagnosis("pod/victim VIA", &[cause]);
     until("the pod is released", || {
         let run = scene.fix("pod/victim VIA");
         let is_released = !scene.exists(VICTIM);
@@ -159,7 +159,7 @@ fn a_child_that_left_the_cgroup_ends_before_the_release(scene: &Scene) {
     let script = format!("({LEAVE_CGROUP}; {WRITER}) & trap exit TERM; sleep 9999999 & wait");
     let uid = escape(scene, &node, &script, true);
     let bystander = node.sh("setsid sleep 9999999 </dev/null >/dev/null 2>&1 & echo $!");
-    assert_released_only_when_dead(scene, &node, &uid);
+    assert_released_only_when_dead(scene, &node, &uid, "kubelet-down");
     assert!(node.has(&format!("/proc/{bystander}/root/proc")));
 }
 
@@ -167,7 +167,7 @@ fn a_process_with_no_cgroup_and_no_shim_ends_before_the_release(scene: &Scene) {
     let node = scene.node();
     let uid = escape(scene, &node, &format!("{LEAVE_CGROUP}; {WRITER}"), false);
     node.sh("kill -KILL $(cat /run/containerd.pid) $(pgrep containerd-shim)");
-    assert_released_only_when_dead(scene, &node, &uid);
+    assert_released_only_when_dead(scene, &node, &uid, "runtime-unreachable");
 }
 
 /// A `--via` that runs `script`.
