@@ -170,6 +170,23 @@ fn words(host: &Host, file: impl AsRef<Path>) -> Vec<String> {
         .collect()
 }
 
+/// The files that change the kubelet's configuration, in its order. See
+/// `mergeKubeletConfigurations` in
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/cmd/kubelet/app/server.go>.
+fn drop_ins(host: &Host, folder: &Path) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for name in host.names(folder).unwrap_or_default() {
+        let path = folder.join(name);
+        let entry = host.metadata(&path).ok().flatten();
+        if entry.is_some_and(|entry| entry.is_dir()) {
+            files.extend(drop_ins(host, &path));
+        } else if path.extension() == Some("conf".as_ref()) {
+            files.push(path);
+        }
+    }
+    files
+}
+
 /// The runtime of the kubelet at `root`, whose socket is `endpoint` if its configuration names one.
 fn find_flavour(host: &Host, root: &str, endpoint: Option<&str>) -> &'static Flavour {
     let fits = |flavour: &&Flavour| {
@@ -205,12 +222,7 @@ impl Kubelet {
             ],
         };
         if let Some(folder) = option(arguments, "--config-dir") {
-            files.extend(
-                host.names(&folder)
-                    .unwrap_or_default()
-                    .iter()
-                    .map(|name| Path::new(&folder).join(name)),
-            );
+            files.extend(drop_ins(host, Path::new(&folder)));
         }
         let configs: Vec<String> = files
             .iter()

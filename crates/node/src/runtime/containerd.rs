@@ -84,6 +84,7 @@ impl Runtime for Containerd {
     fn log_files(&self) -> &'static [&'static str] {
         &[
             "/var/log/containerd.log",
+            "/var/lib/rancher/k3s/agent/containerd/containerd.log",
             "/var/lib/rancher/rke2/agent/containerd/containerd.log",
         ]
     }

@@ -526,3 +526,45 @@ fn a_distribution_with_one_unit_gives_its_name_for_both_daemons() {
     assert_eq!(view.runtime.service, "rke2-agent");
     assert!(view.runtime.daemon_absent);
 }
+
+#[test]
+fn only_the_drop_ins_that_the_kubelet_reads_count() {
+    let tree = Tree::new("/var/lib/kubelet");
+    tree.process(
+        tree::WORKLOAD,
+        "kubelet",
+        'S',
+        "/system.slice/kubelet.service",
+    );
+    tree.write(
+        &format!("/proc/{}/cmdline", tree::WORKLOAD),
+        "kubelet\0--config-dir=/etc/k.d",
+    );
+    for (file, socket) in [
+        ("10.conf", "first"),
+        ("20/nested.conf", "last"),
+        ("30.conf.bak", "old"),
+    ] {
+        tree.write(
+            &format!("/etc/k.d/{file}"),
+            &format!(
+                "kind: KubeletConfiguration\ncontainerRuntimeEndpoint: unix:///run/{socket}\n"
+            ),
+        );
+    }
+    assert_eq!(tree.view().runtime.socket, "/run/last");
+}
+
+#[test]
+fn the_log_of_containerd_is_read_under_k3s() {
+    let tree = Tree::new("/var/lib/kubelet");
+    let line = format!("level=error msg=\"failed to stop {UID}\"");
+    tree.write(
+        "/var/lib/rancher/k3s/agent/containerd/containerd.log",
+        &line,
+    );
+    assert_eq!(
+        tree.node().inspect(&[target()]).unwrap().log[UID][0].text,
+        line
+    );
+}
