@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{Annotation, Bundle, Flavour, Footprint, Runtime, USUAL_ROOT, is_transparent_program};
 use crate::host::Host;
-use crate::process::{Task, option};
+use crate::process::{self, Task, option};
 
 pub(crate) const MICROK8S_ROOT: &str = "/var/snap/microk8s/common/var/lib/kubelet";
 
@@ -66,10 +66,33 @@ impl Containerd {
     }
 
     fn record(&self, host: &Host, id: &str) -> Option<Value> {
-        self.flavours()
-            .iter()
-            .find_map(|flavour| record_in(host, Path::new(flavour.store), id))
+        let usual = || self.flavours().iter().map(|flavour| flavour.store.into());
+        let find = |store: String| record_in(host, Path::new(&store), id);
+        usual().find_map(find).or_else(|| find(moved_store(host)?))
     }
+}
+
+/// The store that the daemon's flags or its configuration name. One that is down has no flags.
+fn moved_store(host: &Host) -> Option<String> {
+    let tasks = process::table(host).unwrap_or_default();
+    let daemon = tasks
+        .iter()
+        .find(|task| task.name == "containerd" && task.pod().is_none());
+    let arguments = daemon
+        .and_then(|task| task.arguments(host).ok())
+        .unwrap_or_default();
+    if let Some(store) = option(&arguments, "--root") {
+        return Some(store);
+    }
+
+    let file = option(&arguments, "--config").or_else(|| option(&arguments, "-c"));
+    let config = host.hint(file.as_deref().unwrap_or("/etc/containerd/config.toml"))?;
+    let mut top_level = config
+        .lines()
+        .map(str::trim)
+        .take_while(|line| !line.starts_with('['));
+    let value = top_level.find_map(|line| line.strip_prefix("root")?.trim().strip_prefix('='))?;
+    value.split(['"', '\'']).nth(1).map(str::to_owned)
 }
 
 impl Runtime for Containerd {

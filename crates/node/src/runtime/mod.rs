@@ -282,3 +282,40 @@ fn parse_signal(name: &str) -> Option<Signal> {
         number => return Signal::from_named_raw(number.parse().ok()?),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+
+    use super::*;
+
+    #[test]
+    fn the_stop_signal_is_found_wherever_the_runtime_keeps_it() {
+        let in_moved_store = [
+            (
+                "etc/containerd/config.toml",
+                "version = 2\nroot = '/data'\n[a]\nroot = '/b'",
+            ),
+            (
+                "data/io.containerd.metadata.v1.bolt/meta.db",
+                r#"..{"Version":"v1","Metadata":{"ID":"c0","StopSignal":"SIGINT"}}.."#,
+            ),
+        ];
+        let under_docker = [(
+            "var/lib/docker/containers/c0/config.v2.json",
+            r#"{"Config":{"StopSignal":"SIGINT"}}"#,
+        )];
+
+        for files in [&in_moved_store[..], &under_docker] {
+            let machine = tempfile::tempdir().unwrap();
+            let host = Host::at(machine.path());
+            assert_eq!(stop_signal(&host, "c0", None), Signal::TERM);
+
+            for (path, text) in files {
+                fs::create_dir_all(host.path(path).parent().unwrap()).unwrap();
+                fs::write(host.path(path), text).unwrap();
+            }
+            assert_eq!(stop_signal(&host, "c0", None), Signal::INT);
+        }
+    }
+}
