@@ -221,9 +221,13 @@ fn is_node_owned(root: &Path, own: &Table, volume: &Entry) -> bool {
         .any(|name| name == "kubernetes.io~local-volume");
     let is_directory = volume.root != Path::new("/")
         || (is_local && !same_disk().any(|other| is_staging(root, other)));
-    is_directory
-        && same_disk()
-            .any(|other| !other.path.starts_with(root.join("pods")) && !is_staging(root, other))
+
+    // By place and not by path, because nodes on GCE mirror the kubelet's directory.
+    let is_below = |other: &Entry, folder: &str| {
+        let place = own.place(&root.join(folder));
+        place.is_some_and(|place| own.below(other, &place).is_some())
+    };
+    is_directory && same_disk().any(|other| !is_below(other, "pods") && !is_below(other, "plugins"))
 }
 
 /// The staging mounts of the pod's volumes that no live pod uses. Their volumes are added to

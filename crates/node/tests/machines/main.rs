@@ -568,3 +568,27 @@ fn the_log_of_containerd_is_read_under_k3s() {
         line
     );
 }
+
+#[test]
+fn a_mirror_of_the_kubelets_directory_hides_no_bystander() {
+    let tree = Tree::new("/var/lib/kubelet");
+    let volume = format!("pods/{UID}/volumes/kubernetes.io~csi/pv/mount");
+    tree.mount(&format!(
+        "3 1 8:16 /data /var/lib/kubelet/{volume} rw - ext4 /dev/sdb rw"
+    ));
+    tree.mount("4 1 8:1 /var/lib/kubelet /mirror rw - xfs /dev/sda1 rw");
+    tree.mount(&format!(
+        "5 4 8:16 /data /mirror/{volume} rw - ext4 /dev/sdb rw"
+    ));
+    tree.foreign_namespace("backup", "2 1 8:16 /data /source rw - ext4 /dev/sdb rw\n");
+
+    let view = tree.pod();
+    let bystanders = view
+        .mounts
+        .seen()
+        .filter(|mount| mount.role == Role::Bystander);
+    assert_eq!(
+        bystanders.map(|mount| &mount.path).collect::<Vec<_>>(),
+        ["/source"]
+    );
+}
