@@ -4,9 +4,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use kube::Config;
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::config::{KubeConfigOptions, KubeconfigError};
 use x509_parser::pem::Pem;
 
+use super::kubeconfig;
 use crate::error::{Error, Result, describe};
 
 /// kubectl's flags that choose a cluster and a user.
@@ -103,14 +104,13 @@ impl Connection {
         if self.server.is_some() || self.cluster.is_some() {
             return None;
         }
-        let current = || {
-            self.kubeconfig
-                .as_ref()
-                .map_or_else(Kubeconfig::read, Kubeconfig::read_from)
-                .ok()?
-                .current_context
-        };
+        let current = || kubeconfig::read(&self.files()).ok()?.current_context;
         self.context.clone().or_else(current)
+    }
+
+    /// The files of its kubeconfig.
+    pub(crate) fn files(&self) -> Vec<PathBuf> {
+        kubeconfig::files(self.kubeconfig.as_deref())
     }
 
     async fn load(&self) -> Result<Config, KubeconfigError> {
@@ -122,11 +122,7 @@ impl Connection {
             cluster: self.cluster.clone(),
             user: self.user.clone(),
         };
-        match self
-            .kubeconfig
-            .as_ref()
-            .map_or_else(Kubeconfig::read, Kubeconfig::read_from)
-        {
+        match kubeconfig::read(&self.files()) {
             Ok(file) => Config::from_custom_kubeconfig(file, &options).await,
             Err(error) if is_explicit => Err(error),
             Err(error) => Config::incluster().map_err(|_| error),

@@ -3,6 +3,7 @@
 pub(crate) mod cache;
 pub(crate) mod connection;
 pub(crate) mod discovery;
+mod kubeconfig;
 pub(crate) mod list;
 #[cfg(test)]
 mod standin;

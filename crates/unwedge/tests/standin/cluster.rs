@@ -118,6 +118,7 @@ impl Store {
             path,
             query,
             body,
+            ..
         } = request;
         if method != "GET" && !path.ends_with("/events") {
             self.writes.push(request.clone());

@@ -4,5 +4,6 @@
 mod cluster;
 mod controller;
 mod harm;
+mod kubeconfig;
 mod server;
 mod unreliable;

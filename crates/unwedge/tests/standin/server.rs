@@ -15,7 +15,10 @@ pub struct Request {
     pub method: String,
     pub path: String,
     pub query: Option<String>,
+    pub authorization: String,
     pub body: Value,
+    /// The body as it came.
+    pub text: String,
 }
 
 pub struct Server {
@@ -40,7 +43,10 @@ fn read(stream: &mut BufReader<TcpStream>) -> Option<Request> {
         .iter()
         .find_map(|line| line.strip_prefix("content-length: ")?.parse().ok())
         .unwrap_or(0);
-    let body = serde_json::from_reader(stream.take(length)).unwrap_or_default();
+    let authorization = head
+        .iter()
+        .find_map(|line| line.strip_prefix("authorization: "));
+    let text = std::io::read_to_string(stream.take(length)).ok()?;
 
     let mut words = head.first()?.split(' ');
     let method = words.next()?;
@@ -54,7 +60,9 @@ fn read(stream: &mut BufReader<TcpStream>) -> Option<Request> {
         method: method.to_owned(),
         path: path.to_owned(),
         query,
-        body,
+        authorization: authorization.unwrap_or_default().to_owned(),
+        body: serde_json::from_str(&text).unwrap_or_default(),
+        text,
     })
 }
 
