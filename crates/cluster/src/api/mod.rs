@@ -5,6 +5,7 @@ pub(crate) mod connection;
 pub(crate) mod discovery;
 mod kubeconfig;
 pub(crate) mod list;
+mod login;
 #[cfg(test)]
 mod standin;
 mod status;
@@ -117,17 +118,14 @@ impl Api {
                 .flat_map(|pem| crate::api::connection::from_pem(&pem)),
         );
 
+        let deadline = connection.deadline.filter(|deadline| !deadline.is_zero());
         let api = Self {
             roots,
             context: connection.context_name(),
             server: unwedge_core::text::redact(&config.cluster_url.to_string()),
             namespace: config.default_namespace.clone(),
-            deadline: connection
-                .deadline
-                .filter(|deadline| !deadline.is_zero())
-                .unwrap_or(DEFAULT_DEADLINE),
-            client: kube::Client::try_from(config)
-                .map_err(|error| Error::Config(describe(&error)))?,
+            deadline: deadline.unwrap_or(DEFAULT_DEADLINE),
+            client: login::client(config, &connection.files(), deadline).await?,
             clock: Arc::default(),
         };
         match api

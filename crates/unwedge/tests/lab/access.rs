@@ -16,6 +16,7 @@ pub const TESTS: &[Test] = &[
     ),
     ("via-pod", a_pod_is_a_way_to_the_node),
     ("read-only", a_reader_of_one_namespace_gets_an_answer),
+    ("old-certificate", a_certificate_of_version_1_is_accepted),
     ("exec-plugin", credentials_may_come_from_a_program),
 ];
 
@@ -343,4 +344,35 @@ fn credentials_may_come_from_a_program(scene: &Scene) {
             .all()
             .contains(&token)
     );
+}
+
+fn a_certificate_of_version_1_is_accepted(scene: &Scene) {
+    // Later releases of OpenSSL make one only on request.
+    let script = format!(
+        "openssl req -new -newkey rsa:2048 -nodes -keyout key -subj /O=system:masters/CN=old -out request && \
+         sign='-in request -CA {FOLDER}/ca.crt -CAkey {FOLDER}/ca.key -out certificate' && \
+         {{ openssl req -x509v1 $sign || openssl x509 -req -set_serial 1 $sign; }} && \
+         openssl x509 -in certificate -noout -text"
+    );
+    let mut shell = std::process::Command::new("sh");
+    Run::of(shell.args(["-c", &script]).current_dir(scene.path("")), "")
+        .exits(0)
+        .says("Version: 1");
+
+    let read = |name: &str| std::fs::read_to_string(scene.path(name)).unwrap();
+    let status =
+        json!({"clientCertificateData": read("certificate"), "clientKeyData": read("key")});
+    std::fs::write(scene.path("answer"), json!({"status": status}).to_string()).unwrap();
+    for user in [
+        json!({"client-certificate": "certificate", "client-key": "key"}),
+        json!({"exec": {"command": "cat", "args": [scene.path("answer")]}}),
+    ] {
+        scene
+            .unwedge(&format!(
+                "why pods -n old-certificate {}",
+                kubeconfig(scene, &user)
+            ))
+            .exits(0)
+            .says("Nothing is stuck");
+    }
 }

@@ -61,3 +61,128 @@ fn a_listed_file_that_does_not_exist_is_skipped() {
     assert_ends(why(&[missing, &file], &[]), 0, "Nothing is stuck");
     assert_ends(why(&[missing], &[]), 2, "/no/such/file");
 }
+
+/// A plugin that gives `token-N` when it is run for the Nth time.
+#[cfg(unix)]
+fn counting_plugin(cluster: &Server, status: &str) -> PathBuf {
+    let script = format!(
+        r#"echo >>"$0"; echo "{{\"status\": {{{status}\"token\": \"token-$(($(wc -l <"$0")))\"}}}}""#
+    );
+    let counter = cluster.journal.path().join("runs");
+    write_kubeconfig(
+        cluster,
+        &json!({"exec": {"command": "sh", "args": ["-c", script, counter]}}),
+    )
+}
+
+#[test]
+#[cfg(unix)]
+fn a_plugin_is_run_once() {
+    let cluster = cluster(|token| token == "token-1");
+    let file = counting_plugin(&cluster, "");
+    assert_ends(why(&[&file], &[]), 0, "Nothing is stuck");
+    assert_eq!(std::fs::read(file.with_file_name("runs")).unwrap(), b"\n");
+}
+
+#[test]
+#[cfg(unix)]
+fn a_credential_that_stops_working_is_replaced() {
+    let mut requests = 0;
+    let cluster = cluster(move |token| {
+        requests += 1;
+        token == if requests == 1 { "token-1" } else { "token-2" }
+    });
+    assert_ends(
+        why(&[&counting_plugin(&cluster, "")], &[]),
+        0,
+        "Nothing is stuck",
+    );
+}
+
+#[test]
+#[cfg(unix)]
+fn a_credential_that_has_expired_is_not_sent() {
+    let mut seen = std::collections::BTreeSet::new();
+    let (sender, reuses) = std::sync::mpsc::channel();
+    let cluster = cluster(move |token| seen.insert(token.to_owned()) || sender.send(()).is_ok());
+    let file = counting_plugin(
+        &cluster,
+        r#"\"expirationTimestamp\": \"2020-01-01T00:00:00Z\", "#,
+    );
+    assert_ends(why(&[&file], &[]), 0, "Nothing is stuck");
+    assert_eq!(reuses.try_iter().count(), 0);
+}
+
+#[test]
+#[cfg(unix)]
+fn a_plugin_that_hangs_or_is_missing_is_named() {
+    let cluster = cluster(|_| true);
+    let file = write_kubeconfig(
+        &cluster,
+        &json!({"exec": {"command": "sleep", "args": ["600"]}}),
+    );
+    assert_ends(
+        why(&[&file], &["--request-timeout=1s"]),
+        2,
+        "no credentials within 1s",
+    );
+
+    let plugin =
+        json!({"exec": {"command": "no-such-plugin", "installHint": "Ask the help desk."}});
+    let file = write_kubeconfig(&cluster, &plugin);
+    assert_ends(why(&[&file], &[]), 2, "Ask the help desk.");
+}
+
+/// Its claims are `{"exp":1}`.
+const EXPIRED: &str = "e30.eyJleHAiOjF9.old";
+/// Its claims are `{"exp":9999999999}`.
+const VALID: &str = "e30.eyJleHAiOjk5OTk5OTk5OTl9.new";
+
+/// An identity provider whose every refresh token works once.
+fn rotating_provider() -> Server {
+    let url = std::sync::Arc::new(std::sync::OnceLock::<String>::new());
+    let own = url.clone();
+    let mut is_spent = false;
+    let provider = Server::new(move |request| match request.path.as_str() {
+        "/realm/.well-known/openid-configuration" => Some((
+            200,
+            json!({"token_endpoint": format!("{}/token", own.get()?)}),
+        )),
+        "/token" if !request.text.contains("client_secret=s") => {
+            Some((401, json!({"error": "invalid_client"})))
+        }
+        "/token" if request.text.contains("refresh_token=first") && !is_spent => {
+            is_spent = true;
+            Some((200, json!({"id_token": VALID, "refresh_token": "second"})))
+        }
+        _ => Some((400, json!({"error": "invalid_grant"}))),
+    });
+    url.set(provider.url.clone()).unwrap();
+    provider
+}
+
+#[test]
+fn a_rotated_refresh_token_is_saved_and_nothing_else_changes() {
+    let cluster = cluster(|token| token == VALID);
+    let provider = rotating_provider();
+    let user = |id: &str, refresh: &str| {
+        json!({"auth-provider": {"name": "oidc", "config": {
+            "idp-issuer-url": format!("{}/realm", provider.url),
+            "client-id": "c", "client-secret": "s",
+            "id-token": id, "refresh-token": refresh,
+        }}})
+    };
+    let read =
+        |file: &Path| serde_saphyr::from_slice::<Value>(&std::fs::read(file).unwrap()).unwrap();
+    let expected = read(&write_kubeconfig(&cluster, &user(VALID, "second")));
+
+    let file = write_kubeconfig(&cluster, &user(EXPIRED, "first"));
+    for _ in 0..2 {
+        assert_ends(why(&[&file], &[]), 0, "Nothing is stuck");
+        assert_eq!(read(&file), expected);
+    }
+    assert!(!file.with_extension("lock").exists());
+
+    write_kubeconfig(&cluster, &user(EXPIRED, "first"));
+    assert_ends(why(&[&file], &[]), 2, "invalid_grant; log in again");
+}
