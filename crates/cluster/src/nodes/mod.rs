@@ -199,7 +199,14 @@ impl Nodes {
         let mut session = match &access.via {
             Via::Local => Session::spawn(&[])?,
             Via::Command(template) => {
-                Session::spawn(&template.fill(node, address)?)?.leading_to(node, address)
+                template.check_passes_input()?;
+                let session =
+                    Session::spawn(&template.fill(node, address)?)?.leading_to(node, address);
+                if template.is_debug_command() {
+                    session.advising(via::IN_PLACE_OF_DEBUG)
+                } else {
+                    session
+                }
             }
             Via::Pod { .. } if record.is_none_or(|record| record.ready != "True") => {
                 return Err(no_way(

@@ -29,6 +29,8 @@ const LONGEST_COMPLAINT: usize = 16 << 10;
 /// No answer of an honest node comes near this.
 const LONGEST_LINE: u64 = 256 << 20;
 
+const NO_TERMINAL: &str = "a terminal would change the node program's bytes, so leave out -t or -tt, as in `ssh -T` and `docker exec -i`";
+
 /// What a node gets to carry out these orders, if it waits out their grace periods.
 pub(crate) fn repair_deadline(orders: &[Order]) -> Duration {
     let grace = orders
@@ -50,6 +52,8 @@ pub(crate) struct Session {
     way: String,
     /// The node's name and address, as an error about reaching it would give them.
     names: Vec<String>,
+    /// What to do if it fails, if that is known better than from the failure.
+    advice: Option<&'static str>,
     child: Option<Child>,
     abilities: Abilities,
     /// Safety rule 4: whether anything at all has come on standard output.
@@ -111,6 +115,7 @@ impl Session {
             listener: Some(listener),
             way,
             names: Vec::new(),
+            advice: None,
             child: None,
             abilities: Abilities::default(),
             has_spoken: false,
@@ -130,11 +135,19 @@ impl Session {
         }
     }
 
+    /// Says what to do if it fails.
+    pub fn advising(self, advice: &'static str) -> Self {
+        Self {
+            advice: Some(advice),
+            ..self
+        }
+    }
+
     /// Sends the program and starts it.
     pub async fn start(&mut self, programs: &Programs) -> Result<()> {
         let machine = self
             .exchange(
-                b"echo; echo unwedge-machine $(uname -s) $(uname -m)\n",
+                b"echo; echo unwedge-machine $(uname -s) $(uname -m) $([ -t 0 ] && echo terminal)\n",
                 "unwedge-machine ",
                 CONNECT,
             )
@@ -146,6 +159,13 @@ impl Session {
                 self.way
             )));
         };
+        if machine.trim_end().ends_with(" terminal") {
+            return Err(Error::Node(format!(
+                "{} has a terminal; {NO_TERMINAL}",
+                self.way
+            )));
+        }
+
         let program = programs.suited_to(machine.trim())?;
         self.exchange(loader(program.len()).as_bytes(), "unwedge-ready", CONNECT)
             .await?;
@@ -217,7 +237,10 @@ impl Session {
     /// greetings.
     async fn exchange(&mut self, bytes: &[u8], marker: &str, deadline: Duration) -> Result<String> {
         if std::mem::replace(&mut self.is_broken, true) {
-            return Err(self.failure(&format!("the connection through {} was lost", self.way), ""));
+            return Err(self.failure(
+                &format!("the connection through {} was lost", self.way),
+                None,
+            ));
         }
 
         match tokio::time::timeout(deadline, self.talk(bytes, marker)).await {
@@ -233,7 +256,7 @@ impl Session {
                     .unwrap_or_default();
                 Err(self.failure(
                     &format!("{} ended{status}", self.way),
-                    "; check that --via gives a root shell on the node",
+                    Some("check that --via gives a root shell on the node"),
                 ))
             }
             Err(_) => Err(self.failure(
@@ -242,7 +265,7 @@ impl Session {
                     self.way,
                     deadline.as_secs()
                 ),
-                "",
+                None,
             )),
         }
     }
@@ -298,7 +321,7 @@ impl Session {
     }
 
     /// The error for a way that has failed, with what that says about the machine.
-    fn failure(&self, what: &str, advice: &str) -> Error {
+    fn failure(&self, what: &str, advice: Option<&str>) -> Error {
         let complaints = self
             .complaints
             .lock()
@@ -310,10 +333,15 @@ impl Session {
         let said = redact(&complaints);
         let separator = if said.is_empty() { "" } else { ": " };
         let advice = if contact == Contact::Silent {
-            ""
+            None
+        } else if complaints.contains("is not a TTY") {
+            Some(NO_TERMINAL)
         } else {
-            advice
+            self.advice.or(advice)
         };
+        let advice = advice
+            .map(|advice| format!("; {advice}"))
+            .unwrap_or_default();
         Error::Link(contact, format!("{what}{separator}{said}{advice}"))
     }
 }

@@ -56,6 +56,18 @@ fn a_bad_way_to_the_node_changes_nothing(scene: &Scene) {
             format!("VIA --node-binary {}", scene.path("foreign").display()),
             "is for riscv64",
         ),
+        (
+            format!(r#"--via 'sh -c "exec script -qc \"{lab} on {{node}} sh\" /dev/null"'"#),
+            "has a terminal",
+        ),
+        (
+            format!("--via 'kubectl debug node/{{node}} -it --image {IMAGE} -- chroot /host'"),
+            "give --via pod",
+        ),
+        (
+            "--via 'oc debug node/{node} -- chroot /host'".to_owned(),
+            "give --via pod",
+        ),
         ("VIA --node-binary /bin/echo".to_owned(), "not unwedge-node"),
         (
             "VIA --node-binary /etc/passwd".to_owned(),
