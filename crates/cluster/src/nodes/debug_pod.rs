@@ -12,6 +12,7 @@ use unwedge_core::facts::{Json, Object, Reference, Resource, State};
 
 use crate::api::{Api, Call, path};
 use crate::error::{Error, Result, describe};
+use crate::nodes::NodePods;
 use crate::nodes::session::Session;
 use unwedge_engine::together;
 
@@ -56,10 +57,14 @@ impl DebugPods {
             name: name.clone(),
         });
 
+        let mut pod = manifest(&name, node, image);
+        if needs_priority(api, node).await {
+            pod["spec"]["priorityClassName"] = "system-node-critical".into();
+        }
         let create = Call::with_body(
             Method::POST,
             path(&Resource::pods(), Some(namespace), None),
-            &manifest(&name, node, image),
+            &pod,
         );
         api.send(&create)
             .await
@@ -130,6 +135,35 @@ impl DebugPods {
     }
 }
 
+/// Whether the node admits only critical pods, and has room for one. To admit one on a full node,
+/// the kubelet would evict another pod. See `Admit` in
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/eviction/eviction_manager.go>.
+async fn needs_priority(api: &Api, name: &str) -> bool {
+    let Ok(Some(node)) = api.get(&Resource::nodes(), None, name).await else {
+        return false;
+    };
+    let holds = |condition| {
+        node.condition(condition)
+            .is_some_and(|found| found["status"] == "True")
+    };
+    if !holds("DiskPressure") && !holds("PIDPressure") {
+        return false;
+    }
+
+    let Ok(NodePods(pods)) = NodePods::read(api, name).await else {
+        return false;
+    };
+    let active = pods
+        .iter()
+        .filter_map(Object::pod)
+        .filter(|pod| !pod.is_terminal());
+    let room = node["status"]["allocatable"]["pods"]
+        .string()
+        .parse()
+        .unwrap_or(0);
+    active.count() < room
+}
+
 /// It mounts nothing of the node, which would hold other pods' mounts: the program goes there
 /// through process 1.
 fn manifest(name: &str, node: &str, image: &str) -> Value {
@@ -168,13 +202,32 @@ fn advise(error: &Error, namespace: &str) -> Error {
         format!(
             "no security context constraint allows a privileged pod in namespace {namespace}; log \
              in as a user who may use one, or give --via-namespace {SPARE}, and delete that \
-             namespace afterwards: oc create namespace {SPARE} && oc adm policy add-scc-to-user \
-             privileged -z default -n {SPARE}"
+             namespace afterwards: {}",
+            open_project()
+        )
+    } else if text.contains("node label selector") {
+        format!(
+            "namespace {namespace} is tied to other nodes; give --via-namespace {SPARE}, and delete \
+             that namespace afterwards: {}",
+            open_project()
+        )
+    } else if text.contains("insufficient quota to match these scopes") {
+        format!(
+            "the node is under pressure and admits only critical pods, which namespace {namespace} \
+             may not have; give --via-namespace kube-system"
         )
     } else {
         format!("cannot create a pod in namespace {namespace}: {text}")
     };
     Error::Node(advice)
+}
+
+/// The commands that make an OpenShift project whose pods may be privileged, on any node.
+fn open_project() -> String {
+    format!(
+        "oc adm new-project {SPARE} --node-selector='' && oc adm policy add-scc-to-user \
+         privileged -z default -n {SPARE}"
+    )
 }
 
 async fn wait_until_running(api: &Api, namespace: &str, name: &str) -> Result<()> {
@@ -193,6 +246,11 @@ async fn wait_until_running(api: &Api, namespace: &str, name: &str) -> Result<()
             _ if waiting.contains("Image") => {
                 format!("{waiting}; name an image that the node has or can pull with --image")
             }
+            Some("Failed") if status["reason"] == "NodeAffinity" => format!(
+                "its namespace ties it to other nodes; on OpenShift, give --via-namespace {SPARE} \
+                 after: {}",
+                open_project()
+            ),
             None | Some("Failed" | "Succeeded") => {
                 format!(
                     "it ended at once: {}{}",

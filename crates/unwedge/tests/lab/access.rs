@@ -15,6 +15,7 @@ pub const TESTS: &[Test] = &[
         without_the_api_a_pod_is_stopped_and_not_released,
     ),
     ("via-pod", a_pod_is_a_way_to_the_node),
+    ("via-pressure", a_pod_gets_onto_a_node_under_pressure),
     ("read-only", a_reader_of_one_namespace_gets_an_answer),
     ("old-certificate", a_certificate_of_version_1_is_accepted),
     ("exec-plugin", credentials_may_come_from_a_program),
@@ -240,6 +241,28 @@ fn a_pod_is_a_way_to_the_node(scene: &Scene) {
 
     scene.fix(&format!("pod/victim {via}")).exits(0);
     assert!(!scene.exists(VICTIM) && visitors().is_empty());
+    node.assert_dead(&uid);
+}
+
+fn a_pod_gets_onto_a_node_under_pressure(scene: &Scene) {
+    let node = scene.node();
+    node.signal("kubelet", "KILL");
+    node.sh(&format!(
+        "sed -i 's/^evictionHard: .*/evictionHard: {{pid.available: 1G}}/' {FOLDER}/{}/kubelet.yaml",
+        node.name
+    ));
+    node.start("kubelet");
+    until("the node is ready, and under pressure", || {
+        let holding = r#".status.conditions[?(@.status=="True")].type"#;
+        scene.field(&format!("node/{}", node.name), holding) == "PIDPressure Ready"
+    });
+
+    let critical = r#".spec.priorityClassName = "system-node-critical""#;
+    scene.fault_in(scene.name, "frozen", &node, critical);
+    let uid = scene.uid(VICTIM);
+    let line = format!("pod/victim --via pod --via-namespace via-pressure --image {IMAGE}");
+    scene.diagnosis(&line, &["cgroup-frozen"]);
+    scene.fix(&line).exits(0);
     node.assert_dead(&uid);
 }
 
