@@ -70,6 +70,7 @@ const RECORDED: &[(&str, &str)] = &[
     ("finalizer-pending", "foreground"),
     ("pvc-in-use", "claim-in-use"),
     ("webhook-blocking", "webhook-down"),
+    ("policy-blocking", "policy-denies"),
     ("apiservice-unavailable", "apiservice-down"),
     ("volume-detach-stuck", "attachment"),
     ("pdb-blocking", "budget"),

@@ -20,6 +20,7 @@ mod network_teardown_failed;
 mod node_unreachable;
 mod pdb_blocking;
 mod pdb_overlap;
+mod policy_blocking;
 mod prestop_hanging;
 mod process_unkillable;
 mod pvc_in_use;
@@ -101,6 +102,7 @@ causes! {
     rootfs_undeletable RootfsUndeletable "rootfs-undeletable",
     apiservice_unavailable ApiserviceUnavailable "apiservice-unavailable",
     webhook_blocking WebhookBlocking "webhook-blocking",
+    policy_blocking PolicyBlocking "policy-blocking",
     pvc_in_use PvcInUse "pvc-in-use",
     volume_detach_stuck VolumeDetachStuck "volume-detach-stuck",
     dependents_pending DependentsPending "dependents-pending",

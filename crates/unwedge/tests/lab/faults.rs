@@ -47,6 +47,7 @@ pub const TESTS: &[Test] = &[
     ("ghost", a_ghost_is_found_and_ended),
     ("prestop", a_hanging_hook_is_named_and_left_alone),
     ("seal-taken", a_seal_that_is_taken_away_is_made_again),
+    ("policy-denies", a_policy_is_named_and_left_alone),
     ("restart", an_allowed_restart_comes_before_a_release),
 ];
 
@@ -421,6 +422,20 @@ fn a_seal_that_is_taken_away_is_made_again(scene: &Scene) {
     assert!(!scene.exists(VICTIM));
     node.assert_dead(&uid);
     node.sh(&format!("test -f /run/taken && test -f {seal}"));
+}
+
+fn a_policy_is_named_and_left_alone(scene: &Scene) {
+    let node = scene.node();
+    scene.fault("policy-denies", &node);
+    let report = scene.diagnosis("pod/victim VIA", &["policy-blocking"]);
+    assert_mentions(&report, "The admission policy policy-denies refuses");
+    scene.fix("pod/victim VIA").exits(1);
+    assert!(scene.exists(VICTIM) && scene.writes_here().is_empty());
+
+    scene
+        .kubectl("delete validatingadmissionpolicy,validatingadmissionpolicybinding policy-denies")
+        .ok();
+    until("the kubelet has finished", || !scene.exists(VICTIM));
 }
 
 fn an_allowed_restart_comes_before_a_release(scene: &Scene) {
