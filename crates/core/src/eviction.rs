@@ -26,11 +26,16 @@ impl Budget {
 
     /// Whether it would allow no eviction even if all its pods were healthy.
     pub fn never_allows(&self) -> bool {
-        !self.is_stale && self.expected > 0 && self.needed >= self.expected && self.allowed <= 0
+        let needs_all = self.expected > 0 && self.needed >= self.expected && self.allowed <= 0;
+        self.has_failed_sync || (needs_all && !self.is_stale)
     }
 
     /// Its state in words.
     pub fn state(&self) -> String {
+        if let Some(error) = &self.sync_error {
+            return format!("allows no disruption, because its pods cannot be counted: {error}");
+        }
+
         let Self {
             allowed,
             healthy,

@@ -77,7 +77,7 @@ impl<A: Audience> Drain<'_, A> {
                         entry.object.clone(),
                         ledger
                             .budget_of(entry)
-                            .filter(|budget| budget.never_allows())?
+                            .filter(|budget| budget.never_allows() && !budget.has_failed_sync)?
                             .clone(),
                     ))
                 })

@@ -65,7 +65,8 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         .object
         .controller()
         .is_some_and(|owner| owner.kind == "ReplicaSet")
-        && budget.never_allows();
+        && budget.never_allows()
+        && !budget.has_failed_sync;
     let surge = is_replicated.then(|| {
         Remedy::manual(
             "surge",
@@ -85,11 +86,13 @@ fn explain(verdict: Verdict, budget: &Budget) -> Verdict {
         quote(&budget.id.name),
         budget.id.namespace_flag()
     );
-    let remedy = Remedy::manual(
-        "relax-budget",
-        "add or mend replicas, or else relax the budget",
-        command,
-    );
+    // Only that form needs no count from the pods' owner.
+    let purpose = if budget.has_failed_sync {
+        "give the budget a whole number as minAvailable"
+    } else {
+        "add or mend replicas, or else relax the budget"
+    };
+    let remedy = Remedy::manual("relax-budget", purpose, command);
     verdict
         .evidence([Evidence::new(budget.id.to_string(), budget.state())])
         .remedies([remedy])

@@ -221,6 +221,9 @@ pub struct Budget {
     /// Whether its controller could not count its pods, so that its numbers mean nothing.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub has_failed_sync: bool,
+    /// Why it could not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sync_error: Option<String>,
     /// Whether it asks for every pod, however many there are.
     pub needs_all: bool,
     /// Whether a controller owns it, and so may change it in answer to a cordon.
@@ -236,6 +239,9 @@ impl Budget {
     /// Reads a budget.
     pub fn from_json(json: &Value) -> Self {
         let spec = &json["spec"];
+        let failure = json
+            .condition("DisruptionAllowed")
+            .filter(|allowed| allowed["reason"] == "SyncFailed");
         let number = |name: &str| json["status"][name].as_i64().unwrap_or(0);
         Self {
             id: Reference::from_json("PodDisruptionBudget", json),
@@ -251,9 +257,8 @@ impl Budget {
             needs_all: spec["minAvailable"] == "100%"
                 || spec["maxUnavailable"] == 0
                 || spec["maxUnavailable"] == "0%",
-            has_failed_sync: json
-                .condition("DisruptionAllowed")
-                .is_some_and(|allowed| allowed["reason"] == "SyncFailed"),
+            has_failed_sync: failure.is_some(),
+            sync_error: failure.map(|failure| crate::text::redact(&failure["message"].string())),
             is_managed: json["metadata"]["ownerReferences"].items().next().is_some(),
             is_stale: number("observedGeneration")
                 < json["metadata"]["generation"].as_i64().unwrap_or(0),

@@ -48,6 +48,7 @@ pub const TESTS: &[Test] = &[
     ("prestop", a_hanging_hook_is_named_and_left_alone),
     ("seal-taken", a_seal_that_is_taken_away_is_made_again),
     ("policy-denies", a_policy_is_named_and_left_alone),
+    ("budget-unsynced", a_budget_that_cannot_count_says_why),
     ("restart", an_allowed_restart_comes_before_a_release),
 ];
 
@@ -436,6 +437,27 @@ fn a_policy_is_named_and_left_alone(scene: &Scene) {
         .kubectl("delete validatingadmissionpolicy,validatingadmissionpolicybinding policy-denies")
         .ok();
     until("the kubelet has finished", || !scene.exists(VICTIM));
+}
+
+fn a_budget_that_cannot_count_says_why(scene: &Scene) {
+    let node = scene.node();
+    scene.fault("budget-unsynced", &node);
+    let uid = scene.uid(VICTIM);
+    until("the budget has failed", || {
+        scene.field("pdb/victim", ".status.conditions[0].reason") == "SyncFailed"
+    });
+    let error = scene.field("pdb/victim", ".status.conditions[0].message");
+    scene
+        .unwedge("why --hazards pods -n budget-unsynced")
+        .exits(1)
+        .says(&error);
+
+    scene
+        .unwedge(&format!("drain {} --overdue 2s", node.name))
+        .exits(1)
+        .says("its pods cannot be counted")
+        .says("a whole number as minAvailable");
+    assert!(!node.processes(&uid).is_empty());
 }
 
 fn an_allowed_restart_comes_before_a_release(scene: &Scene) {
