@@ -191,9 +191,14 @@ impl Api {
                 // restarting.
                 let has_answered = call.path != "/version";
                 let pause = match &result {
+                    // A budget gives a cause, and a webhook may choose this status too.
                     Err(Error::Refused {
-                        code: 429, causes, ..
-                    }) if causes.is_empty() => retry_after.unwrap_or(1),
+                        code: 429,
+                        causes,
+                        message,
+                    }) if causes.is_empty() && !message.starts_with("admission webhook") => {
+                        retry_after.unwrap_or(1)
+                    }
                     Err(Error::Unreachable { .. })
                         if call.method == Method::GET && has_answered && attempt < 4 =>
                     {

@@ -118,3 +118,9 @@ fn a_drain_outlasts_a_dropped_watch_and_a_restart() {
         "status {status}: {text}"
     );
 }
+
+#[test]
+fn a_webhook_that_answers_429_is_not_throttling() {
+    let refusal = json!({"message": "admission webhook \"a\" denied the request: later"});
+    assert_second_page(Some((429, refusal)), 1, 2, "denied the request");
+}
