@@ -258,7 +258,6 @@ impl<O: Operator> Agent<'_, O> {
     }
 
     async fn write(&self, report: &NodeReport, node: &NodeFacts) -> Result<()> {
-        let resource = NodeReport::resource();
         // The report goes when the node does.
         let owner = node.record.as_ref().map(|record| {
             json!({
@@ -268,6 +267,18 @@ impl<O: Operator> Agent<'_, O> {
                 "uid": record.uid,
             })
         });
+
+        // OpenShift lets only those who may delete a report give it an owner that it lacked.
+        match self.apply(report, owner.as_ref()).await {
+            Err(error) if error.code() == Some(403) && owner.is_some() => {
+                self.apply(report, None).await
+            }
+            result => result,
+        }
+    }
+
+    async fn apply(&self, report: &NodeReport, owner: Option<&Value>) -> Result<()> {
+        let resource = NodeReport::resource();
         let object = json!({
             "apiVersion": resource.api_version(),
             "kind": resource.kind,
