@@ -1,5 +1,9 @@
 # The image that you have built from the Containerfile. There is no published one.
 image: ""
+# The Secret, in the same namespace, with which that image is pulled.
+imagePullSecret: ""
+# Whether systemd runs the agents, so that there is no DaemonSet.
+systemdAgents: false
 # `observe` only posts Events. `repair` also applies the safe remedies.
 mode: observe
 # The opt-in remedies, separated by commas, as for `unwedge fix --allow`.

@@ -28,6 +28,10 @@ kind: Namespace
 metadata:
   name: {{ .Release.Namespace | quote }}
   labels: {pod-security.kubernetes.io/enforce: privileged}
+  {{- if .Values.openshift }}
+  # Otherwise the cluster's default selector keeps the agents off the other nodes.
+  annotations: {openshift.io/node-selector: \"\"}
+  {{- end }}
 ";
 
 #[derive(Debug, Args)]
@@ -35,6 +39,12 @@ pub struct Manifests {
     /// The image that you have built from the Containerfile
     #[arg(long)]
     image: String,
+    /// The Secret, in the same namespace, with which that image is pulled
+    #[arg(long, value_name = "NAME")]
+    image_pull_secret: Option<String>,
+    /// Leave out the agents' pods, because systemd runs the agents
+    #[arg(long)]
+    systemd_agents: bool,
     /// The namespace to create and install into
     #[arg(short, long, default_value = "unwedge")]
     namespace: String,
@@ -66,6 +76,11 @@ impl Manifests {
         Values::from([
             (".Release.Namespace", self.namespace.clone()),
             (".Values.image", self.image.clone()),
+            (
+                ".Values.imagePullSecret",
+                self.image_pull_secret.clone().unwrap_or_default(),
+            ),
+            (".Values.systemdAgents", switch(self.systemd_agents)),
             (".Values.mode", mode.to_owned()),
             (".Values.allow", allow.join(",")),
             (
@@ -127,6 +142,10 @@ fn fill(template: &str, values: &Values) -> Result<String> {
         let text = match action.split_whitespace().collect::<Vec<_>>()[..] {
             ["-", "if", key] => {
                 conditions.push(!value(key)?.is_empty());
+                continue;
+            }
+            ["-", "if", "not", key] => {
+                conditions.push(value(key)?.is_empty());
                 continue;
             }
             ["-", "if", "eq", key, word] => {

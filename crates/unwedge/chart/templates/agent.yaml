@@ -40,6 +40,7 @@ spec:
   scopeSelector:
     matchExpressions:
       - {scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}
+{{- if not .Values.systemdAgents }}
 ---
 apiVersion: apps/v1
 kind: DaemonSet
@@ -54,6 +55,10 @@ spec:
       labels: {app.kubernetes.io/name: unwedge-agent}
     spec:
       serviceAccountName: unwedge-agent
+      {{- if .Values.imagePullSecret }}
+      imagePullSecrets:
+        - name: {{ .Values.imagePullSecret | quote }}
+      {{- end }}
       automountServiceAccountToken: false
       priorityClassName: system-node-critical
       nodeSelector: {kubernetes.io/os: linux}
@@ -90,3 +95,4 @@ spec:
               - serviceAccountToken: {path: token, expirationSeconds: 2592000}
               - configMap: {name: kube-root-ca.crt}
               - downwardAPI: {items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]}
+{{- end }}

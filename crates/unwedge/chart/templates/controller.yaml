@@ -73,6 +73,10 @@ spec:
       labels: {app.kubernetes.io/name: unwedge-controller}
     spec:
       serviceAccountName: unwedge-controller
+      {{- if .Values.imagePullSecret }}
+      imagePullSecrets:
+        - name: {{ .Values.imagePullSecret | quote }}
+      {{- end }}
       priorityClassName: system-cluster-critical
       nodeSelector: {kubernetes.io/os: linux}
       topologySpreadConstraints:

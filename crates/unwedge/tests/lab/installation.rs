@@ -70,16 +70,16 @@ impl<'a> Installation<'a> {
             // The plain YAML is the same but for its comments.
             let lines = |text: String| -> std::collections::BTreeSet<String> {
                 text.lines()
-                    .filter(|line| !line.starts_with('#') && !line.is_empty())
+                    .filter(|line| !line.trim_start().starts_with('#') && !line.is_empty())
                     .map(str::to_owned)
                     .collect()
             };
             let helm = helm(
                 "template --include-crds",
-                &format!("{values},openshift=true,runbook=https://r.example"),
+                &format!("{values},openshift=true,imagePullSecret=key,runbook=https://r.example"),
             );
             let plain = self.0.unwedge(&format!(
-                "{} --openshift --runbook https://r.example",
+                "{} --openshift --image-pull-secret key --runbook https://r.example",
                 Self::command(mode)
             ));
             assert_eq!(
@@ -87,6 +87,7 @@ impl<'a> Installation<'a> {
                     .symmetric_difference(&lines(helm.ok()))
                     .collect::<Vec<_>>(),
                 [
+                    "  annotations: {openshift.io/node-selector: \"\"}",
                     "  labels: {pod-security.kubernetes.io/enforce: privileged}",
                     "  name: \"unwedge\"",
                     "kind: Namespace"
