@@ -6,6 +6,7 @@
 mod access;
 mod drain;
 mod faults;
+mod guest;
 mod harm;
 mod installation;
 mod logs;
@@ -17,6 +18,7 @@ mod resident;
 mod safety;
 mod scene;
 mod soak;
+mod table;
 mod workload;
 
 use std::process::ExitCode;
@@ -43,13 +45,16 @@ fn main() -> ExitCode {
     };
 
     // These look at the whole cluster, or break it.
-    let alone = trials(&[
+    let mut alone = trials(&[
         safety::ALONE,
         faults::ALONE,
         objects::ALONE,
         harm::ALONE,
         resident::ALONE,
+        guest::ALONE,
     ]);
+    let on_request = trials(&[table::ON_REQUEST]).into_iter();
+    alone.extend(on_request.map(|trial| trial.with_ignored_flag(true)));
 
     let together = trials(&[
         soak::TESTS,

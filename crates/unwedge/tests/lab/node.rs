@@ -1,6 +1,6 @@
 //! Looking at a lab node with nothing but its own shell.
 
-use crate::scene::{Run, lab, until};
+use crate::scene::{FOLDER, Run, command, lab, until};
 
 pub struct Node {
     pub name: String,
@@ -16,12 +16,32 @@ impl Node {
         self.try_sh(script).ok()
     }
 
+    /// The flag that gives the product its way there.
+    pub fn via(&self) -> String {
+        if std::fs::exists(format!("{FOLDER}/{}/guest", self.name)).unwrap() {
+            format!("--via 'ssh -F {FOLDER}/ssh_config {{node}}'")
+        } else {
+            "VIA".to_owned()
+        }
+    }
+
+    pub fn copy(&self, file: impl AsRef<std::path::Path>, to: &str) {
+        let mut install = command(
+            "lab",
+            &["on", &self.name, "install", "-D", "/dev/stdin", to],
+        );
+        let file = std::fs::File::open(file).unwrap();
+        assert!(install.stdin(file).status().unwrap().success());
+    }
+
     pub fn has(&self, path: &str) -> bool {
         self.try_sh(&format!("test -e {path}")).status == 0
     }
 
     /// The living processes in a pod's cgroup, each with its start time.
     pub fn processes(&self, uid: &str) -> Vec<String> {
+        // The systemd driver writes a UID with underscores.
+        let uid = uid.replace('-', ".");
         let list = format!(
             "for file in $(grep -ls pod{uid} /proc/[0-9]*/cgroup); do cut -d' ' -f1-3,22 \
              ${{file%cgroup}}stat 2>/dev/null; done; true"

@@ -167,9 +167,18 @@ impl Scene {
 
     /// A new node, which goes with the scene.
     pub fn node(&self) -> Node {
+        self.add(false)
+    }
+
+    /// A new node that is a virtual machine.
+    pub fn guest(&self) -> Node {
+        self.add(true)
+    }
+
+    fn add(&self, is_guest: bool) -> Node {
         let name = format!("{}-{}", self.name, self.nodes.borrow().len() + 1);
         self.nodes.borrow_mut().push(name.clone());
-        lab(&["add", &name]).ok();
+        lab(&["add", &name, if is_guest { "--vm" } else { "" }]).ok();
         self.kubectl(&format!("label node {name} scene={}", self.name))
             .ok();
         Node { name }
