@@ -145,9 +145,9 @@ spec:
                 nullable: true
                 type: string
               request:
-                description: >-
-                  The UID of the `Repair` that this answers. The API server chose it, so no
-                  answer can be older than the request.
+                description: |-
+                  The UID of the `Repair` that this answers. The API server chose it, so no answer can be
+                  older than the request.
                 type: string
             type: object
             x-kubernetes-preserve-unknown-fields: true
