@@ -11,7 +11,6 @@ use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 use serde::Serialize;
 pub use steps::{entry, fencing, plan};
-use unwedge_core::remedy::Grade;
 use unwedge_core::report::Confidence;
 use unwedge_core::report::{Advice, Evidence, Finding, Report};
 
@@ -103,15 +102,17 @@ fn command(finding: &Finding, advice: &Advice, suffix: &Suffix) -> String {
     } = suffix;
     // A node that was read with no flag has an agent.
     let lacks_way = nodes.is_empty() && !(*is_live && finding.is_in_reach);
+    // One command tries all the remedies that share it.
+    let needs_node = finding
+        .remedies
+        .iter()
+        .any(|other| other.needs_node && other.command == *command);
     match command.split_once(' ') {
         Some(("kubectl", rest)) => format!("kubectl{cluster} {rest}"),
-        Some(("unwedge", _)) if advice.needs_node && lacks_way => {
+        Some(("unwedge", _)) if needs_node && lacks_way => {
             format!("{command}{cluster} --via 'ssh root@{{node}}'")
         }
-        Some(("unwedge", _)) if advice.needs_node || advice.grade == Grade::Manual => {
-            format!("{command}{cluster}{nodes}")
-        }
-        Some(("unwedge", _)) => format!("{command}{cluster}"),
+        Some(("unwedge", _)) => format!("{command}{cluster}{nodes}"),
         _ => command.clone(),
     }
 }
