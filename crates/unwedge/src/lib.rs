@@ -1,4 +1,4 @@
-//! The `unwedge` program. It only wires the other crates together, and prints.
+//! The `unwedge` program. Its command line, its output and its manifests.
 
 mod cli;
 mod collect;
