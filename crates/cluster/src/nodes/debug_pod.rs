@@ -57,16 +57,14 @@ impl DebugPods {
             name: name.clone(),
         });
 
+        let collection = path(&Resource::pods(), Some(namespace), None);
         let mut pod = manifest(&name, node, image);
         if needs_priority(api, node).await {
-            pod["spec"]["priorityClassName"] = "system-node-critical".into();
+            make_critical(api, &collection, &mut pod)
+                .await
+                .map_err(|error| advise(&error, namespace))?;
         }
-        let create = Call::with_body(
-            Method::POST,
-            path(&Resource::pods(), Some(namespace), None),
-            &pod,
-        );
-        api.send(&create)
+        api.send(&Call::with_body(Method::POST, collection, &pod))
             .await
             .map_err(|error| advise(&error, namespace))?;
         wait_until_running(api, namespace, &name).await?;
@@ -153,15 +151,44 @@ async fn needs_priority(api: &Api, name: &str) -> bool {
     let Ok(NodePods(pods)) = NodePods::read(api, name).await else {
         return false;
     };
-    let active = pods
-        .iter()
-        .filter_map(Object::pod)
-        .filter(|pod| !pod.is_terminal());
+    // The kubelet counts a pod that has ended for as long as it is being deleted.
+    let active = pods.iter().filter(|object| {
+        object.deletion.is_some() || object.pod().is_some_and(|pod| !pod.is_terminal())
+    });
     let room = node["status"]["allocatable"]["pods"]
         .string()
         .parse()
         .unwrap_or(0);
     active.count() < room
+}
+
+/// Makes `pod` critical, unless it would be admitted with requests. To meet those, the kubelet
+/// would evict other pods. See `HandleAdmissionFailure` in
+/// <https://github.com/kubernetes/kubernetes/blob/v1.34.3/pkg/kubelet/preemption/preemption.go>.
+async fn make_critical(api: &Api, collection: &str, pod: &mut Value) -> Result<()> {
+    pod["spec"]["priorityClassName"] = "system-node-critical".into();
+    // A LimitRange fills in what is left out.
+    pod["spec"]["containers"][0]["resources"] =
+        json!({"requests": {"cpu": "0", "memory": "0", "ephemeral-storage": "0"}});
+
+    let trial = Call::with_body(Method::POST, format!("{collection}?dryRun=All"), pod);
+    let spec = &api.json(&trial).await?["spec"];
+    let containers = spec["containers"]
+        .items()
+        .chain(spec["initContainers"].items());
+    let mut amounts = containers
+        .map(|container| &container["resources"]["requests"])
+        .chain([&spec["overhead"]])
+        .filter_map(Value::as_object)
+        .flat_map(serde_json::Map::values);
+    if amounts.any(|amount| amount != "0") {
+        return Err(Error::Node(
+            "the node is under pressure and admits only critical pods, and this one would get \
+             requests for which others may be evicted; give another --via-namespace"
+                .to_owned(),
+        ));
+    }
+    Ok(())
 }
 
 /// It mounts nothing of the node, which would hold other pods' mounts: the program goes there
@@ -299,4 +326,21 @@ async fn remove(api: &Api, namespace: &str, name: &str) -> Result<()> {
         tokio::time::sleep(Duration::from_millis(250)).await;
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_pod_that_a_webhook_gives_requests_is_not_made_critical() {
+        for (cpu, is_safe) in [("0", true), ("100m", false)] {
+            let api = Api::standing_in(move |_, mut pod| {
+                pod["spec"]["initContainers"] = json!([{"resources": {"requests": {"cpu": cpu}}}]);
+                Some((201, pod))
+            });
+            let result = make_critical(&api, "/pods", &mut manifest("a", "b", "c")).await;
+            assert_eq!(result.is_ok(), is_safe, "{result:?}");
+        }
+    }
 }

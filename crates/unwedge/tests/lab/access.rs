@@ -260,6 +260,11 @@ fn a_pod_gets_onto_a_node_under_pressure(scene: &Scene) {
     let critical = r#".spec.priorityClassName = "system-node-critical""#;
     scene.fault_in(scene.name, "frozen", &node, critical);
     let uid = scene.uid(VICTIM);
+    // To meet such a request, the kubelet would have to evict every other pod.
+    scene.create(&json!({
+        "apiVersion": "v1", "kind": "LimitRange", "metadata": {"name": "large"},
+        "spec": {"limits": [{"type": "Container", "defaultRequest": {"cpu": "1000"}}]},
+    }));
     let line = format!("pod/victim --via pod --via-namespace via-pressure --image {IMAGE}");
     scene.diagnosis(&line, &["cgroup-frozen"]);
     scene.fix(&line).exits(0);
