@@ -13,6 +13,7 @@ pub(crate) mod watch;
 pub(crate) mod write;
 
 use std::sync::{Arc, Mutex, PoisonError};
+use std::task::Poll;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -168,8 +169,8 @@ impl Api {
         self.send_while(call, || true).await
     }
 
-    /// [`Self::send`], for a request whose justification can go stale. `is_justified` is asked
-    /// before every attempt.
+    /// [`Self::send`], for a request whose justification can go stale. It makes no progress once
+    /// `is_justified` says no, whether it waits for a credential, a connection or a retry.
     pub(crate) async fn send_while(
         &self,
         call: &Call,
@@ -180,9 +181,6 @@ impl Api {
             let mut attempt = 0;
             loop {
                 attempt += 1;
-                if !is_justified() {
-                    return Err(Error::Stale);
-                }
                 let (result, retry_after) = self.attempt(call).await;
                 let error = result.as_ref().err().map(ToString::to_string);
                 tracing::debug!(method = %call.method, path = call.path, error, "request");
@@ -212,8 +210,17 @@ impl Api {
                 tokio::time::sleep(Duration::from_secs(pause)).await;
             }
         };
+
+        let mut attempts = std::pin::pin!(attempts);
+        let while_justified = std::future::poll_fn(|context| {
+            if is_justified() {
+                attempts.as_mut().poll(context)
+            } else {
+                Poll::Ready(Err(Error::Stale))
+            }
+        });
         let late = |_| self.unreachable(format!("no answer within {}s", deadline.as_secs()));
-        tokio::time::timeout(deadline, attempts)
+        tokio::time::timeout(deadline, while_justified)
             .await
             .map_err(late)?
     }
@@ -366,4 +373,31 @@ pub(crate) fn path(resource: &Resource, namespace: Option<&str>, name: Option<&s
 /// The path of this object.
 pub(crate) fn path_of(resource: &Resource, id: &Reference) -> String {
     path(resource, id.namespace.as_deref(), Some(&id.name))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_request_that_goes_stale_during_a_login_is_not_sent() {
+        static WAS_SENT: AtomicBool = AtomicBool::new(false);
+        let slow_login = tower::service_fn(async |_| {
+            tokio::time::sleep(Duration::from_secs(40)).await;
+            WAS_SENT.store(true, Ordering::SeqCst);
+            http::Response::builder().body(kube::client::Body::empty())
+        });
+        let api = Api {
+            client: kube::Client::new(slow_login, "default"),
+            ..Api::standing_in(|_, _| None)
+        };
+
+        let began = tokio::time::Instant::now();
+        let is_fresh = || began.elapsed() < Duration::from_secs(30);
+        let result = api.send_while(&Call::get("/", JSON), is_fresh).await;
+        assert!(matches!(result, Err(Error::Stale)), "{result:?}");
+        assert!(!WAS_SENT.load(Ordering::SeqCst));
+    }
 }
