@@ -7,7 +7,7 @@ use kube::Config;
 use kube::config::{KubeConfigOptions, KubeconfigError};
 use x509_parser::pem::Pem;
 
-use super::kubeconfig;
+use super::kubeconfig::{self, UserEntry};
 use crate::error::{Error, Result, describe};
 
 /// kubectl's flags that choose a cluster and a user.
@@ -108,8 +108,19 @@ impl Connection {
         self.context.clone().or_else(current)
     }
 
-    /// The files of its kubeconfig.
-    pub(crate) fn files(&self) -> Vec<PathBuf> {
+    /// Where its kubeconfig has the user's credentials.
+    pub(super) fn user_entry(&self) -> Option<UserEntry> {
+        let files = self.files();
+        let of_context = || {
+            let merged = kubeconfig::read(&files).ok()?;
+            let name = self.context.clone().or(merged.current_context)?;
+            let mut contexts = merged.contexts.into_iter();
+            contexts.find(|context| context.name == name)?.context?.user
+        };
+        UserEntry::find(&files, self.user.clone().or_else(of_context)?)
+    }
+
+    fn files(&self) -> Vec<PathBuf> {
         kubeconfig::files(self.kubeconfig.as_deref())
     }
 

@@ -126,7 +126,7 @@ impl Api {
             server: unwedge_core::text::redact(&config.cluster_url.to_string()),
             namespace: config.default_namespace.clone(),
             deadline: deadline.unwrap_or(DEFAULT_DEADLINE),
-            client: login::client(config, &connection.files(), deadline).await?,
+            client: login::client(config, connection.user_entry(), deadline).await?,
             clock: Arc::default(),
         };
         match api

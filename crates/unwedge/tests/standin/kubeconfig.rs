@@ -161,19 +161,23 @@ fn rotating_provider() -> Server {
     provider
 }
 
+fn oidc_user(provider: &Server, id: &str, refresh: &str) -> Value {
+    json!({"auth-provider": {"name": "oidc", "config": {
+        "idp-issuer-url": format!("{}/realm", provider.url),
+        "client-id": "c", "client-secret": "s",
+        "id-token": id, "refresh-token": refresh,
+    }}})
+}
+
+fn read(file: &Path) -> Value {
+    serde_saphyr::from_slice(&std::fs::read(file).unwrap()).unwrap()
+}
+
 #[test]
 fn a_rotated_refresh_token_is_saved_and_nothing_else_changes() {
     let cluster = cluster(|token| token == VALID);
     let provider = rotating_provider();
-    let user = |id: &str, refresh: &str| {
-        json!({"auth-provider": {"name": "oidc", "config": {
-            "idp-issuer-url": format!("{}/realm", provider.url),
-            "client-id": "c", "client-secret": "s",
-            "id-token": id, "refresh-token": refresh,
-        }}})
-    };
-    let read =
-        |file: &Path| serde_saphyr::from_slice::<Value>(&std::fs::read(file).unwrap()).unwrap();
+    let user = |id, refresh| oidc_user(&provider, id, refresh);
     let expected = read(&write_kubeconfig(&cluster, &user(VALID, "second")));
 
     let file = write_kubeconfig(&cluster, &user(EXPIRED, "first"));
@@ -185,4 +189,44 @@ fn a_rotated_refresh_token_is_saved_and_nothing_else_changes() {
 
     write_kubeconfig(&cluster, &user(EXPIRED, "first"));
     assert_ends(why(&[&file], &[]), 2, "invalid_grant; log in again");
+}
+
+#[test]
+fn tokens_are_saved_for_the_user_in_use_and_not_for_a_copy() {
+    let cluster = cluster(|token| token == VALID);
+    let provider = rotating_provider();
+    let old = oidc_user(&provider, EXPIRED, "first");
+    let file = write_kubeconfig(&cluster, &old);
+    let mut config = read(&file);
+    config["users"][0]["user"] = old;
+    // Longer than what replaces it.
+    std::fs::write(&file, format!("{config:#}\n# {}", "x".repeat(2000))).unwrap();
+
+    assert_ends(why(&[&file], &[]), 0, "Nothing is stuck");
+    config["users"][1]["user"] = oidc_user(&provider, VALID, "second");
+    assert_eq!(read(&file), config);
+}
+
+#[test]
+fn a_refresh_token_is_not_spent_while_the_next_could_not_be_saved() {
+    let cluster = cluster(|token| token == VALID);
+    let provider = rotating_provider();
+    let file = write_kubeconfig(&cluster, &oidc_user(&provider, EXPIRED, "first"));
+    let lock = file.with_extension("lock");
+
+    std::fs::write(&lock, "").unwrap();
+    assert_ends(why(&[&file], &[]), 2, "remove it if no kubectl runs");
+    std::fs::remove_file(lock).unwrap();
+    assert_ends(why(&[&file], &[]), 0, "Nothing is stuck");
+}
+
+#[test]
+#[cfg(unix)]
+fn an_empty_token_does_not_hide_a_plugin() {
+    let cluster = cluster(|token| token == "token-1");
+    let file = counting_plugin(&cluster, "");
+    let mut user = read(&file)["users"][1]["user"].take();
+    user["token"] = json!("");
+    write_kubeconfig(&cluster, &user);
+    assert_ends(why(&[&file], &[]), 0, "Nothing is stuck");
 }

@@ -7,7 +7,6 @@ mod exec;
 mod oidc;
 mod old_certificate;
 
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -16,9 +15,11 @@ use jiff::Timestamp;
 use kube::client::Body;
 use kube::config::AuthInfo;
 use kube::{Client, Config};
+use secrecy::ExposeSecret;
 use tokio::sync::Mutex;
 use tower::BoxError;
 
+use super::kubeconfig::UserEntry;
 use crate::error::{Error, Result, describe};
 
 /// What a plugin or an identity provider gets, unless `--request-timeout` says. A person may have
@@ -58,13 +59,13 @@ struct Login {
     session: Mutex<Option<Session>>,
 }
 
-/// A client for `config`, which came from these files.
+/// A client for `config`, whose credentials came from `entry`.
 pub(super) async fn client(
     mut config: Config,
-    files: &[PathBuf],
+    entry: Option<UserEntry>,
     deadline: Option<Duration>,
 ) -> Result<Client> {
-    let Some(source) = Source::take(&mut config.auth_info, files) else {
+    let Some(source) = Source::take(&mut config.auth_info, entry) else {
         return build(config);
     };
     let namespace = config.default_namespace.clone();
@@ -88,16 +89,17 @@ fn build(config: Config) -> Result<Client> {
 
 impl Source {
     /// Takes out of `user` what has to be renewed.
-    fn take(user: &mut AuthInfo, files: &[PathBuf]) -> Option<Self> {
+    fn take(user: &mut AuthInfo, entry: Option<UserEntry>) -> Option<Self> {
         if let Some(provider) = user
             .auth_provider
             .take_if(|provider| provider.name == "oidc")
         {
-            return Some(Self::Oidc(oidc::Provider::new(provider.config, files)));
+            return Some(Self::Oidc(oidc::Provider::new(provider.config, entry)));
         }
 
         // As in client-go, a credential that is written down wins over a plugin.
         let plugin = user.exec.take()?;
+        user.token.take_if(|token| token.expose_secret().is_empty());
         let written = [
             &user.token_file,
             &user.username,

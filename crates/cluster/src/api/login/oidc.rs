@@ -2,9 +2,6 @@
 //! <https://github.com/kubernetes/client-go/blob/v0.34.3/plugin/pkg/client/auth/oidc/oidc.go>.
 
 use std::collections::HashMap;
-use std::fs;
-use std::io::ErrorKind;
-use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
@@ -12,11 +9,12 @@ use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD, Engine};
 use http::{Request, Uri, header};
 use http_body_util::BodyExt;
 use jiff::{SignedDuration, Timestamp};
+use kube::config::KubeConfigOptions;
 use serde_json::{Value, json};
 use unwedge_core::facts::Json;
 
 use super::Credential;
-use crate::api::connection::from_pem;
+use crate::api::kubeconfig::UserEntry;
 use crate::error::describe;
 
 const ID_TOKEN: &str = "id-token";
@@ -32,20 +30,13 @@ type Settings = HashMap<String, String>;
 #[derive(Clone)]
 pub(super) struct Provider {
     settings: Arc<Mutex<Settings>>,
-    home: Option<Home>,
-}
-
-/// The entry of a kubeconfig that holds the tokens.
-#[derive(Clone)]
-struct Home {
-    file: PathBuf,
-    user: String,
+    entry: Option<UserEntry>,
 }
 
 impl Provider {
-    pub fn new(settings: Settings, files: &[PathBuf]) -> Self {
+    pub fn new(settings: Settings, entry: Option<UserEntry>) -> Self {
         Self {
-            home: files.iter().find_map(|file| Home::find(file, &settings)),
+            entry,
             settings: Arc::new(Mutex::new(settings)),
         }
     }
@@ -69,14 +60,11 @@ impl Provider {
 
     async fn renew(&self) -> Result<Credential, String> {
         let mut settings = self.settings().clone();
-        let _lock = match &self.home {
-            Some(home) => Lock::take(&home.file).await?,
-            None => None,
-        };
 
-        // kubectl may have renewed it meanwhile, and so have spent our refresh token.
-        let stored = self.home.as_ref().and_then(Home::read);
-        if let Some(stored) = stored.filter(|stored| expiry(stored) > expiry(&settings)) {
+        // kubectl may have renewed it meanwhile, and so have spent our refresh token. This also
+        // shows that the next one can be saved.
+        let stored = self.exchange_with_file(&Settings::new()).await?;
+        if expiry(&stored) > expiry(&settings) {
             settings = stored;
             self.settings().clone_from(&settings);
             if let Some(credential) = unexpired(&settings) {
@@ -85,86 +73,42 @@ impl Provider {
         }
 
         let answer = refresh(&settings).await?;
-        for (name, field) in [(ID_TOKEN, "id_token"), (REFRESH_TOKEN, "refresh_token")] {
-            settings.extend(answer[field].text().map(|token| (name.to_owned(), token)));
-        }
-        self.settings().clone_from(&settings);
-        if let Some(Err(error)) = self.home.as_ref().map(|home| home.write(&settings)) {
-            tracing::warn!(%error, "cannot save the new OIDC tokens");
-        }
+        let tokens: Settings = [(ID_TOKEN, "id_token"), (REFRESH_TOKEN, "refresh_token")]
+            .into_iter()
+            .filter_map(|(name, field)| Some((name.to_owned(), answer[field].text()?)))
+            .collect();
+        self.settings().extend(tokens.clone());
+        self.exchange_with_file(&tokens).await?;
+
+        let token = tokens
+            .get(ID_TOKEN)
+            .ok_or("the provider gave no id_token")?;
         Ok(Credential {
-            token: Some(
-                answer["id_token"]
-                    .text()
-                    .ok_or("the provider gave no id_token")?,
-            ),
-            expires: expiry(&settings),
+            token: Some(token.clone()),
+            expires: expiry(&tokens),
             ..Credential::default()
         })
     }
-}
 
-impl Home {
-    fn find(file: &Path, settings: &Settings) -> Option<Self> {
-        let document = load(file).ok()?;
-        let token = settings.get(REFRESH_TOKEN)?;
-        let is_it =
-            |user: &&Value| user["user"]["auth-provider"]["config"][REFRESH_TOKEN] == **token;
-        let user = document["users"].items().find(is_it)?["name"].text()?;
-        Some(Self {
-            file: file.to_owned(),
-            user,
-        })
-    }
-
-    fn entry<'a>(&self, document: &'a mut Value) -> Option<&'a mut Value> {
-        let users = document.get_mut("users")?.as_array_mut()?;
-        let user = users.iter_mut().find(|user| user["name"] == self.user)?;
-        user.pointer_mut("/user/auth-provider/config")
-    }
-
-    fn read(&self) -> Option<Settings> {
-        let mut document = load(&self.file).ok()?;
-        serde_json::from_value(self.entry(&mut document)?.take()).ok()
-    }
-
-    /// In place, as kubectl does, so that the file keeps its links and its mode.
-    fn write(&self, settings: &Settings) -> Result<(), Box<dyn std::error::Error>> {
-        let mut document = load(&self.file)?;
-        *self.entry(&mut document).ok_or("its user has gone")? = json!(settings);
-        Ok(fs::write(&self.file, serde_saphyr::to_string(&document)?)?)
-    }
-}
-
-fn load(file: &Path) -> Result<Value, Box<dyn std::error::Error>> {
-    Ok(serde_saphyr::from_slice(&fs::read(file)?)?)
-}
-
-/// The file by which kubectl keeps two programs from changing a kubeconfig at once.
-struct Lock(PathBuf);
-
-impl Lock {
-    /// `None` in a folder that cannot be written, where kubectl changes nothing either.
-    async fn take(file: &Path) -> Result<Option<Self>, String> {
-        let path = file.with_added_extension("lock");
-        for _ in 0..50 {
-            match fs::File::create_new(&path) {
-                Ok(_) => return Ok(Some(Self(path))),
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-                Err(_) => return Ok(None),
+    /// Saves `tokens`, and returns the settings that the kubeconfig has then. It does neither if
+    /// the user has since logged in elsewhere under the same name.
+    async fn exchange_with_file(&self, tokens: &Settings) -> Result<Settings, String> {
+        let Some(entry) = &self.entry else {
+            return Ok(Settings::new());
+        };
+        let own = self.settings().clone();
+        let exchange = |user: &mut Value| {
+            let config = user.pointer_mut("/auth-provider/config")?;
+            let mut stored: Settings = serde_json::from_value(config.clone()).ok()?;
+            let is_same = |name: &str| stored.get(name) == own.get(name);
+            if !is_same("idp-issuer-url") || !is_same("client-id") {
+                return None;
             }
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
-        Err(format!(
-            "{} exists; remove it if no kubectl runs",
-            path.display()
-        ))
-    }
-}
-
-impl Drop for Lock {
-    fn drop(&mut self) {
-        let _ = fs::remove_file(&self.0);
+            stored.extend(tokens.clone());
+            *config = json!(stored);
+            Some(stored)
+        };
+        Ok(entry.edit(exchange).await?.unwrap_or_default())
     }
 }
 
@@ -240,8 +184,8 @@ async fn ask(
         .path_and_query
         .replace(http::uri::PathAndQuery::from_static("/"));
     *request.uri_mut() = path.map(Uri::from).unwrap_or_default();
-    let mut config = kube::Config::new(Uri::from_parts(url).map_err(|error| describe(&error))?);
-    config.root_cert = authority(settings)?.as_deref().map(from_pem);
+    let server = Uri::from_parts(url).map_err(|error| describe(&error))?;
+    let mut config = config_for(&server, settings).await?;
     config.default_retry = false;
 
     let exchange = async {
@@ -267,17 +211,20 @@ async fn ask(
     }
 }
 
-/// The certificates that the provider is trusted by, if they are not the system's.
-fn authority(settings: &Settings) -> Result<Option<Vec<u8>>, String> {
-    if let Some(data) = settings.get("idp-certificate-authority-data") {
-        let pem = BASE64_STANDARD.decode(data);
-        return pem
-            .map(Some)
-            .map_err(|error| format!("idp-certificate-authority-data: {error}"));
-    }
-    let read = |file: &String| fs::read(file).map_err(|error| format!("{file}: {error}"));
-    settings
-        .get("idp-certificate-authority")
-        .map(read)
-        .transpose()
+/// A client's settings for one of the provider's servers. They come by way of a kubeconfig,
+/// because only then does kube heed `HTTPS_PROXY`.
+async fn config_for(server: &Uri, settings: &Settings) -> Result<kube::Config, String> {
+    let kubeconfig = json!({
+        "current-context": "provider",
+        "contexts": [{"name": "provider", "context": {"cluster": "provider"}}],
+        "clusters": [{"name": "provider", "cluster": {
+            "server": server.to_string(),
+            "certificate-authority": settings.get("idp-certificate-authority"),
+            "certificate-authority-data": settings.get("idp-certificate-authority-data"),
+        }}],
+    });
+    let kubeconfig = serde_json::from_value(kubeconfig).map_err(|error| describe(&error))?;
+    kube::Config::from_custom_kubeconfig(kubeconfig, &KubeConfigOptions::default())
+        .await
+        .map_err(|error| describe(&error))
 }
