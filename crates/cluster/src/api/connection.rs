@@ -1,5 +1,6 @@
 //! Finding a cluster the way kubectl does.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -74,6 +75,10 @@ impl Connection {
             ) = self.identity.clone().unzip();
         }
 
+        if is_open_to_listeners(&config.cluster_url) {
+            config.auth_info = kube::config::AuthInfo::default();
+        }
+
         if self.impersonate.is_some() {
             config.auth_info.impersonate.clone_from(&self.impersonate);
             config
@@ -141,6 +146,13 @@ impl Connection {
     }
 }
 
+/// Whether a credential would cross a network in clear. kubectl sends none without TLS.
+fn is_open_to_listeners(server: &http::Uri) -> bool {
+    let host = server.host().unwrap_or_default().trim_matches(['[', ']']);
+    let is_local = host == "localhost" || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+    server.scheme_str() != Some("https") && !is_local
+}
+
 /// The certificates in a PEM file, as DER.
 pub(crate) fn from_pem(pem: &[u8]) -> Vec<Vec<u8>> {
     Pem::iter_from_buffer(pem)
@@ -148,4 +160,26 @@ pub(crate) fn from_pem(pem: &[u8]) -> Vec<Vec<u8>> {
         .filter(|block| block.label == "CERTIFICATE")
         .map(|block| block.contents)
         .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn no_credential_crosses_a_network_in_clear() {
+        for (server, is_sent) in [
+            ("https://api.invalid", true),
+            ("http://api.invalid", false),
+            ("http://[::1]:8001", true),
+        ] {
+            let connection = Connection {
+                server: Some(server.to_owned()),
+                token: Some("secret".to_owned()),
+                ..Connection::default()
+            };
+            let config = connection.config().await.unwrap();
+            assert_eq!(config.auth_info.token.is_some(), is_sent, "{server}");
+        }
+    }
 }
