@@ -307,14 +307,15 @@ impl Node {
         let mut running = members::members(&self.host, pod, cgroup.as_ref(), &census.tasks)?;
         match self.escaped(census, pod, &self.ids(pod, &running, listed), &running) {
             Ok(escaped) => running.extend(escaped.into_iter().map(|escaped| escaped.task)),
-            Err(error) if running.is_empty() => return Err(error),
+            Err(error) if running.iter().all(members::is_supervisor) => return Err(error),
             // That it runs is known all the same.
             Err(_) => {}
         }
-        match cgroup {
-            Some(cgroup) if running.is_empty() => members::stragglers(&cgroup, &census.tasks),
-            _ => Ok(running),
+
+        if let Some(cgroup) = cgroup.filter(|_| running.iter().all(members::is_supervisor)) {
+            running.extend(members::stragglers(&cgroup, &running, &census.tasks)?);
         }
+        Ok(running)
     }
 
     /// The ids of the pod's containers and sandboxes, from every source that has them.

@@ -44,13 +44,18 @@ pub(crate) fn members(
     Ok(found.into_values().filter(|task| !task.is_dead()).collect())
 }
 
-/// The processes that may be the pod's although its cgroup lists none.
+/// The processes that may be the pod's although its cgroup lists only `supervisors`.
 ///
 /// Cgroup v1 stops showing a task as soon as it begins to exit, but it may then sleep for hours
 /// while it flushes its files. The pids controller counts it until it is reaped, so a count that
 /// zombies cannot explain is not nothing.
-pub(crate) fn stragglers(cgroup: &PodCgroup, tasks: &[Task]) -> Result<Vec<Task>> {
-    let charged = cgroup.charged_tasks()?;
+pub(crate) fn stragglers(
+    cgroup: &PodCgroup,
+    supervisors: &[Task],
+    tasks: &[Task],
+) -> Result<Vec<Task>> {
+    let seen = supervisors.iter().map(|task| task.threads).sum();
+    let charged = cgroup.charged_tasks()?.saturating_sub(seen);
     if charged == 0 {
         return Ok(Vec::new());
     }

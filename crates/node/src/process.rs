@@ -25,7 +25,7 @@ pub(crate) struct Task {
     pub state: char,
     pub parent: u32,
     flags: u64,
-    threads: u64,
+    pub threads: usize,
     /// Its cgroup in each hierarchy.
     pub cgroups: Vec<String>,
 }

@@ -69,7 +69,9 @@ impl NodeReport {
             let hung: Vec<bool> = pod.shims.iter().map(|shim| shim.hung).collect();
             (
                 uid,
-                pod.processes.known().map(Vec::is_empty),
+                pod.processes
+                    .known()
+                    .map(|all| (all.is_empty(), all.iter().all(|process| process.supervisor))),
                 is_unkillable,
                 hung,
                 signs,

@@ -1,5 +1,7 @@
 //! A process sleeps in the kernel, where SIGKILL cannot reach it.
 
+use unwedge_protocol::view::Process;
+
 use super::prelude::*;
 
 pub(super) const RULE: Rule = Rule {
@@ -45,8 +47,7 @@ fn judge(case: &Case<'_>) -> Option<Verdict> {
         return case.verdict_without_visit(Cause::ProcessUnkillable, summary);
     }
 
-    let pid = case
-        .processes()
+    let pid = killed(case)
         .find(|process| process.blocked.is_some())?
         .id
         .pid;
@@ -69,7 +70,7 @@ pub(super) fn sleepers(case: &Case<'_>) -> Vec<Evidence> {
         return Vec::new();
     }
 
-    let describe = |process: &unwedge_protocol::view::Process| {
+    let describe = |process: &Process| {
         let blocked = process.blocked.as_ref()?;
         let channel = blocked.wait_channel.as_deref().unwrap_or("the kernel");
         let filesystem = blocked
@@ -81,8 +82,13 @@ pub(super) fn sleepers(case: &Case<'_>) -> Vec<Evidence> {
             "{process} has been killed, but sleeps in {channel}{filesystem}"
         )))
     };
-    case.processes()
+    killed(case).filter_map(describe).collect()
+}
+
+/// A supervisor counts too: it can hang on the disk of the logs, and no release comes before it
+/// has gone.
+fn killed<'a>(case: &Case<'a>) -> impl Iterator<Item = &'a Process> + use<'a> {
+    let view = case.pod_view().into_iter();
+    view.flat_map(|view| view.processes.seen())
         .filter(|process| process.dying)
-        .filter_map(describe)
-        .collect()
 }

@@ -1,5 +1,5 @@
-//! The set-ups that the lab cannot run, as directory trees with a stand-in CRI server: cgroup v2
-//! alone, the systemd driver, CRI-O, the distributions' own paths, and kernels before 3.18.
+//! Nodes as directory trees with a stand-in CRI server. They need no root, and show what the lab
+//! lacks: the distributions' own paths, cri-dockerd, and kernels before 3.18.
 #![cfg(target_os = "linux")]
 
 mod escape;
@@ -590,5 +590,24 @@ fn a_mirror_of_the_kubelets_directory_hides_no_bystander() {
     assert_eq!(
         bystanders.map(|mount| &mount.path).collect::<Vec<_>>(),
         ["/source"]
+    );
+}
+
+#[test]
+fn conmon_hides_no_task_that_cannot_be_seen() {
+    let tree = Tree::new("/var/lib/kubelet");
+    let cgroup = systemd_cgroup("crio-conmon");
+    tree.process(tree::WORKLOAD, "conmon", 'S', &cgroup);
+    let count = format!(
+        "/sys/fs/cgroup{}/pids.current",
+        cgroup.rsplit_once('/').unwrap().0
+    );
+
+    tree.write(&count, "1");
+    let view = tree.pod();
+    assert!(matches!(view.processes.known().unwrap().as_slice(), [only] if only.supervisor));
+    tree.write(&count, "2");
+    assert!(
+        matches!(tree.pod().processes, Reading::Unknown(why) if why.contains("cannot be seen"))
     );
 }
