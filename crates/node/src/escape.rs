@@ -57,7 +57,9 @@ impl Node {
         let marks = Marks::read(&self.host, census, pod, ids, members)?;
         let inside: BTreeSet<ProcessId> = members.iter().map(|task| task.id).collect();
         let is_outside = |task: &&Task| {
-            !task.is_dead() && !runtime::is_supervisor(task) && !inside.contains(&task.id)
+            // A workload chooses its own name.
+            let is_runtimes = runtime::is_supervisor(task) && !marks.remembered.contains(&task.id);
+            !task.is_dead() && !is_runtimes && !inside.contains(&task.id)
         };
         let outside: Vec<&Task> = census.tasks.iter().filter(is_outside).collect();
 

@@ -108,6 +108,9 @@ fn a_process_that_an_earlier_run_saw_stays_the_pods_with_its_children() {
     );
     assert_eq!(names(&tree), ["writer", "child"]);
 
+    tree.process(WORKLOAD, "conmon", 'S', "/elsewhere");
+    assert_eq!(names(&tree), ["conmon", "child"]);
+
     // Its number has gone to a later process.
     let stat = format!("/proc/{WORKLOAD}/stat");
     tree.write(&stat, &tree.read(&stat).replace(" 555 ", " 556 "));
