@@ -124,7 +124,7 @@ impl LiveFlags {
             ("--as", self.impersonate.clone()),
         ]);
         let nodes = flags(&[
-            ("--via", self.via.clone()),
+            ("--via", self.via.as_deref().map(without_credentials)),
             (
                 "--image",
                 (self.via.as_deref() == Some("pod")).then(|| self.image.clone()),
@@ -141,6 +141,15 @@ impl LiveFlags {
             },
             is_live: true,
         }
+    }
+}
+
+/// `redact` alone would also take a path that only looks random.
+fn without_credentials(command: &str) -> String {
+    if unwedge_core::text::has_credential(command) {
+        unwedge_core::text::redact(command)
+    } else {
+        command.to_owned()
     }
 }
 
@@ -210,4 +219,24 @@ fn ignores_hangup() -> bool {
 #[cfg(not(unix))]
 pub async fn interruption() -> std::io::Result<()> {
     tokio::signal::ctrl_c().await
+}
+
+#[cfg(test)]
+mod tests {
+    use super::without_credentials;
+
+    #[test]
+    fn a_suggested_command_repeats_no_password() {
+        let plain = "ssh -i /keys/Zx81kQp0aa7Lm3VbN5tYc2Wd9Hf4 root@{node}";
+        assert_eq!(without_credentials(plain), plain);
+        for command in [
+            "sshpass -p hunter2 ssh {node}",
+            "env SSHPASS=hunter2 sshpass -e ssh {node}",
+        ] {
+            assert!(
+                !without_credentials(command).contains("hunter2"),
+                "{command}"
+            );
+        }
+    }
 }
