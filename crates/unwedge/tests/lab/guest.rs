@@ -130,11 +130,8 @@ fn the_agent_runs_under_systemd(node: &Node) {
     });
 
     let kubeconfig = scene.path("kubeconfig");
-    std::fs::write(
-        &kubeconfig,
-        lab(&["run", &script("../contrib/agent-kubeconfig"), name]).ok(),
-    )
-    .unwrap();
+    let maker = script("../contrib/agent-kubeconfig");
+    lab(&["run", &maker, name, kubeconfig.to_str().unwrap()]).ok();
     node.copy(kubeconfig, "/etc/unwedge/kubeconfig");
     node.copy(scene::program(), "/usr/local/bin/unwedge");
     node.copy(
