@@ -14,7 +14,7 @@ use crate::text::pattern;
 const WITHHELD: &str = "[withheld]";
 
 /// A name that ends in one of these holds a password, which may be any ordinary word.
-const PASSWORDS: [&str; 11] = [
+const PASSWORDS: [&str; 12] = [
     "password",
     "passwords",
     "passwd",
@@ -24,6 +24,7 @@ const PASSWORDS: [&str; 11] = [
     "pwd",
     "pw",
     "psk",
+    "sshpass",
     "storepass",
     "keypass",
 ];
