@@ -2,14 +2,16 @@
 //! added but not changed.
 
 use std::collections::BTreeSet;
+use std::sync::LazyLock;
 
 use jiff::Timestamp;
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 use crate::advice::Selection;
 use crate::facts::{Object, Reference};
 use crate::remedy::{Grade, Remedy};
-use crate::text::plain;
+use crate::text::{pattern, plain};
 use crate::{Cause, Diagnosis, Verdict};
 
 /// The `version` of the JSON.
@@ -17,6 +19,8 @@ pub const VERSION: u32 = 1;
 
 /// No finding quotes more than this, however many subjects it has.
 const MOST_EVIDENCE: usize = 12;
+/// A message longer than this takes more than a line.
+const LONG_MESSAGE: usize = 120;
 /// No chain is drawn deeper than this.
 const DEEPEST_CHAIN: usize = 32;
 
@@ -129,6 +133,16 @@ impl Evidence {
             first: None,
             last: None,
         }
+    }
+
+    /// Whether it adds nothing to `other`. A node's fault gives each of its pods the same long
+    /// message, with other ids in it.
+    fn repeats(&self, other: &Self) -> bool {
+        static ID: LazyLock<Regex> = LazyLock::new(|| pattern("[0-9a-f][0-9a-f-]{11,}"));
+        let is_long_message = self.count.is_some() && self.text.len() > LONG_MESSAGE;
+        self == other
+            || (is_long_message
+                && ID.replace_all(&self.text, "") == ID.replace_all(&other.text, ""))
     }
 }
 
@@ -355,7 +369,7 @@ fn finding<'a>(
     let mut remedies = Vec::<Advice>::new();
     for verdict in &verdicts {
         for item in &verdict.evidence {
-            if evidence.len() < MOST_EVIDENCE && !evidence.contains(item) {
+            if evidence.len() < MOST_EVIDENCE && !evidence.iter().any(|known| item.repeats(known)) {
                 evidence.push(item.clone());
             }
         }

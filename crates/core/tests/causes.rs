@@ -356,3 +356,27 @@ fn a_hostile_name_stays_text() {
             .starts_with(r"unwedge fix 'pod/x'\''; {node} $(reboot)' -n")
     );
 }
+
+#[test]
+fn a_long_message_that_every_pod_has_is_quoted_once() {
+    let mut facts = recording("runtime-down");
+    node_mut(&mut facts).visit = Visit::NotTried;
+    let pod = victim(&facts).clone();
+    facts.objects = (0..5)
+        .map(|number| {
+            let mut pod = pod.clone();
+            pod.id.name = format!("pod-{number}");
+            pod.id.uid = format!("b4aeedcc-ba2f-4ec6-b1d5-905c3d1b6f3{number}");
+            let text = format!(
+                "failed to \"KillPodSandbox\" for \"{}\": rpc error: code = Unavailable desc = dial \
+                 unix /var/run/crio/crio.sock: connect: no such file or directory",
+                pod.id.uid
+            );
+            pod.messages = vec![Message::new("event FailedKillPod", &text, None)];
+            pod
+        })
+        .collect();
+
+    let finding = finding(&facts);
+    assert_eq!((finding.subjects.len(), finding.evidence.len()), (5, 1));
+}
