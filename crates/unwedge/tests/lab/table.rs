@@ -173,12 +173,21 @@ impl Node {
     /// Plugs it in, starts the daemons that are dead, and waits until it is ready.
     pub fn mend(&self, scene: &Scene) {
         lab(&["link", &self.name, "up"]).ok();
-        for daemon in ["runtime", "kubelet"] {
-            let pid = lab(&["pid", &self.name, daemon]).ok();
-            if !self.has(&format!("/proc/{pid}")) {
-                self.start(daemon);
+
+        // The node is Ready for a while after its kubelet has died, and a kubelet gives up if the
+        // runtime is still starting. Only a renewal shows that it is back.
+        let lease = format!("-n kube-node-lease lease/{}", self.name);
+        let renewed = || scene.field(&lease, ".spec.renewTime");
+        let before = renewed();
+        until("the kubelet has renewed its lease", || {
+            for daemon in ["runtime", "kubelet"] {
+                let pid = lab(&["pid", &self.name, daemon]).ok();
+                if !self.has(&format!("/proc/{pid}")) {
+                    self.start(daemon);
+                }
             }
-        }
+            renewed() != before
+        });
         scene.wait_until_ready(&format!("node/{}", self.name));
     }
 }
