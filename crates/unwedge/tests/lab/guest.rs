@@ -8,7 +8,7 @@ use crate::node::Node;
 use crate::scene::{self, Run, Scene, lab, script, until};
 use crate::{Test, table};
 
-pub const ALONE: &[Test] = &[("guest", |scene| {
+pub const ASIDE: &[Test] = &[("guest", |scene| {
     let node = scene.guest();
     node.sh("test -d /run/systemd/system && test -e /sys/fs/cgroup/cgroup.controllers");
 

@@ -1,9 +1,10 @@
 //! The tests that need a real cluster. They share one lab, and each gets a namespace and nodes of
-//! its own.
+//! its own. Only the guest has a second one.
 //!
 //! They believe the node and the API server, never what the product says of itself.
 
 mod access;
+mod aside;
 mod drain;
 mod faults;
 mod guest;
@@ -23,6 +24,7 @@ mod workload;
 
 use std::process::ExitCode;
 
+use aside::Aside;
 use libtest_mimic::{Arguments, Trial};
 use scene::Scene;
 
@@ -44,6 +46,13 @@ fn main() -> ExitCode {
         groups.iter().copied().flatten().map(trial).collect()
     };
 
+    let slow = trials(&[guest::ASIDE]);
+    if aside::is_child() {
+        let conclusion = libtest_mimic::run(&arguments, slow);
+        scene::stop_lab();
+        return conclusion.exit_code();
+    }
+
     // These look at the whole cluster, or break it.
     let mut alone = trials(&[
         safety::ALONE,
@@ -51,7 +60,6 @@ fn main() -> ExitCode {
         objects::ALONE,
         harm::ALONE,
         resident::ALONE,
-        guest::ALONE,
     ]);
     let on_request = trials(&[table::ON_REQUEST]).into_iter();
     alone.extend(on_request.map(|trial| trial.with_ignored_flag(true)));
@@ -73,7 +81,7 @@ fn main() -> ExitCode {
         let rule = "!".repeat(100);
         eprintln!(
             "\n{rule}\n!! THE {} LAB TESTS DID NOT RUN: {why}\n{rule}\n",
-            alone.len() + together.len()
+            slow.len() + alone.len() + together.len()
         );
         return if std::env::var("CI").is_ok_and(|ci| ci == "true") {
             ExitCode::FAILURE
@@ -81,12 +89,16 @@ fn main() -> ExitCode {
             ExitCode::SUCCESS
         };
     }
+
+    let aside = Aside::start();
     let threads = arguments.test_threads.replace(1);
     let first = libtest_mimic::run(&arguments, alone);
     arguments.test_threads = threads.or(Some(THREADS));
     let second = libtest_mimic::run(&arguments, together);
     scene::stop_lab();
-    if first.has_failed() || second.has_failed() {
+
+    let has_aside_passed = aside.finish();
+    if first.has_failed() || second.has_failed() || !has_aside_passed {
         ExitCode::FAILURE
     } else {
         ExitCode::SUCCESS

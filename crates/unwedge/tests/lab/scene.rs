@@ -1,6 +1,7 @@
 //! One test's share of the lab, and the ways to run things in it.
 
 use std::cell::RefCell;
+use std::fmt::{self, Display, Formatter};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -9,10 +10,28 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
+use crate::aside;
 use crate::node::Node;
 
 pub const IMAGE: &str = "lab.invalid/busybox:1";
-pub const FOLDER: &str = "/var/tmp/unwedge-test";
+pub const FOLDER: Folder = Folder;
+
+/// Where the lab keeps its files.
+pub struct Folder;
+
+impl Display for Folder {
+    fn fmt(&self, formatter: &mut Formatter<'_>) -> fmt::Result {
+        write!(formatter, "/var/tmp/{}", lab_name())
+    }
+}
+
+fn lab_name() -> &'static str {
+    if aside::is_child() {
+        "unwedge-test-vm"
+    } else {
+        "unwedge-test"
+    }
+}
 
 /// Far longer than anything takes. It only keeps a failure from hanging.
 const PATIENCE: Duration = Duration::from_secs(240);
@@ -38,8 +57,8 @@ pub fn command(name: &str, arguments: &[&str]) -> Command {
     let mut command = Command::new(script(name));
     command
         .args(arguments)
-        .env("LAB_NAME", "unwedge-test")
-        .env("LAB_DIR", FOLDER)
+        .env("LAB_NAME", lab_name())
+        .env("LAB_DIR", FOLDER.to_string())
         .env("NO_COLOR", "1");
     command
 }

@@ -106,8 +106,14 @@ const ROWS: &[Row] = &[
 
 /// Goes on after a row that fails, so that one run shows them all.
 fn run_all(scene: &Scene, node: &Node) {
+    let chosen = std::env::var("LAB_FAULTS").ok();
+    let faults: Vec<_> = match &chosen {
+        Some(list) => list.split_whitespace().collect(),
+        None => ROWS.iter().map(|row| row.fault).collect(),
+    };
+
     let mut failed = Vec::new();
-    for row in ROWS {
+    for row in faults.into_iter().map(row_of) {
         if node.try_sh(row.applies).status != 0 {
             eprintln!("{}: {}: does not stick on this node", scene.name, row.fault);
             continue;
@@ -130,13 +136,19 @@ fn run_all(scene: &Scene, node: &Node) {
     assert_eq!(failed, [""; 0]);
 }
 
+fn row_of(fault: &str) -> &'static Row {
+    let row = ROWS.iter().find(|row| row.fault == fault);
+    row.unwrap_or_else(|| panic!("the table has no fault {fault}"))
+}
+
 fn fill(text: &str, node: &Node) -> String {
-    text.replace("FOLDER", FOLDER).replace("NODE", &node.name)
+    text.replace("FOLDER", &FOLDER.to_string())
+        .replace("NODE", &node.name)
 }
 
 /// Runs the row of one fault.
 pub fn run(node: &Node, fault: &str) {
-    let row = ROWS.iter().find(|row| row.fault == fault).unwrap();
+    let row = row_of(fault);
     let scene = Scene::new(format!("table-{fault}").leak());
     let bystander = scene.run_pod(node, "bystander", &json!({}));
     scene.fault(fault, node);
