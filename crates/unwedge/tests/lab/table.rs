@@ -85,6 +85,8 @@ const ROWS: &[Row] = &[
     },
     Row {
         flags: "--allow leak-address",
+        // CRI-O 1.34 fails the teardown once, and then counts the network as stopped.
+        applies: HAS_CONTAINERD,
         undo: "cd FOLDER/NODE/cni-bin && mv ptp.removed ptp",
         ..row("cni-broken", "network-teardown-failed")
     },
