@@ -74,6 +74,14 @@ const RECORDED: &[(&str, &str)] = &[
     ("apiservice-unavailable", "apiservice-down"),
     ("volume-detach-stuck", "attachment"),
     ("pdb-blocking", "budget"),
+    // From a guest with CRI-O 1.34, which CI cannot run.
+    ("runtime-unreachable", "crio-runtime-down"),
+    ("runtime-state-mismatch", "crio-state-lost"),
+    ("node-unreachable", "crio-node-cut-off"),
+    ("image-pull-blocking", "crio-pull-hangs"),
+    ("mount-leaked", "crio-mount-leak"),
+    ("volume-unmount-failed", "crio-immutable"),
+    ("volume-unmount-failed", "crio-nfs-dead"),
 ];
 
 fn examples() -> Vec<(&'static str, Facts)> {
