@@ -207,6 +207,9 @@ impl World {
 
     pub fn tick(&mut self) {
         self.now += TURN;
+        if self.chance(400) {
+            self.break_two_kubelets();
+        }
         for node in 0..NODES {
             self.trouble_node(node);
             self.try_fence(node);
@@ -227,6 +230,18 @@ impl World {
 
         for (ordinal, name) in NAMES.into_iter().enumerate() {
             self.replace(ordinal, name);
+        }
+    }
+
+    /// A bad change reaches the nodes of two members at once, so that both compete for the one
+    /// disruption that their budget allows. Separate faults hardly ever fall so close together.
+    fn break_two_kubelets(&mut self) {
+        let members = self
+            .pods
+            .iter()
+            .filter(|pod| pod.is_member() && pod.has_object);
+        for pod in members.take(2) {
+            self.nodes[pod.node].is_kubelet_down = true;
         }
     }
 
